@@ -1,0 +1,135 @@
+# shellcheck shell=bash
+#
+# Building the extension, and a private installation to run it in.  Part of
+# harness.sh.
+#
+# PostgreSQL finds its libraries and extensions relative to its executable.  So
+# a tree under WORK with copies of a few programs, the extension, and links to
+# everything else is a complete installation, and the original is only read.
+
+# install_private
+#	Build for PG_CONFIG (see require_postgres), with COPT as extra compiler
+#	flags, and install privately.  Puts the programs first on PATH and sets
+#
+#	PG_MAJOR	the major version
+#	PG_BINDIR	the private folder of programs
+#	PG_SHAREDIR	the private share folder
+#	BUILD		the build folder, under build/ in the checkout
+#
+#	It can be called again with another PG_CONFIG.
+install_private() {
+	local root
+
+	require_postgres
+	PG_MAJOR=$("$PG_CONFIG" --version | sed -E 's/^PostgreSQL ([0-9]+).*/\1/')
+	((PG_MAJOR >= 15)) || die "streams needs PostgreSQL 15 or later, and $PG_CONFIG is for $PG_MAJOR"
+
+	BUILD=$REPO/build/pg$PG_MAJOR-$({ "$PG_CONFIG" && echo "${COPT:-}"; } | sha256sum | cut -c1-8)
+	root=$(mktemp -d "$WORK/pg$PG_MAJOR.XXX")
+	chmod 755 "$root"
+	PG_BINDIR=$root$("$PG_CONFIG" --bindir)
+	# shellcheck disable=SC2034
+	PG_SHAREDIR=$root$("$PG_CONFIG" --sharedir)
+
+	build_into "$root"
+	mirror_installation "$root"
+	PATH=$PG_BINDIR:$PATH
+}
+
+is_conda() {
+	[[ -d $("$PG_CONFIG" --bindir)/../conda-meta ]]
+}
+
+build_into() {
+	local root=$1 lock arguments=("PG_CONFIG=$PG_CONFIG" "COPT=${COPT:-}" with_llvm=no)
+
+	mkdir -p "$BUILD"
+	exec {lock}>"$BUILD/lock"
+	flock "$lock"
+	[[ -f $BUILD/streams.so ]] || say "Building for $("$PG_CONFIG" --version)"
+	copy_sources
+	if is_conda; then
+		# conda-forge records its own compiler, which is rarely installed, with
+		# flags and a header that the system's may not have.
+		mkdir -p "$BUILD/include"
+		echo '#include <locale.h>' >"$BUILD/include/xlocale.h"
+		arguments+=(CC=gcc PG_CPPFLAGS=-Iinclude
+			"CFLAGS=$("$PG_CONFIG" --cflags | sed 's/-Wmissing-variable-declarations//') -g ${COPT:-}")
+	fi
+	MAKEFLAGS='' make -s -C "$BUILD" -j"$(nproc)" "${arguments[@]}" DESTDIR="$root" install >&2 ||
+		die "the build failed"
+	exec {lock}>&-
+}
+
+# Bring BUILD up to date, touching only the files that changed.  A VPATH build
+# would pick up the objects of a plain "make" in the checkout.
+copy_sources() {
+	local file
+
+	mkdir -p "$BUILD/src" "$BUILD/sql"
+	for file in "$BUILD"/src/*.[ch] "$BUILD"/sql/*.sql; do
+		[[ -e $REPO/${file#"$BUILD"/} ]] || rm -f "$file" "$BUILD/streams.so"
+	done
+	for file in "$REPO"/{Makefile,streams.control,src/*.[ch],sql/*.sql}; do
+		[[ ! -e $file ]] || install -C -m 644 "$file" "$BUILD/${file#"$REPO"/}"
+	done
+}
+
+mirror_installation() {
+	local root=$1 bindir program folder borrow=(ln -s)
+
+	bindir=$("$PG_CONFIG" --bindir)
+	mkdir -p "$PG_BINDIR"
+	# These look for the server or its files beside their own real path.
+	for program in postgres initdb pg_ctl pg_config pg_rewind pg_upgrade; do
+		[[ -e $bindir/$program ]] || continue
+		install -m 755 "$bindir/$program" "$PG_BINDIR"
+		if is_conda; then
+			move_conda_prefix "$PG_BINDIR/$program" "${bindir%/bin}" "$root"
+		fi
+	done
+
+	# Links are of no use if the servers' user cannot follow them.
+	if ! as_server_user test -x "$bindir/postgres"; then
+		borrow=(cp -RH)
+		LD_LIBRARY_PATH=$root$("$PG_CONFIG" --pkglibdir):${LD_LIBRARY_PATH:-}
+		LD_LIBRARY_PATH=${LD_LIBRARY_PATH%:}
+		[[ $("$PG_CONFIG" --libdir) != "${bindir%/*}"/* ]] ||
+			LD_LIBRARY_PATH+=:$root$("$PG_CONFIG" --libdir)
+		export LD_LIBRARY_PATH
+	fi
+	for folder in "$bindir" "$("$PG_CONFIG" --pkglibdir)" "$("$PG_CONFIG" --sharedir)" "${bindir%/*}/lib"; do
+		[[ ! -d $folder ]] || fill_folder "$folder" "$root$folder" "${borrow[@]}"
+	done
+	chmod -R a+rX "$root"
+}
+
+# fill_folder FROM TO COMMAND...
+#	Link or copy into TO whatever it lacks of FROM, except another installed
+#	version of this extension.
+fill_folder() {
+	local from=$1 to=$2 entry lacking=()
+
+	shift 2
+	mkdir -p "$to"
+	for entry in "$from"/*; do
+		if [[ ! -e $entry || ${entry##*/} == streams--* || -L $to/${entry##*/} ]]; then
+			continue
+		elif [[ -d $to/${entry##*/} ]]; then
+			fill_folder "$entry" "$to/${entry##*/}" "$@"
+		elif [[ ! -e $to/${entry##*/} ]]; then
+			lacking+=("$entry")
+		fi
+	done
+	((${#lacking[@]} == 0)) || "$@" "${lacking[@]}" "$to"
+}
+
+# move_conda_prefix PROGRAM PREFIX ROOT
+#	conda installs a program by writing the prefix into its strings and padding
+#	them with zero bytes, after which PostgreSQL's relative lookup no longer
+#	works.  Write ROOT in front of the prefix, using up some of that padding.
+move_conda_prefix() {
+	PREFIX=$2 ROOT=$3 perl -0777 -pi -e '
+		my $growth = length $ENV{ROOT};
+		s{(?<=\0)(\Q$ENV{PREFIX}\E/[^\0]*\0)\0{$growth}}{$ENV{ROOT}$1}g' "$1"
+}
