@@ -4,8 +4,42 @@ OBJS = $(patsubst %.c,%.o,$(wildcard src/*.c))
 DATA = $(wildcard sql/streams--*.sql)
 PGFILEDESC = "streams - append-only streams with batched notifications"
 
+REGRESS = $(sort $(basename $(notdir $(wildcard test/sql/*.sql))))
+REGRESS_OPTS = --inputdir=test --load-extension=streams
+ISOLATION = $(sort $(basename $(notdir $(wildcard test/specs/*.spec))))
+ISOLATION_OPTS = --inputdir=test --outputdir=. --load-extension=streams
+ENCODING = UTF8
+NO_LOCALE = 1
+EXTRA_CLEAN = build
+
 PG_CONFIG ?= pg_config
+
+# These install what they need, PostgreSQL included, so they do without PGXS.
+TASKS = test test-matrix test-cassert test-valgrind test-examples demo demo-web \
+	bench soak lint lint-examples format deb dist
+
+ifneq ($(filter-out $(TASKS),$(or $(MAKECMDGOALS),all)),)
 PGXS := $(shell $(PG_CONFIG) --pgxs)
+ifeq ($(wildcard $(PGXS)),)
+$(error PGXS not found: install PostgreSQL's server development files, or set PG_CONFIG)
+endif
 include $(PGXS)
 
-$(OBJS): $(wildcard src/*.h)
+$(OBJS) $(OBJS:.o=.bc): $(wildcard src/*.h)
+endif
+
+.PHONY: $(TASKS)
+test:          ; @test/run $(TESTS)
+test-matrix:   ; @test/matrix $(VERSIONS)
+test-cassert:  ; @test/cassert $(TESTS)
+test-valgrind: ; @test/cassert --valgrind $(or $(TESTS),regress isolation)
+test-examples: ; @examples/test
+demo:          ; @examples/demo/run
+demo-web:      ; @examples/web/run
+bench:         ; @bench/run
+soak:          ; @bench/soak
+lint:          ; @.ci/lint
+lint-examples: ; @examples/lint
+format:        ; @.ci/lint --format $(FILES)
+deb:           ; @.ci/package deb
+dist:          ; @.ci/package dist

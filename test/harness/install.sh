@@ -91,12 +91,9 @@ mirror_installation() {
 
 	# Links are of no use if the servers' user cannot follow them.
 	if ! as_server_user test -x "$bindir/postgres"; then
-		borrow=(cp -RH)
-		LD_LIBRARY_PATH=$root$("$PG_CONFIG" --pkglibdir):${LD_LIBRARY_PATH:-}
-		LD_LIBRARY_PATH=${LD_LIBRARY_PATH%:}
-		[[ $("$PG_CONFIG" --libdir) != "${bindir%/*}"/* ]] ||
-			LD_LIBRARY_PATH+=:$root$("$PG_CONFIG" --libdir)
-		export LD_LIBRARY_PATH
+		borrow=(cp -R)
+		# Unlike conda's programs, a source build's find libpq by an absolute path.
+		is_conda || export LD_LIBRARY_PATH=$root${bindir%/*}/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 	fi
 	for folder in "$bindir" "$("$PG_CONFIG" --pkglibdir)" "$("$PG_CONFIG" --sharedir)" "${bindir%/*}/lib"; do
 		[[ ! -d $folder ]] || fill_folder "$folder" "$root$folder" "${borrow[@]}"
