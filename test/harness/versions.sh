@@ -48,7 +48,7 @@ install_from_conda_forge() {
 # select_cassert
 #	Set PG_CONFIG to a build with assertions and valgrind's annotations, and
 #	VALGRIND_SUPPRESSIONS to its suppressions.  The source is the release
-#	tarball PG_TARBALL, by default the one behind Debian's package.
+#	tarball PG_TARBALL, by default the one in Debian's latest point release.
 select_cassert() {
 	cached "cassert${PG_TARBALL:+-${PG_TARBALL##*/}}" build_with_assertions
 	# shellcheck disable=SC2034
@@ -93,10 +93,10 @@ download_debian_tarball() {
 		-o "Dir::State::Lists=$state/lists" -o "Dir::Cache=$state" -o "APT::Sandbox::User=$(id -un)")
 	# shellcheck disable=SC2016
 	apt-get indextargets --no-release-info --format 'deb-src $(REPO_URI) $(RELEASE) $(COMPONENT)' \
-		'Component: main' | grep " $(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)" |
+		'Component: main' | grep " $(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release) " |
 		sort -u >"$state/sources.list"
-	quietly apt-get "${options[@]}" update &&
-		quietly env -C "$state" apt-get "${options[@]}" source --download-only "postgresql-$major" ||
+	quietly apt-get "${options[@]}" update || die "could not fetch Debian's source lists; set PG_TARBALL"
+	quietly env -C "$state" apt-get "${options[@]}" source --download-only "postgresql-$major" ||
 		die "could not download the source of postgresql-$major; set PG_TARBALL"
 	echo "$state"/postgresql-*.orig.tar.bz2
 }
