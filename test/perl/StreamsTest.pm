@@ -18,11 +18,16 @@ package StreamsTest;
 #                              database "postgres".
 # create_database(node, name, clauses)   A database with the extension.
 # session(node, %options)      A connection.  Options: dbname, user.
+# listener(node, [channel...], %options) A StreamsTest::Listener.
 # listen_reader(node, stream, %options)  A reader woken by LISTEN alone.
 # start_load(node, %options)   pgbench in the background.
-# wait_until(what, code)       Polls until code returns true, and returns that.
+# wait_until(what, code)       Polls until code returns true, and returns that.  See
+#                              StreamsTest::Poll.
 # hold_notify_lock(node)       Takes NOTIFY's cluster-wide lock; returns a
 #                              function that releases it.
+# stall_notifier(node)         The same, and leaves the notifier of database
+#                              "postgres" waiting for it in mid-tick, with a
+#                              wake-up for the stream "stall".
 # major_version(node)          15, 16, ...
 #
 # Every wait dies at a deadline: PG_TEST_TIMEOUT_DEFAULT seconds.
@@ -32,14 +37,15 @@ use warnings;
 
 use Exporter 'import';
 use PostgreSQL::Test::Cluster;
+use StreamsTest::Listener;
 use StreamsTest::Load;
 use StreamsTest::Poll qw(wait_until);
 use StreamsTest::Reader;
 use StreamsTest::Session;
 
 our @EXPORT = qw(
-  new_node start_node create_database session listen_reader start_load
-  wait_until hold_notify_lock major_version
+  new_node start_node create_database session listener listen_reader
+  start_load wait_until hold_notify_lock stall_notifier major_version
 );
 
 sub new_node
@@ -93,6 +99,7 @@ sub create_database
 }
 
 sub session       { return StreamsTest::Session->new(@_); }
+sub listener      { return StreamsTest::Listener->new(@_); }
 sub listen_reader { return StreamsTest::Reader->new(@_); }
 sub start_load    { return StreamsTest::Load->new(@_); }
 
@@ -135,6 +142,20 @@ sub hold_notify_lock
 		$holder->finish;
 		return;
 	};
+}
+
+sub stall_notifier
+{
+	my ($node)  = @_;
+	my $release = hold_notify_lock($node);
+	my $session = session($node);
+
+	$session->run(q{SELECT stream_append('stall', '')});
+	$session->wait_for(
+		q{SELECT count(*) = 1 FROM pg_stat_activity
+		WHERE backend_type = 'streams notifier' AND datname = 'postgres'
+		  AND wait_event_type = 'Lock'});
+	return $release;
 }
 
 sub major_version

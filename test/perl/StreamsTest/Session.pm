@@ -246,7 +246,7 @@ sub wait_for
 sub _wait_event_type
 {
 	my ($self, $type) = @_;
-	my $observer = $self->{observer} //= ref($self)->new($self->{node});
+	my $observer = $self->{observer} //= __PACKAGE__->new($self->{node});
 
 	wait_until(
 		"a wait of type $type in: $self->{sql}",
