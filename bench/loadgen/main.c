@@ -1,0 +1,195 @@
+/*
+ * main.c
+ *		The course of one run: connect, warm up, measure, drain, check, print.
+ *
+ * The output is a line "start" and a line "stop" around the measured work, and
+ * after the checks a line "name value" per result.
+ */
+#include "loadgen.h"
+
+/* How long any one step may take before the run counts as failed. */
+#define PATIENCE (60 * SECOND)
+
+const Driver *driver;
+
+static Conn *bystanders;
+static int bystander_count;
+
+/* Serves all connections until done() or the deadline; returns whether done. */
+static bool
+serve(bool (*done)(void), Time deadline)
+{
+	while (done == NULL || !done())
+	{
+		Time now = clock_now();
+		Time next_write;
+		Time next_read;
+		Time next_flush;
+
+		if (now >= deadline)
+			return false;
+		next_write = writers_run(now);
+		next_read = readers_run(now);
+		next_flush = announcer_run(now);
+		loop_wait(Min(Min(next_write, next_read), Min(next_flush, deadline)));
+	}
+	return true;
+}
+
+static void
+serve_for(int milliseconds)
+{
+	serve(NULL, clock_now() + milliseconds * MILLISECOND);
+}
+
+static void
+await(bool (*done)(void), const char *what)
+{
+	if (!serve(done, clock_now() + PATIENCE))
+		errx(1, "check failed: timed out waiting for %s", what);
+}
+
+static bool
+all_read(void)
+{
+	return ledger_unread() <= 0;
+}
+
+static bool
+all_announced(void)
+{
+	return ledger_unannounced() == 0;
+}
+
+static bool
+enough_written(void)
+{
+	return ledger_acknowledged() >= options.catch_up;
+}
+
+static void
+read_back(void)
+{
+	readers_read_back();
+	await(readers_idle, "the entries to be read back");
+	ledger_verify();
+}
+
+/* Stops the writers, and waits for all they wrote to reach any who follow. */
+static void
+drain(void)
+{
+	writers_stop();
+	await(writers_idle, "appends to be acknowledged");
+	await(all_announced, "notifications");
+	if (readers_follow())
+		await(all_read, "acknowledged entries to reach the readers");
+}
+
+/*
+ * Prints a mark, and holds still until the caller answers with a line.  That
+ * lets it read the server's CPU time while nothing runs.
+ */
+static void
+pause_at(const char *mark)
+{
+	char answer[8];
+
+	puts(mark);
+	fflush(stdout);
+	if (options.pause && fgets(answer, sizeof(answer), stdin) == NULL)
+		errx(1, "the caller has gone");
+}
+
+static void
+measure_appends(void)
+{
+	writers_start();
+	serve_for(options.warmup_ms);
+	drain();
+
+	pause_at("start");
+	measure_start();
+	writers_start();
+	serve_for(options.duration_ms);
+	measure_stop();
+	drain();
+	pause_at("stop");
+
+	if (readers_follow())
+		ledger_verify();
+	else
+		read_back();
+}
+
+static void
+measure_catching_up(void)
+{
+	Time end;
+
+	writers_start();
+	await(enough_written, "the entries to be written");
+	drain();
+
+	/* The first reading sets hint bits, and serves as the warm-up. */
+	read_back();
+
+	pause_at("start");
+	measure_start();
+	end = clock_now() + options.duration_ms * MILLISECOND;
+	do
+	{
+		ledger_rewind();
+		read_back();
+	} while (clock_now() < end);
+	measure_stop();
+	pause_at("stop");
+}
+
+static void
+open_bystanders(void)
+{
+	bystanders = allocate(options.listeners + 1, sizeof(Conn));
+	while (bystander_count < options.listeners)
+		postgres_open_bystander(&bystanders[bystander_count++], "LISTEN loadgen_quiet");
+	if (options.hold_snapshot)
+		postgres_open_bystander(&bystanders[bystander_count++], "BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT");
+}
+
+static void
+close_all(void)
+{
+	writers_close();
+	readers_close();
+	announcer_close();
+	for (int i = 0; i < bystander_count; i++)
+		driver->close(&bystanders[i]);
+}
+
+int
+main(int argc, char **argv)
+{
+	parse_options(argc, argv);
+	driver = options.redis != NULL ? &redis_driver : &postgres_driver;
+	srand48(options.seed);
+	loop_init();
+	ledger_init();
+
+	open_bystanders();
+	readers_open();
+	announcer_open();
+	writers_open();
+
+	/* A connection's first statement is slow; keep it out of even a short run. */
+	writers_prime();
+	await(writers_idle, "the first appends");
+
+	if (options.catch_up > 0)
+		measure_catching_up();
+	else
+		measure_appends();
+
+	close_all();
+	measure_print();
+	return 0;
+}

@@ -1,0 +1,131 @@
+/*
+ * measure.c
+ *		Counts and times what happens in the measured window, and prints it.
+ *
+ * Rates count what completed inside the window.  Latencies also include what
+ * was still under way at its end, so the slowest appends are not left out.
+ */
+#include "loadgen.h"
+
+#include <math.h>
+#include <time.h>
+
+typedef struct Latencies
+{
+	float *ms;
+	size_t count;
+	size_t capacity;
+} Latencies;
+
+static enum
+{
+	BEFORE,
+	INSIDE,
+	AFTER
+} window = BEFORE;
+
+static Time elapsed;
+static clock_t own_cpu;
+static int64_t entries_written;
+static int64_t entries_read;
+static Latencies commits;
+static Latencies deliveries;
+
+void
+measure_start(void)
+{
+	window = INSIDE;
+	elapsed = -clock_now();
+	own_cpu = -clock();
+}
+
+void
+measure_stop(void)
+{
+	window = AFTER;
+	elapsed += clock_now();
+	own_cpu += clock();
+}
+
+static void
+record(Latencies *latencies, Time scheduled)
+{
+	if (window == BEFORE)
+		return;
+	if (latencies->count == latencies->capacity)
+	{
+		size_t capacity = Max(2 * latencies->capacity, 1 << 20);
+		float *grown = realloc(latencies->ms, capacity * sizeof(float));
+
+		if (grown == NULL)
+			errx(1, "out of memory");
+		latencies->ms = grown;
+		latencies->capacity = capacity;
+	}
+	latencies->ms[latencies->count++] = (float) (clock_now() - scheduled) / MILLISECOND;
+}
+
+void
+measure_commit(Time scheduled)
+{
+	if (window == INSIDE)
+		entries_written += options.batch;
+	record(&commits, scheduled);
+}
+
+void
+measure_read(Time scheduled)
+{
+	if (window == INSIDE)
+		entries_read++;
+	if (readers_follow())
+		record(&deliveries, scheduled);
+}
+
+void
+measure_wakeup(Time scheduled)
+{
+	record(&deliveries, scheduled);
+}
+
+static int
+compare_floats(const void *a, const void *b)
+{
+	float x = *(const float *) a;
+	float y = *(const float *) b;
+
+	return (x > y) - (x < y);
+}
+
+static double
+percentile(const Latencies *sorted, double share)
+{
+	return sorted->ms[(size_t) ceil(share * (double) sorted->count) - 1];
+}
+
+static void
+print_latencies(const char *prefix, Latencies *latencies)
+{
+	if (latencies->count == 0)
+		return;
+	qsort(latencies->ms, latencies->count, sizeof(float), compare_floats);
+	printf("%sp50_ms %.4f\n", prefix, percentile(latencies, 0.5));
+	printf("%sp99_ms %.4f\n", prefix, percentile(latencies, 0.99));
+	printf("%smax_ms %.4f\n", prefix, percentile(latencies, 1));
+}
+
+void
+measure_print(void)
+{
+	double seconds = (double) elapsed / SECOND;
+
+	printf("written_per_s %.1f\n", (double) entries_written / seconds);
+	printf("read_per_s %.1f\n", (double) entries_read / seconds);
+	printf("client_cores %.4f\n", (double) own_cpu / CLOCKS_PER_SEC / seconds);
+	/* The work between the two marks. */
+	printf("measured %" PRId64 "\n", options.catch_up > 0 ? entries_read : (int64_t) commits.count * options.batch);
+	printf("checked %" PRId64 "\n", ledger_acknowledged());
+	printf("unsent %" PRId64 "\n", writers_unsent());
+	print_latencies("commit_", &commits);
+	print_latencies("", &deliveries);
+}

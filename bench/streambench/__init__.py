@@ -1,0 +1,1 @@
+"""Runs the load generator through the scenarios, and reports.  See bench/README.md."""

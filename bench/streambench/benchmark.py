@@ -1,0 +1,121 @@
+"""The command line of bench/run."""
+
+import argparse
+import subprocess
+import sys
+from pathlib import Path
+
+from . import conditions, plots, report, scenarios
+from .contenders import Store
+from .processes import BenchError, exit_on_sigterm
+from .results import DISKS, Results
+from .runner import Plan, Runner, say
+from .servers import Postgres
+from .trials import Scenario
+
+WAL_SEGMENTS = 24
+
+
+def _parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="bench/run", allow_abbrev=False,
+                                     description="Compare streams with its alternatives.")
+    add = parser.add_argument
+    add("scenarios", nargs="*", metavar="SCENARIO", default=["standard"],
+        help="names from --list, or standard (the default), growth or all")
+    add("--list", action="store_true", help="list the scenarios")
+    add("--rounds", type=int, default=3, metavar="N", help="turns per contender (default 3)")
+    add("--seconds", type=float, default=1, metavar="S", help="measured time per turn (default 1)")
+    add("--disk", choices=DISKS, action="append", default=[],
+        help="slow adds 1 ms per flush; repeatable (default: as in --list)")
+    add("--only", action="append", default=[], metavar="TEXT",
+        help="only contenders with this in their name; repeatable")
+    add("--set", action="append", default=[], metavar="NAME=VALUE",
+        help="a setting for the scratch databases; repeatable")
+    add("--server", metavar="CONNINFO", help="use this server, as a superuser")
+    add("--out", type=Path, metavar="DIR", help="default: a new folder in bench/results")
+    add("--report", type=Path, metavar="DIR", help="only redo the report and plots of a run")
+    arguments = parser.parse_args()
+
+    known = {scenario.name: (scenario,) for scenario in scenarios.ALL} | scenarios.GROUPS
+    if unknown := [name for name in arguments.scenarios if name not in known]:
+        parser.error(f"unknown scenario {unknown[0]}; see --list")
+    if arguments.rounds < 1 or not 0.05 <= arguments.seconds <= 3600:
+        parser.error("--rounds must be at least 1, and --seconds from 0.05 to 3600")
+    if any("=" not in setting for setting in arguments.set):
+        parser.error("--set takes NAME=VALUE")
+    if arguments.server is not None:
+        if "=" not in arguments.server and "://" not in arguments.server:
+            parser.error("--server takes a connection string or URI, such as 'host=db user=me'")
+        if "slow" in arguments.disk:
+            parser.error("flushes can be slowed only on the throw-away server")
+    arguments.scenarios = list({scenario.name: scenario for name in arguments.scenarios
+                                for scenario in known[name]}.values())
+    return arguments
+
+
+def _list_scenarios() -> None:
+    for group in ("standard", "growth"):
+        print(f"{group}:")
+        for scenario in scenarios.GROUPS[group]:
+            disks = ", ".join(disk.name for disk in scenario.disks)
+            print(f"  {scenario.name:12} {scenario.title} ({disks})")
+
+
+def _describe(server: Postgres, arguments: argparse.Namespace) -> list[str]:
+    chosen: list[Scenario] = arguments.scenarios
+    lines = conditions.describe(server)
+    if server.is_own and any(case.contender.store is Store.REDIS
+                             for scenario in chosen for case in scenario.cases):
+        version = subprocess.check_output(["redis-server", "--version"], text=True).split()[2]
+        lines.append(f"- Redis {version.removeprefix('v=')}: appendfsync always")
+    options = "".join(f" --set {setting}" for setting in arguments.set)
+    return lines + [f"- Options: `--rounds {arguments.rounds} --seconds {arguments.seconds:g}"
+                    f"{options}`"]
+
+
+def _write_report(folder: Path) -> None:
+    results = Results.load(folder / "results.csv")
+    text = report.render(results, (folder / "conditions.md").read_text())
+    (folder / "report.md").write_text(text)
+    print(f"\n{text}", flush=True)
+    plots.draw_all(results, folder)
+    say(f"Report, CSV and plots: {folder}")
+
+
+def _measure(arguments: argparse.Namespace) -> None:
+    server = Postgres(arguments.server, arguments.set)
+    lines = _describe(server, arguments)
+    if server.is_own:
+        server.preallocate_wal(WAL_SEGMENTS)
+    runner = Runner(server, Plan(arguments.scenarios, [DISKS[name] for name in arguments.disk],
+                                 arguments.only, arguments.rounds, arguments.seconds))
+    try:
+        runner.run()
+    finally:
+        # An interrupted run keeps what it has measured.
+        if runner.results.cells:
+            folder = conditions.output_folder(arguments.out, "bench")
+            lines += [f"- FAILED: {problem}" for problem in runner.problems]
+            (folder / "conditions.md").write_text("\n".join(lines) + "\n")
+            runner.results.save(folder / "results.csv")
+            _write_report(folder)
+    if runner.problems or not runner.results.cells:
+        raise BenchError("\n".join(runner.problems) or "no contender was run")
+
+
+def main() -> None:
+    arguments = _parse_arguments()
+    exit_on_sigterm()
+    try:
+        if arguments.list:
+            _list_scenarios()
+        elif arguments.report:
+            _write_report(arguments.report)
+        else:
+            _measure(arguments)
+    except (BenchError, OSError) as error:
+        sys.exit(f"error: {error}")
+
+
+if __name__ == "__main__":
+    main()

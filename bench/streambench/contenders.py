@@ -1,0 +1,75 @@
+"""The ways to append and to read that are compared.  Their tables are in sql/reset.sql."""
+
+from dataclasses import dataclass, replace
+from enum import Enum
+
+BATCH = 100
+
+
+class Store(Enum):
+    EXTENSION = "extension"
+    TABLE = "table"
+    REDIS = "redis"
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    store: Store
+    append_sql: str = ""
+    setup_sql: str = ""
+    # These are options of the load generator, and apply only where readers follow.
+    follow: str = "listen"
+    poll_ms: int = 0
+    announce_ms: int = 0
+
+    @property
+    def prefix(self) -> str:
+        """The table identifies streams by number, which is cheaper than by name."""
+        return "" if self.store is Store.TABLE else "stream:"
+
+    def read_sql(self, waiting: bool) -> tuple[str, str]:
+        """Statements for one stream and for many; each gives up to 1,000 entries a stream."""
+        if self.store is Store.EXTENSION:
+            wait = ", wait => '10 s'" if waiting else ""
+            return (f"SELECT seq, data FROM stream_read($1, $2{wait})",
+                    f"SELECT seq, data, stream FROM stream_read_many($1, $2{wait})")
+        scan = ("SELECT seq, data FROM entries WHERE stream_id = {}::bigint AND seq > {}::bigint "
+                "ORDER BY seq LIMIT 1000")
+        return (scan.format("$1", "$2"),
+                "SELECT seq, data, id FROM unnest($1::bigint[], $2::bigint[]) cursors (id, after), "
+                f"LATERAL ({scan.format('id', 'after')}) news")
+
+
+STREAMS = Contender("streams", Store.EXTENSION, "SELECT stream_append($1, $2)")
+STREAMS_WAITING = replace(STREAMS, name="streams, waiting read", follow="wait")
+STREAMS_BATCH = replace(STREAMS, append_sql="SELECT stream_append_batch($1, $2::text[])")
+
+_INSERT = "INSERT INTO entries (stream_id, data)"
+INSERT = Contender("plain INSERT", Store.TABLE, f"{_INSERT} VALUES ($1, $2)")
+INSERT_VALUES = replace(
+    INSERT, name="multi-row INSERT",
+    append_sql=f"{_INSERT} VALUES " + ", ".join(f"($1, ${i + 2})" for i in range(BATCH)))
+INSERT_UNNEST = replace(INSERT, name="INSERT from unnest",
+                        append_sql=f"{_INSERT} SELECT $1, unnest($2::text[])")
+INDEX_SCAN = replace(INSERT_UNNEST, name="index scan")
+POLLING = replace(INSERT, name="polling every 10 ms", follow="poll", poll_ms=10)
+
+TRIGGER = replace(
+    INSERT, name="trigger + pg_notify",
+    setup_sql="CREATE TRIGGER notify AFTER INSERT ON entries "
+              "FOR EACH ROW EXECUTE FUNCTION notify_entry();")
+PG_NOTIFY = replace(
+    INSERT, name="INSERT + pg_notify",
+    append_sql=f"{INSERT.append_sql} RETURNING pg_notify('streams', stream_id::text)")
+STREAM_NOTIFY = replace(
+    INSERT, name="INSERT + stream_notify",
+    append_sql=f"{INSERT.append_sql} RETURNING stream_notify('streams', stream_id::text)")
+
+MAX_SEQ = Contender(
+    "max(seq)+1 INSERT", Store.TABLE,
+    "INSERT INTO entries (stream_id, seq, data) "
+    "SELECT $1::bigint, coalesce(max(seq), 0) + 1, $2 FROM entries WHERE stream_id = $1::bigint")
+APP_BATCHING = replace(MAX_SEQ, name="batching in the application", announce_ms=10, poll_ms=1000)
+
+REDIS = Contender("Redis Streams", Store.REDIS, follow="wait")

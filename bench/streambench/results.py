@@ -1,0 +1,101 @@
+"""The measurements of a run, and their CSV form."""
+
+import csv
+import statistics
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+
+@dataclass(frozen=True)
+class Disk:
+    name: str
+    label: str
+    delay_us: int
+
+
+FAST = Disk("plain", "this disk", 0)
+SLOW = Disk("slow", "+1 ms per flush", 1000)
+DISKS = {disk.name: disk for disk in (SLOW, FAST)}
+
+HEADINGS = {
+    "written_per_s": "entries written/s",
+    "read_per_s": "entries read/s",
+    "commit_p50_ms": "commit p50, ms",
+    "commit_p99_ms": "commit p99, ms",
+    "p50_ms": "p50, ms",
+    "p99_ms": "p99, ms",
+    "max_ms": "max, ms",
+    "cpu_us": "server CPU, µs/entry",
+    "client_cores": "client cores",
+    "overhead_bytes": "bytes over the payload",
+    "index_bytes": "of which index",
+    "notify_lock_percent": "NOTIFY lock, %",
+    "spin_delay_per_mille": "Timeout/SpinDelay, ‰",
+    "wait_samples": "samples",
+    "sweep_cpu_us": "server CPU, µs/expired stream",
+    "sweep_s": "until all are gone, s",
+    "overdue_s": "longest overdue, s",
+    "trimmed_percent": "trimmed, %",
+}
+
+
+def number(value: float) -> str:
+    """Three significant digits, or all those before the point."""
+    if value == 0 or abs(value) >= 99.95:
+        return f"{value:,.0f}"
+    return f"{value:#.3g}"
+
+
+class Cell(NamedTuple):
+    """One line of a scenario's table."""
+
+    scenario: str
+    disk: Disk
+    x: int
+    contender: str
+
+
+class Results:
+    def __init__(self) -> None:
+        self.cells: dict[Cell, dict[str, dict[int, float]]] = {}
+
+    def add(self, cell: Cell, round_number: int, metrics: dict[str, float]) -> None:
+        for metric, value in metrics.items():
+            self.cells.setdefault(cell, {}).setdefault(metric, {})[round_number] = value
+
+    def by_round(self, cell: Cell, metric: str) -> dict[int, float]:
+        return self.cells.get(cell, {}).get(metric, {})
+
+    def median(self, cell: Cell, metric: str) -> float | None:
+        values = self.by_round(cell, metric).values()
+        return statistics.median(values) if values else None
+
+    def disks(self, scenario: str) -> list[Disk]:
+        used = {cell.disk for cell in self.cells if cell.scenario == scenario}
+        return [disk for disk in DISKS.values() if disk in used]
+
+    def wait_shares(self, cell: Cell) -> dict[str, float]:
+        """Each wait event's share of the samples, largest first."""
+        rounds = len(self.by_round(cell, "wait_samples"))
+        shares = {metric.removeprefix("wait:"): sum(values.values()) / rounds
+                  for metric, values in self.cells[cell].items() if metric.startswith("wait:")}
+        return dict(sorted(shares.items(), key=lambda item: -item[1]))
+
+    def save(self, path: Path) -> None:
+        with path.open("w", newline="") as file:
+            writer = csv.writer(file, lineterminator="\n")
+            writer.writerow(["scenario", "disk", "x", "contender", "metric", "round", "value"])
+            writer.writerows(
+                [cell.scenario, cell.disk.name, cell.x, cell.contender, metric, round_number, value]
+                for cell, metrics in self.cells.items() for metric, rounds in metrics.items()
+                for round_number, value in rounds.items())
+
+    @classmethod
+    def load(cls, path: Path) -> "Results":
+        results = cls()
+        with path.open(newline="") as file:
+            for row in csv.DictReader(file):
+                cell = Cell(row["scenario"], DISKS[row["disk"]], int(row["x"]), row["contender"])
+                results.add(cell, int(row["round"]), {row["metric"]: float(row["value"])})
+        return results
