@@ -45,8 +45,8 @@ get_field(const char *payload, int offset, int width)
 {
 	uint64_t value = 0;
 
-	for (int i = offset; i < offset + width; i++)
-		value = value << 4 | (uint8_t) (payload[i] <= '9' ? payload[i] - '0' : payload[i] - 'a' + 10);
+	for (const char *c = payload + offset; c < payload + offset + width; c++)
+		value = value << 4 | (uint8_t) (*c <= '9' ? *c - '0' : *c - 'a' + 10);
 	return value;
 }
 
@@ -120,8 +120,10 @@ ledger_note_wakeup(int stream)
 static bool
 is_intact(const char *data, size_t size)
 {
+	size_t skip = PAYLOAD_HEADER_SIZE;
+
 	return size == (size_t) options.payload &&
-		   memcmp(data + PAYLOAD_HEADER_SIZE, payloads + PAYLOAD_HEADER_SIZE, size - PAYLOAD_HEADER_SIZE) == 0;
+		   memcmp(data + skip, payloads + skip, size - skip) == 0;
 }
 
 void
@@ -133,7 +135,8 @@ ledger_check_entry(int stream, int64_t seq, const char *data, size_t size)
 	if (stream < 0)
 		errx(1, "check failed: read an entry of an unknown stream");
 	if (seq <= streams[stream].cursor)
-		errx(1, "check failed: stream %d gave seq %" PRId64 " after %" PRId64, stream, seq, streams[stream].cursor);
+		errx(1, "check failed: stream %d gave seq %" PRId64 " after %" PRId64,
+			 stream, seq, streams[stream].cursor);
 	streams[stream].cursor = seq;
 
 	/* The stream may hold entries from before this run. */
@@ -142,10 +145,13 @@ ledger_check_entry(int stream, int64_t seq, const char *data, size_t size)
 
 	lane = get_field(data, FIELD_LANE);
 	place = get_field(data, FIELD_PLACE);
-	if (!is_intact(data, size) || lane >= (uint64_t) ledger_lanes() || (int) lane % options.streams != stream)
-		errx(1, "check failed: stream %d, seq %" PRId64 " is damaged or in the wrong stream", stream, seq);
+	if (!is_intact(data, size) || lane >= (uint64_t) ledger_lanes() ||
+		(int) lane % options.streams != stream)
+		errx(1, "check failed: stream %d, seq %" PRId64 " is damaged or in the wrong stream",
+			 stream, seq);
 	if (place != lanes[lane].read + 1 || place > lanes[lane].issued)
-		errx(1, "check failed: stream %d gave a writer's entry %" PRIu64 " after its entry %" PRIu32, stream, place, lanes[lane].read);
+		errx(1, "check failed: stream %d gave a writer's entry %" PRIu64 " after its entry %" PRIu32,
+			 stream, place, lanes[lane].read);
 	lanes[lane].read++;
 	total_read++;
 	measure_read((Time) get_field(data, FIELD_SCHEDULED));
@@ -188,7 +194,8 @@ ledger_verify(void)
 {
 	for (int i = 0; i < ledger_lanes(); i++)
 		if (lanes[i].read != lanes[i].acknowledged)
-			errx(1, "check failed: stream %d gave %" PRIu32 " of a writer's %" PRIu32 " acknowledged entries", i % options.streams, lanes[i].read, lanes[i].acknowledged);
+			errx(1, "check failed: stream %d gave %" PRIu32 " of a writer's %" PRIu32 " entries",
+				 i % options.streams, lanes[i].read, lanes[i].acknowledged);
 }
 
 /* Forgets what was read, so that it can be read again. */

@@ -153,7 +153,8 @@ open_bystanders(void)
 	while (bystander_count < options.listeners)
 		postgres_open_bystander(&bystanders[bystander_count++], "LISTEN loadgen_quiet");
 	if (options.hold_snapshot)
-		postgres_open_bystander(&bystanders[bystander_count++], "BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT");
+		postgres_open_bystander(&bystanders[bystander_count++],
+								"BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT");
 }
 
 static void

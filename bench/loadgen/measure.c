@@ -123,7 +123,8 @@ measure_print(void)
 	printf("read_per_s %.1f\n", (double) entries_read / seconds);
 	printf("client_cores %.4f\n", (double) own_cpu / CLOCKS_PER_SEC / seconds);
 	/* The work between the two marks. */
-	printf("measured %" PRId64 "\n", options.catch_up > 0 ? entries_read : (int64_t) commits.count * options.batch);
+	printf("measured %" PRId64 "\n",
+		   options.catch_up > 0 ? entries_read : (int64_t) commits.count * options.batch);
 	printf("checked %" PRId64 "\n", ledger_acknowledged());
 	printf("unsent %" PRId64 "\n", writers_unsent());
 	print_latencies("commit_", &commits);

@@ -67,7 +67,8 @@ prepare(Conn *conn, const char *name, const char *sql)
 }
 
 static void
-send_prepared(Conn *conn, const char *name, int count, const char *const *values, const int *lengths, const int *formats)
+send_prepared(Conn *conn, const char *name, int count,
+			  const char *const *values, const int *lengths, const int *formats)
 {
 	if (!PQsendQueryPrepared(pg(conn), name, count, values, lengths, formats, 0))
 		errx(1, "%s", PQerrorMessage(pg(conn)));
@@ -89,7 +90,8 @@ describe_append(Conn *conn)
 	params.values = allocate(params.count, sizeof(char *));
 	params.lengths = allocate(params.count, sizeof(int));
 	params.formats = allocate(params.count, sizeof(int));
-	params.array = allocate(1, ARRAY_HEADER_SIZE + options.batch * (sizeof(uint32_t) + options.payload));
+	params.array = allocate(1, ARRAY_HEADER_SIZE +
+								   options.batch * (sizeof(uint32_t) + options.payload));
 	for (int i = 1; i < params.count; i++)
 	{
 		params.lengths[i] = options.payload;
@@ -245,12 +247,13 @@ postgres_send_announcement(Conn *conn, const char *names)
 static void
 deliver_rows(Conn *conn, const PGresult *result)
 {
+	const Session *session = conn->handle;
 	bool named = PQnfields(result) > 2;
 	int count = PQntuples(result);
 
 	for (int row = 0; row < count; row++)
 	{
-		int stream = named ? parse_stream_name(PQgetvalue(result, row, 2)) : ((Session *) conn->handle)->only_stream;
+		int stream = named ? parse_stream_name(PQgetvalue(result, row, 2)) : session->only_stream;
 		int64_t seq = strtoll(PQgetvalue(result, row, 0), NULL, 10);
 
 		conn->on_entry(conn, stream, seq, PQgetvalue(result, row, 1), PQgetlength(result, row, 1));

@@ -77,7 +77,8 @@ send_read(Conn *conn, const int *streams, int count)
 		int64_t cursor = ledger_cursor(streams[i]);
 
 		format_stream_name(names[i], streams[i]);
-		snprintf(ids[i], ID_SIZE, "%" PRId64 "-%" PRId64, cursor >> COUNTER_BITS, cursor % (1 << COUNTER_BITS));
+		snprintf(ids[i], ID_SIZE, "%" PRId64 "-%" PRId64,
+				 cursor >> COUNTER_BITS, cursor % (1 << COUNTER_BITS));
 		words[used + i] = names[i];
 		words[used + count + i] = ids[i];
 	}

@@ -33,11 +33,14 @@ static int64_t unsent;
 static void
 append(Writer *writer, Time scheduled)
 {
+	const char *payloads;
+
 	writer->lane = (int) (writer - writers) + writer->position * options.writers;
 	writer->position = (int) ((writer->position + (int64_t) LANE_STRIDE) % writer->lane_count);
 	writer->scheduled = scheduled;
 	busy_count++;
-	driver->send_append(&writer->conn, writer->lane % options.streams, ledger_issue(writer->lane, scheduled));
+	payloads = ledger_issue(writer->lane, scheduled);
+	driver->send_append(&writer->conn, writer->lane % options.streams, payloads);
 }
 
 static void

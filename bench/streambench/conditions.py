@@ -48,6 +48,6 @@ def describe(server: Postgres) -> list[str]:
         for name in SETTINGS)
     lines = [f"- PostgreSQL {server.setting('server_version')}: {settings}"]
     if server.is_own:
-        return [f"- Machine, shared by server and clients: {_machine()}", f"- This disk: {_disk()}",
-                *lines]
-    return [f"- Client machine: {_machine()}", "- This disk: that of the named server", *lines]
+        return [f"- Machine, shared by server and clients: {_machine()}",
+                f"- Local disk: {_disk()}", *lines]
+    return [f"- Client machine: {_machine()}", "- Local disk: that of the named server", *lines]

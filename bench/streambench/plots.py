@@ -1,5 +1,6 @@
 """An SVG plot for each scenario, and the headline."""
 
+import statistics
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from .trials import Scenario
 # The other events share the last colour.
 WAIT_COLOURS = {
     "Lock/object": canvas.RED, "Lock/advisory": canvas.YELLOW, "LWLock/WALWrite": canvas.BLUE,
-    "IO/WALSync": canvas.SKY, "CPU": canvas.GREEN, "Client/ClientRead": canvas.ORANGE,
+    "IO/WALSync": canvas.SKY, "CPU": canvas.GREEN, "Client/ClientRead": canvas.PINK,
     "Timeout/SpinDelay": "black", "other": canvas.GREY,
 }
 
@@ -38,11 +39,10 @@ def _spread(results: Results, cell: Cell, metric: str) -> tuple[float, float, fl
 def _bars(axes: Axes, results: Results, cells: Sequence[Cell], metric: str, x_label: str) -> None:
     """A bar to the median, and a line over the range of the rounds."""
     spreads = [_spread(results, cell, metric) for cell in cells]
-    # A contender that is far behind would flatten all the other bars.
-    limit = min(max(high for _, _, high in spreads),
-                20 * sorted(median for _, median, _ in spreads)[(len(cells) - 1) // 2] or 1)
-    if not metric.endswith("_ms"):
-        limit = max(high for _, _, high in spreads) or 1
+    limit = max(high for _, _, high in spreads) or 1
+    if metric.endswith("_ms"):
+        # A contender that is far behind would flatten all the other bars.
+        limit = min(limit, 10 * statistics.median_low(median for _, median, _ in spreads))
     for row, (cell, (low, median, high)) in enumerate(zip(cells, spreads)):
         axes.barh(row, min(median, limit), 0.65, color=_colour(cell.contender))
         if low < min(high, limit):
@@ -106,7 +106,8 @@ def _draw(results: Results, scenario: Scenario, path: Path, leave_out: str = "")
 def _draw_wait_events(results: Results, scenario: Scenario, disk: Disk, path: Path) -> None:
     cells = _cells(results, scenario, disk, "wait_samples")
     names = list(dict.fromkeys(cell.contender for cell in cells))
-    with panels(path, f"{scenario.title} ({disk.label})", len(names), 3.4, sharey=True) as all_axes:
+    title = f"What writers wait for ({disk.label})"
+    with panels(path, title, len(names), 3.4, sharey=True) as all_axes:
         for axes, name in zip(all_axes, names):
             own = [cell for cell in cells if cell.contender == name]
             shares = [results.wait_shares(cell) for cell in own]

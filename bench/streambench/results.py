@@ -14,7 +14,7 @@ class Disk:
     delay_us: int
 
 
-FAST = Disk("plain", "this disk", 0)
+FAST = Disk("plain", "local disk", 0)
 SLOW = Disk("slow", "+1 ms per flush", 1000)
 DISKS = {disk.name: disk for disk in (SLOW, FAST)}
 

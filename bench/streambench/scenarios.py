@@ -85,9 +85,10 @@ STANDARD = (
         "disk", "Space per entry, after 400,000 appends",
         tuple(Case(contender, Load(streams=streams), streams)
               for streams in (16, 512) for contender in (c.STREAMS, c.INSERT)),
-        ("overhead_bytes", "index_bytes"), x_label="streams", measure=trials.bytes_on_disk, once=True),
+        ("overhead_bytes", "index_bytes"), x_label="streams",
+        measure=trials.bytes_on_disk, once=True),
     Scenario(
-        "ramp", "What writers wait for as connections are added",
+        "ramp", "From 5 to 115 writers on 512 streams",
         tuple(Case(contender, Load(writers=writers), writers)
               for writers in (5, 20, 50, 80, 115)
               for contender in (c.STREAMS, c.INSERT, c.TRIGGER)),
