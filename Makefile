@@ -36,8 +36,8 @@ test-valgrind: ; @test/cassert --valgrind $(or $(TESTS),regress isolation)
 test-examples: ; @examples/test
 demo:          ; @examples/demo/run
 demo-web:      ; @examples/web/run
-bench:         ; @bench/run
-soak:          ; @bench/soak
+bench:         ; @bench/run $(BENCH)
+soak:          ; @bench/soak $(SOAK)
 lint:          ; @.ci/lint
 lint-examples: ; @examples/lint
 format:        ; @.ci/lint --format $(FILES)
