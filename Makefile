@@ -12,6 +12,9 @@ ENCODING = UTF8
 NO_LOCALE = 1
 EXTRA_CLEAN = build
 
+# PGXS does this by itself from PostgreSQL 16 on.
+PG_CFLAGS += -fvisibility=hidden
+
 PG_CONFIG ?= pg_config
 
 # These install what they need, PostgreSQL included, so they do without PGXS.

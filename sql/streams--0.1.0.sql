@@ -100,16 +100,15 @@ COMMENT ON SEQUENCE stream_activated IS '1 once a function has written here; ret
 SELECT pg_catalog.setval('stream_last_id'::regclass, 0::bigint, true),
 	   pg_catalog.setval('stream_activated'::regclass, 0::bigint, true);
 
-SELECT pg_catalog.pg_extension_config_dump(name::regclass, filter::text)
-FROM (VALUES
-	('stream_catalog', ''),
-	('stream_entries', ''),
-	('stream_checkpoints', ''),
-	('stream_rechecks', ''),
-	('stream_last_id', ''),
-	('stream_grants',
-	 'WHERE role::pg_catalog.oid IN (SELECT oid FROM pg_catalog.pg_roles UNION ALL SELECT 0)')
-) AS dumped (name, filter);
+SELECT pg_catalog.pg_extension_config_dump('stream_catalog'::regclass, ''::text);
+SELECT pg_catalog.pg_extension_config_dump('stream_entries'::regclass, ''::text);
+SELECT pg_catalog.pg_extension_config_dump('stream_checkpoints'::regclass, ''::text);
+SELECT pg_catalog.pg_extension_config_dump('stream_rechecks'::regclass, ''::text);
+SELECT pg_catalog.pg_extension_config_dump('stream_last_id'::regclass, ''::text);
+
+-- A dropped role would be dumped as a number, and could name another role later.
+SELECT pg_catalog.pg_extension_config_dump('stream_grants'::regclass,
+	'WHERE role::pg_catalog.oid IN (SELECT oid FROM pg_catalog.pg_roles UNION ALL SELECT 0)'::text);
 
 --
 -- Writing

@@ -1,0 +1,22 @@
+/*
+ * access.h
+ *	  Who may do what to which streams.
+ */
+#ifndef STREAMS_ACCESS_H
+#define STREAMS_ACCESS_H
+
+typedef enum Privilege
+{
+	PRIVILEGE_READ,
+	PRIVILEGE_APPEND,
+	PRIVILEGE_CONSUME,
+	PRIVILEGE_MANAGE,
+	NUM_PRIVILEGES
+} Privilege;
+
+extern bool access_is_owner(Oid role);
+extern bool access_allowed(Privilege privilege, const char *stream);
+extern void access_require(Privilege privilege, const char *stream);
+extern void access_require_of(Oid role, Privilege privilege, const char *stream);
+
+#endif /* STREAMS_ACCESS_H */

@@ -1,0 +1,73 @@
+/*
+ * capture.c
+ *	  stream_capture, the trigger that appends a table's changes.
+ */
+#include "postgres.h"
+
+#include "commands/trigger.h"
+#include "utils/builtins.h"
+#include "utils/json.h"
+#include "utils/lsyscache.h"
+
+#include "access.h"
+#include "append.h"
+#include "arguments.h"
+#include "transaction.h"
+
+static void
+add_row(StringInfo json, HeapTuple row, Relation table)
+{
+	const text *converted;
+
+	if (row == NULL)
+	{
+		appendStringInfoString(json, "null");
+		return;
+	}
+	converted = DatumGetTextPP(DirectFunctionCall1(row_to_json, heap_copy_tuple_as_datum(row, RelationGetDescr(table))));
+	appendBinaryStringInfo(json, VARDATA_ANY(converted), VARSIZE_ANY_EXHDR(converted));
+}
+
+static text *
+describe_change(const TriggerData *trigger)
+{
+	Relation table = trigger->tg_relation;
+	bool insert = TRIGGER_FIRED_BY_INSERT(trigger->tg_event);
+	bool update = TRIGGER_FIRED_BY_UPDATE(trigger->tg_event);
+	const char *change = update ? "UPDATE" : "DELETE";
+	HeapTuple updated = update ? trigger->tg_newtuple : NULL;
+	StringInfoData json;
+
+	initStringInfo(&json);
+	appendStringInfo(&json, "{\"op\": \"%s\", \"schema\": ", insert ? "INSERT" : change);
+	escape_json(&json, get_namespace_name(RelationGetNamespace(table)));
+	appendStringInfoString(&json, ", \"table\": ");
+	escape_json(&json, RelationGetRelationName(table));
+	appendStringInfoString(&json, ", \"old\": ");
+	add_row(&json, insert ? NULL : trigger->tg_trigtuple, table);
+	appendStringInfoString(&json, ", \"new\": ");
+	add_row(&json, insert ? trigger->tg_trigtuple : updated, table);
+	appendStringInfoChar(&json, '}');
+	return cstring_to_text_with_len(json.data, json.len);
+}
+
+SQL_FUNCTION(stream_capture)
+{
+	const TriggerData *trigger = (TriggerData *) fcinfo->context;
+	const char *stream;
+
+	if (!CALLED_AS_TRIGGER(fcinfo) || !TRIGGER_FIRED_AFTER(trigger->tg_event) ||
+		!TRIGGER_FIRED_FOR_ROW(trigger->tg_event) || trigger->tg_trigger->tgnargs != 1)
+		ereport(ERROR,
+				errcode(ERRCODE_E_R_I_E_TRIGGER_PROTOCOL_VIOLATED),
+				errmsg("stream_capture must be fired AFTER each ROW, with a stream name as its only argument"),
+				errhint("Use CREATE TRIGGER ... AFTER ... FOR EACH ROW EXECUTE FUNCTION stream_capture('name')."));
+
+	stream = checked_name(CStringGetTextDatum(trigger->tg_trigger->tgargs[0]), "stream name");
+
+	/* Only the grant is the owner's: casts to json run as whoever wrote the row. */
+	access_require_of(trigger->tg_relation->rd_rel->relowner, PRIVILEGE_APPEND, stream);
+	transaction_begin_write("stream_capture()");
+	append_text(stream, describe_change(trigger));
+	return PointerGetDatum(NULL);
+}

@@ -1,0 +1,84 @@
+/*
+ * compat.h
+ *	  Every difference between the supported PostgreSQL versions.
+ */
+#ifndef STREAMS_COMPAT_H
+#define STREAMS_COMPAT_H
+
+#if PG_VERSION_NUM < 150000
+#error "streams needs PostgreSQL 15 or later"
+#endif
+
+#include "access/heapam.h"
+#include "executor/executor.h"
+#include "miscadmin.h"
+#include "storage/proc.h"
+#include "utils/acl.h"
+#include "utils/backend_status.h"
+#include "utils/rel.h"
+#include "utils/wait_event.h"
+
+#if PG_VERSION_NUM >= 160000
+
+#include "catalog/pg_database.h"
+#include "varatt.h"
+
+typedef TU_UpdateIndexes IndexUpdates;
+
+#define compat_updates_indexes(updates) ((updates) != TU_None)
+#define compat_index_row(info, slot, estate, updates) \
+	ExecInsertIndexTuples(info, slot, estate, false, false, NULL, NIL, (updates) == TU_Summarizing)
+#define compat_owns_database(dbid) object_ownercheck(DatabaseRelationId, dbid, GetUserId())
+#define compat_file_number(rel) ((rel)->rd_locator.relNumber)
+#define compat_backend_status(n) pgstat_get_local_beentry_by_index(n)
+#define UPDATE_ALL_INDEXES TU_All
+
+#else
+
+/* From 16 on, Postgres marks entry points itself and hides all other symbols. */
+#ifdef __GNUC__
+#undef PGDLLEXPORT
+#define PGDLLEXPORT __attribute__((visibility("default")))
+#endif
+
+extern PGDLLEXPORT void _PG_init(void);
+
+typedef bool IndexUpdates;
+
+#define compat_updates_indexes(updates) (updates)
+#define compat_index_row(info, slot, estate, updates) \
+	((void) (updates), ExecInsertIndexTuples(info, slot, estate, false, false, NULL, NIL))
+#define compat_owns_database(dbid) pg_database_ownercheck(dbid, GetUserId())
+#define compat_file_number(rel) ((rel)->rd_node.relNode)
+#define compat_backend_status(n) pgstat_fetch_stat_local_beentry(n)
+#define UPDATE_ALL_INDEXES true
+
+#endif
+
+#if PG_VERSION_NUM >= 170000
+
+#include "storage/dsm_registry.h"
+
+#define HAVE_NAMED_SEGMENTS true
+#define compat_named_segment(name, size, init, found) GetNamedDSMSegment(name, size, init, found)
+#define compat_wait_event(name) WaitEventExtensionNew(name)
+#define compat_proc_number() MyProcNumber
+
+#else
+
+#define HAVE_NAMED_SEGMENTS false
+#define compat_named_segment(name, size, init, found) ((void) (init), (void) (found), NULL)
+#define compat_wait_event(name) ((void) (name), PG_WAIT_EXTENSION)
+#define compat_proc_number() (MyProc->pgprocno)
+
+#endif
+
+#if PG_VERSION_NUM >= 180000
+#define compat_index_beginscan(table, index, snapshot, nkeys) \
+	index_beginscan(table, index, snapshot, NULL, nkeys, 0)
+#else
+#define compat_index_beginscan(table, index, snapshot, nkeys) \
+	index_beginscan(table, index, snapshot, nkeys, 0)
+#endif
+
+#endif /* STREAMS_COMPAT_H */

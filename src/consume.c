@@ -1,0 +1,191 @@
+/*
+ * consume.c
+ *	  stream_consume, stream_seek and stream_drop_consumer.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "utils/snapmgr.h"
+
+#include "access.h"
+#include "arguments.h"
+#include "checkpoints.h"
+#include "errors.h"
+#include "result.h"
+#include "transaction.h"
+#include "waiters.h"
+
+typedef struct Consume
+{
+	ReadResult result;
+	const char *consumer;
+	const char *stream;
+	int64 stream_id;
+} Consume;
+
+/*
+ * Locks the checkpoint only once there is something to take, or no more time.
+ * So a caller that waits keeps nobody else from consuming, and has no xid.
+ */
+static RowLockResult
+consume_from(Consume *call, const Stream *stream, Snapshot snapshot, bool last)
+{
+	Checkpoint checkpoint = checkpoint_find(stream, call->consumer, snapshot);
+	bool trimmed = checkpoint.seq < stream->trimmed_seq;
+	RowLockResult locked = ROW_BUSY;
+	EntryScan scan;
+	bool found;
+
+	entries_begin(&scan, snapshot, stream->id, Max(checkpoint.seq, stream->trimmed_seq), false);
+	found = entries_next(&scan) && scan.kind != ENTRY_TOMBSTONE;
+
+	if (found || trimmed || (last && !checkpoint.exists))
+		locked = checkpoint_lock(&checkpoint, false);
+	if (locked == ROW_LOCKED && trimmed)
+		raise_trimmed(stream->name, checkpoint.seq, stream->trimmed_seq);
+	if (locked == ROW_LOCKED && found)
+		checkpoint_move(&checkpoint, result_add_entries(&call->result, stream, &scan, MAX_RESULT_BYTES));
+
+	entries_end(&scan);
+	return locked;
+}
+
+/* ROW_BUSY also stands for having found nothing. */
+static RowLockResult
+consume_at(Consume *call, Snapshot snapshot, bool last)
+{
+	RowLockResult result;
+	Relation checkpoints;
+	Stream stream;
+
+	if (!catalog_find(call->stream, snapshot, &stream, NULL) ||
+		(call->stream_id != ANY_STREAM_ID && call->stream_id != stream.id))
+	{
+		if (call->stream_id != ANY_STREAM_ID && catalog_is_gone(call->stream, call->stream_id))
+			raise_gone(call->stream, call->stream_id);
+		return ROW_BUSY;
+	}
+
+	checkpoints = tables_open(TABLE_CHECKPOINTS, AccessShareLock);
+	result = consume_from(call, &stream, snapshot, last);
+	table_close(checkpoints, AccessShareLock);
+	return result;
+}
+
+static bool
+try_consume(void *arg, Snapshot snapshot, bool last)
+{
+	Consume *call = arg;
+	RowLockResult result;
+
+	access_require(PRIVILEGE_CONSUME, call->stream);
+	result = consume_at(call, snapshot, last);
+
+	/* As SELECT FOR UPDATE does when a row has changed under it. */
+	while (result == ROW_CHANGED)
+	{
+		if (IsolationUsesXactSnapshot())
+			ereport(ERROR,
+					errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+					errmsg("could not serialize access to consumer \"%s\" of stream \"%s\"",
+						   call->consumer, call->stream),
+					errdetail("Another transaction has changed the checkpoint or deleted the stream."),
+					errhint("Retry the transaction."));
+
+		snapshot = rows_register_latest();
+		result = consume_at(call, snapshot, last);
+		UnregisterSnapshot(snapshot);
+	}
+	return result == ROW_LOCKED;
+}
+
+SQL_FUNCTION(stream_consume)
+{
+	Consume call;
+	Interval wait;
+
+	call.consumer = name_argument(fcinfo, 0, "consumer name");
+	call.stream = name_argument(fcinfo, 1, "stream name");
+	call.stream_id = stream_id_argument(fcinfo, 4, call.stream);
+	wait = interval_argument(fcinfo, 3, "wait", call.stream);
+	result_begin(&call.result, fcinfo, limit_argument(fcinfo, 2, call.stream));
+	transaction_begin_write("stream_consume()");
+
+	waiters_wait(&call.stream, 1, interval_microseconds(&wait), try_consume, &call);
+	return (Datum) 0;
+}
+
+/* Where a checkpoint is to go; "after" may be NO_SEQ. */
+static int64
+checked_position(const Stream *stream, int64 after, Snapshot snapshot)
+{
+	LastEntry last;
+
+	if (after == NO_SEQ)
+		return stream->trimmed_seq;
+	if (after < stream->trimmed_seq)
+		raise_trimmed(stream->name, after, stream->trimmed_seq);
+
+	entries_last_visible(stream, snapshot, &last);
+	if (after > last.seq)
+		raise_past_end(stream->name, after, last.seq);
+	return after;
+}
+
+/* Checks the consumer and the stream, and returns the stream's name. */
+static const char *
+begin_checkpoint_change(FunctionCallInfo fcinfo, const char *function, const char **consumer)
+{
+	const char *stream;
+
+	*consumer = name_argument(fcinfo, 0, "consumer name");
+	stream = name_argument(fcinfo, 1, "stream name");
+	access_require(PRIVILEGE_CONSUME, stream);
+	transaction_begin_write(function);
+	table_close(tables_open(TABLE_CHECKPOINTS, RowExclusiveLock), NoLock);
+	return stream;
+}
+
+SQL_FUNCTION(stream_seek)
+{
+	const char *consumer;
+	const char *name = begin_checkpoint_change(fcinfo, "stream_seek()", &consumer);
+	int64 after = seq_argument(fcinfo, 2, "cursor", name);
+	Checkpoint checkpoint;
+	Stream stream;
+	int64 position;
+
+	do
+	{
+		Snapshot snapshot = rows_register_latest();
+
+		if (!catalog_find(name, snapshot, &stream, NULL))
+			raise_gone(name, ANY_STREAM_ID);
+		position = checked_position(&stream, after, snapshot);
+		checkpoint = checkpoint_find(&stream, consumer, snapshot);
+		UnregisterSnapshot(snapshot);
+	} while (checkpoint_lock(&checkpoint, true) != ROW_LOCKED);
+
+	checkpoint_move(&checkpoint, position);
+	PG_RETURN_VOID();
+}
+
+SQL_FUNCTION(stream_drop_consumer)
+{
+	const char *consumer;
+	const char *name = begin_checkpoint_change(fcinfo, "stream_drop_consumer()", &consumer);
+	Checkpoint checkpoint;
+	Stream stream;
+
+	do
+	{
+		if (!catalog_find(name, LATEST, &stream, NULL))
+			PG_RETURN_BOOL(false);
+		checkpoint = checkpoint_find(&stream, consumer, LATEST);
+		if (!checkpoint.exists)
+			PG_RETURN_BOOL(false);
+	} while (checkpoint_lock(&checkpoint, true) != ROW_LOCKED);
+
+	checkpoint_delete(&checkpoint);
+	PG_RETURN_BOOL(true);
+}

@@ -1,0 +1,17 @@
+/*
+ * retention.h
+ *	  Enforcing one stream's settings.
+ */
+#ifndef STREAMS_RETENTION_H
+#define STREAMS_RETENTION_H
+
+typedef enum VisitResult
+{
+	VISIT_SKIPPED, /* someone has the stream's catalog row locked */
+	VISIT_DONE,
+	VISIT_UNFINISHED /* there is more to do at once */
+} VisitResult;
+
+extern VisitResult retention_visit(int64 stream_id, int64 *budget);
+
+#endif /* STREAMS_RETENTION_H */

@@ -1,0 +1,63 @@
+/*
+ * short_lock.c
+ *	  Locks that are held for microseconds, never until commit.
+ *
+ * They are heavyweight locks, because their holder can have to wait for a
+ * relation lock, such as that of a TOAST index being rebuilt.  Those queued
+ * behind it must then stay cancellable and visible to the deadlock detector,
+ * which an LWLock would not give.  An error releases them.
+ */
+#include "postgres.h"
+
+#include <sched.h>
+
+#include "arguments.h"
+#include "short_lock.h"
+
+/* pg_locks.objsubid of our advisory locks; SQL can take only 1 and 2. */
+#define STREAM_LOCK_CLASS 0x5354
+#define ID_LOCK_CLASS 0x5355
+
+/*
+ * The lock manager hands a lock to the first in the queue, who then holds it
+ * until it gets a CPU.  So once a queue has formed, every acquisition costs a
+ * context switch and the queue stays.  Trying first keeps it from forming.
+ * More tries waste more CPU behind a holder that really is slow.
+ */
+#define TRIES_BEFORE_QUEUEING 100
+
+static void
+acquire(const LOCKTAG *tag)
+{
+	for (int tries = 0; tries < TRIES_BEFORE_QUEUEING; tries++)
+	{
+		if (LockAcquire(tag, ExclusiveLock, false, true) != LOCKACQUIRE_NOT_AVAIL)
+			return;
+		sched_yield();
+	}
+	(void) LockAcquire(tag, ExclusiveLock, false, false);
+}
+
+/* Goes by name, so that it also covers creating the stream. */
+void
+short_lock_stream(LOCKTAG *tag, const char *name)
+{
+	uint64 hash = hash_name(name);
+
+	SET_LOCKTAG_ADVISORY(*tag, MyDatabaseId, (uint32) (hash >> 32), (uint32) hash, STREAM_LOCK_CLASS);
+	acquire(tag);
+}
+
+/* The id lock.  It may be taken under a stream's lock, never the reverse. */
+void
+short_lock_ids(LOCKTAG *tag)
+{
+	SET_LOCKTAG_ADVISORY(*tag, MyDatabaseId, 0, 0, ID_LOCK_CLASS);
+	acquire(tag);
+}
+
+void
+short_unlock(const LOCKTAG *tag)
+{
+	LockRelease(tag, ExclusiveLock, false);
+}

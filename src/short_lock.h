@@ -1,0 +1,14 @@
+/*
+ * short_lock.h
+ *	  Locks that are held for microseconds, never until commit.
+ */
+#ifndef STREAMS_SHORT_LOCK_H
+#define STREAMS_SHORT_LOCK_H
+
+#include "storage/lock.h"
+
+extern void short_lock_stream(LOCKTAG *tag, const char *name);
+extern void short_lock_ids(LOCKTAG *tag);
+extern void short_unlock(const LOCKTAG *tag);
+
+#endif /* STREAMS_SHORT_LOCK_H */

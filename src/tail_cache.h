@@ -1,0 +1,32 @@
+/*
+ * tail_cache.h
+ *	  Shared memory of where recently used streams end.
+ */
+#ifndef STREAMS_TAIL_CACHE_H
+#define STREAMS_TAIL_CACHE_H
+
+typedef struct TailHint
+{
+	/* Which tables this is about; a hint from others is void. */
+	uint64 database_epoch;
+	Oid file_number;
+
+	/*
+	 * Set if an append may go straight to seq + 1: the stream is committed
+	 * and open, retention need not be told, and the transaction that wrote
+	 * seq is not known to have aborted.
+	 */
+	bool appendable;
+
+	int64 stream_id;
+	int64 seq; /* no higher one can ever commit */
+} TailHint;
+
+extern Size tail_cache_shmem_size(void);
+extern void tail_cache_shmem_attach(void *area, bool initialize);
+
+extern bool tail_cache_take(const char *name, TailHint *hint);
+extern void tail_cache_put(const char *name, const TailHint *hint);
+extern void tail_cache_doubt(const char *name);
+
+#endif /* STREAMS_TAIL_CACHE_H */
