@@ -221,7 +221,8 @@ begin_result(FunctionCallInfo fcinfo, int columns)
 {
 	ReturnSetInfo *result = (ReturnSetInfo *) fcinfo->resultinfo;
 
-	InitMaterializedSRF(fcinfo, 0);
+	/* Working the row type out again costs more than a short read does. */
+	InitMaterializedSRF(fcinfo, result != NULL && IsA(result, ReturnSetInfo) && result->expectedDesc != NULL ? MAT_SRF_USE_EXPECTED_DESC : 0);
 	if (result->setDesc->natts > columns)
 		ereport(ERROR,
 				errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),

@@ -81,10 +81,9 @@ sleep_until(TimestampTz deadline)
 		if (left <= 0 || worker_should_yield())
 			return;
 
-		/* A latch can only be waited for in whole milliseconds. */
 		if (left < 1000)
 		{
-			pg_usleep((long) left);
+			wait_briefly((long) left, WAIT_NOTIFIER_TICK);
 			return;
 		}
 		wait_for_latch(deadline - left % 1000, WAIT_NOTIFIER_TICK);

@@ -21,6 +21,7 @@ typedef enum StreamsWait
 	WAIT_LAUNCHER_MAIN,
 	WAIT_NOTIFIER_IDLE,
 	WAIT_NOTIFIER_TICK,
+	WAIT_SHORT_LOCK,
 	WAIT_READ,
 	WAIT_MESSAGE_SPACE,
 	WAIT_WORKER_EXIT,
@@ -36,5 +37,6 @@ extern bool shmem_is_preloaded(void);
 extern void shmem_init_lock(LWLock *lock, Tranche tranche);
 
 extern void wait_for_latch(TimestampTz deadline, StreamsWait reason);
+extern void wait_briefly(long microseconds, StreamsWait reason);
 
 #endif /* STREAMS_SHMEM_H */

@@ -9,9 +9,8 @@
  */
 #include "postgres.h"
 
-#include <sched.h>
-
 #include "arguments.h"
+#include "shmem.h"
 #include "short_lock.h"
 
 /* pg_locks.objsubid of our advisory locks; SQL can take only 1 and 2. */
@@ -21,19 +20,37 @@
 /*
  * The lock manager hands a lock to the first in the queue, who then holds it
  * until it gets a CPU.  So once a queue has formed, every acquisition costs a
- * context switch and the queue stays.  Trying first keeps it from forming.
- * More tries waste more CPU behind a holder that really is slow.
+ * context switch, and the queue stays.  We keep it from forming: a few tries
+ * outlast a holder that is running, and naps one that has lost its CPU.  Only
+ * behind a holder that is really stuck do we queue.  Napping for longer would
+ * let the unlucky wait longer, and delay finding a deadlock.
  */
-#define TRIES_BEFORE_QUEUEING 100
+#define TRIES_BEFORE_NAPPING 8
+#define FIRST_NAP_US 50
+#define MAX_NAP_US 1000
+#define QUEUE_AFTER_US 50000
+
+static bool
+try_acquire(const LOCKTAG *tag)
+{
+	return LockAcquire(tag, ExclusiveLock, false, true) != LOCKACQUIRE_NOT_AVAIL;
+}
 
 static void
 acquire(const LOCKTAG *tag)
 {
-	for (int tries = 0; tries < TRIES_BEFORE_QUEUEING; tries++)
-	{
-		if (LockAcquire(tag, ExclusiveLock, false, true) != LOCKACQUIRE_NOT_AVAIL)
+	long nap = FIRST_NAP_US;
+
+	for (int tries = 0; tries < TRIES_BEFORE_NAPPING; tries++)
+		if (try_acquire(tag))
 			return;
-		sched_yield();
+
+	for (long napped = 0; napped < QUEUE_AFTER_US; napped += nap)
+	{
+		wait_briefly(nap, WAIT_SHORT_LOCK);
+		if (try_acquire(tag))
+			return;
+		nap = Min(nap * 2, MAX_NAP_US);
 	}
 	(void) LockAcquire(tag, ExclusiveLock, false, false);
 }

@@ -158,9 +158,9 @@ announce(const Change *change, bool committed)
 
 	if (appended && !committed)
 		tail_cache_doubt(change->stream);
+	waiters_wake(change->stream);
 	if (appended)
 		queue_add_wakeup(change->stream, change->stream_id, committed ? COMMITTED : change->first_seq);
-	waiters_wake(change->stream);
 }
 
 static void
