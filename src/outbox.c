@@ -62,7 +62,8 @@ look_up(void *arg)
 	ListCell *cell;
 
 	worker_begin_transaction();
-	(void) set_config_option("lock_timeout", LOOKUP_LOCK_TIMEOUT, PGC_SUSET, PGC_S_OVERRIDE, GUC_ACTION_LOCAL, true, 0, false);
+	(void) set_config_option("lock_timeout", LOOKUP_LOCK_TIMEOUT, PGC_SUSET, PGC_S_SESSION,
+							 GUC_ACTION_LOCAL, true, 0, false);
 
 	if (tables_exist())
 	{

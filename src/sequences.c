@@ -12,8 +12,9 @@
 #include "utils/fmgrprotos.h"
 
 #include "databases.h"
+#include "rows.h"
 #include "sequences.h"
-#include "tables.h"
+#include "short_lock.h"
 
 typedef struct Sequence
 {
@@ -84,9 +85,24 @@ sequences_activated(void)
 	return call_on_sequence(pg_sequence_last_value, &activated, 0) != 0;
 }
 
+/* Logical replication copies the catalog, but not the sequence. */
+static void
+skip_ids_in_use(void)
+{
+	LOCKTAG id_lock;
+	RowScan rows;
+
+	short_lock_ids(&id_lock);
+	rows_begin(&rows, INDEX_CATALOG_ID, LATEST, 0, NULL);
+	if (rows_next(&rows, BackwardScanDirection) && DatumGetInt64(rows.values[CATALOG_ID]) > sequences_last_id())
+		call_on_sequence(setval_oid, &last_id, DatumGetInt64(rows.values[CATALOG_ID]));
+	rows_end(&rows);
+	short_unlock(&id_lock);
+}
+
 /*
  * Lets retention run in this database: every write does so, but no restore.
- * The mark outlives a rollback, and setting it never waits.
+ * The mark outlives a rollback, and setting it waits for no transaction.
  */
 void
 sequences_activate(void)
@@ -98,6 +114,7 @@ sequences_activate(void)
 
 	if (!sequences_activated())
 	{
+		skip_ids_in_use();
 		call_on_sequence(setval_oid, &activated, 1);
 		databases_schedule_retention(GetCurrentTimestamp());
 	}
