@@ -17,6 +17,7 @@
 #include "catalog/pg_extension.h"
 #include "catalog/pg_index.h"
 #include "commands/extension.h"
+#include "storage/lmgr.h"
 #include "utils/fmgroids.h"
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
@@ -269,13 +270,10 @@ tables_open(TableId id, LOCKMODE mode)
 		if (known->checked)
 		{
 			/* Taking the lock delivers the invalidations that matter. */
-			Relation table = try_table_open(known->relid, mode);
-
-			if (table != NULL && known->checked)
-				return table;
-			if (table != NULL)
-				table_close(table, mode);
-			known->checked = false;
+			LockRelationOid(known->relid, mode);
+			if (known->checked)
+				return table_open(known->relid, NoLock);
+			UnlockRelationOid(known->relid, mode);
 		}
 
 		CHECK_FOR_INTERRUPTS();
