@@ -1,0 +1,165 @@
+package StreamsTest::Sample;
+
+# A database with one of everything that a copy must keep.
+#
+# create_sample_roles(node)
+# fill_sample(node, dbname)        Writes it; returns {text, last_id}: its
+#                                  description and the highest id it used.
+# describe_sample(node, dbname)    All that the functions show, as text.
+# sample_works_ok(node, dbname, sample, name)
+#                                  One test: the copy matches the description,
+#                                  and carries on where the original stopped.
+
+use strict;
+use warnings;
+
+use Exporter 'import';
+use StreamsTest;
+use StreamsTest::Operations;
+use Test::More;
+
+our @EXPORT =
+  qw(create_sample_roles fill_sample describe_sample sample_works_ok);
+
+sub create_sample_roles
+{
+	my ($node) = @_;
+
+	session($node)->run('CREATE ROLE auditor; CREATE ROLE "Odd ""Name"');
+	return;
+}
+
+sub fill_sample
+{
+	my ($node, $dbname) = @_;
+	my ($db,   $other)  = map { session($node, dbname => $dbname) } 1 .. 2;
+
+	$db->run(
+		q{
+SELECT stream_append_batch('text', ARRAY['one', E'tab\t line\n \\\\N', '', 'żółć']);
+SELECT stream_append('binary', '\x00ff5c'::bytea);
+SELECT stream_append('large', string_agg(md5(n::text), ''))
+FROM generate_series(1, 5000) AS n;
+SELECT stream_append_batch('keyed', ARRAY['a', 'b'], key => 'first');
+SELECT stream_append('keyed', 'c', key => 'second');
+SELECT stream_append_batch(name, ARRAY['a', 'b', 'c', 'd'])
+FROM unnest(ARRAY['trimmed', 'emptied', 'closed', 'orders', 'capped']) AS name;
+SELECT stream_trim('trimmed', 3), stream_trim('emptied', 5);
+SELECT stream_close('closed', 'cancelled');
+SELECT stream_seek('billing', 'orders', 2);
+SELECT stream_configure('capped', max_entries => 4);
+SELECT stream_create('configured', '30 days', 1000, '1 year', '12 hours', '{"a": [1]}');
+SELECT stream_grant('auditor', 'read', 'te'),
+	stream_grant('Odd "Name', 'append', 'odd/'),
+	stream_grant('public', 'read', 'closed');
+
+-- Long expired, and kept by its checkpoint alone.
+SELECT stream_append_batch('unread', ARRAY['a', 'b']);
+SELECT stream_seek('slow', 'unread', 1);
+SELECT stream_configure('unread', ttl => '1 ms');
+});
+
+	$db->run(q{SELECT stream_append('holed', 'a')});
+	$other->run(q{BEGIN; SELECT stream_append('holed', 'rolled back')});
+	$db->run(q{SELECT stream_append('holed', 'c')});
+	$other->run('ROLLBACK');
+
+	$db->run(q{SELECT stream_append('deleted', 'a')});
+	my $last_id = $db->value(q{SELECT stream_id FROM stream_info('deleted')});
+	$db->run(q{SELECT stream_delete('deleted')});
+
+	return { text => describe_sample($node, $dbname), last_id => $last_id };
+}
+
+sub describe_sample
+{
+	my ($node, $dbname) = @_;
+	my $db = session($node, dbname => $dbname);
+
+	return join "\n", map { $db->text($_) } (
+		'SELECT * FROM stream_list()',
+		q{SELECT r.stream, seq, md5(data), bytes, r.end_status, r.created_at
+		FROM stream_list() AS l, stream_read(l.stream) AS r ORDER BY 1, 2},
+		'SELECT * FROM stream_consumers ORDER BY 1, 2');
+}
+
+sub _check_numbering
+{
+	my ($db, $sample) = @_;
+
+	is($db->value(q{SELECT stream_append('text', 'x')}), 5, 'numbering');
+	is($db->value(q{SELECT stream_append('emptied', 'x')}),
+		5, 'numbering of a stream trimmed to nothing');
+	is( $db->value(
+			q{SELECT stream_append_batch('keyed', ARRAY['a', 'b'], key => 'first')}
+		),
+		2,
+		'a retry is recognised');
+	is($db->sqlstate(q{SELECT stream_append('keyed', 'x', key => 'second')}),
+		'ST005', 'a key still belongs to its data');
+	is($db->sqlstate(q{SELECT stream_append('closed', 'x')}),
+		'ST001', 'a closed stream stays closed');
+	is($db->sqlstate(q{SELECT stream_read('trimmed', 1)}),
+		'ST003', 'the trim floor holds');
+	is($db->text(q{SELECT seq FROM stream_consume('billing', 'orders')}),
+		"3\n4", 'a consumer resumes');
+	is($db->value(q{SELECT stream_append('deleted', 'x')}),
+		1, 'a deleted name starts afresh');
+	cmp_ok($db->value(q{SELECT stream_id FROM stream_info('deleted')}),
+		'>', $sample->{last_id}, 'with an id that was never used');
+	return;
+}
+
+sub _check_grants
+{
+	my ($db) = @_;
+
+	$db->run('SET ROLE auditor');
+	is($db->text('SELECT stream FROM stream_list()'),
+		"closed\ntext", 'grants to a role and to public');
+	is($db->sqlstate(q{SELECT stream_append('odd/1', 'x')}),
+		'42501', 'no privilege was gained');
+	is($db->sqlstate('TABLE stream_entries'), '42501',
+		'the tables stay closed');
+	$db->run('SET ROLE "Odd ""Name"');
+	is($db->value(q{SELECT stream_append('odd/1', 'x')}),
+		1, 'a grant to a role with a quoted name');
+	$db->run('RESET ROLE');
+	return;
+}
+
+sub _check_workers
+{
+	my ($db, $reader) = @_;
+
+	$db->run(q{SELECT stream_append_batch('capped', ARRAY['e', 'f'])});
+	is($reader->until_seq(6)->[-1][1], 'f', 'appends are announced');
+	wait_first_seq($db, 'capped', 3);
+	is(kept($db, 'capped'), '3 4 5 6', 'max_entries is enforced');
+
+	retention_pass($db);
+	is($db->text(q{SELECT data FROM stream_consume('slow', 'unread')}),
+		'b', 'a lagging checkpoint still holds off the ttl');
+	wait_gone($db, 'unread');
+	wait_swept($db);
+	is(orphans($db), 0, 'no row is without its stream');
+	return;
+}
+
+sub sample_works_ok
+{
+	my ($node, $dbname, $sample, $name) = @_;
+	local $Test::Builder::Level = $Test::Builder::Level + 1;
+
+	return subtest $name => sub {
+		my $db = session($node, dbname => $dbname);
+
+		is(describe_sample($node, $dbname),
+			$sample->{text}, 'streams, settings, entries and checkpoints');
+		_check_numbering($db, $sample);
+		_check_grants($db);
+		_check_workers($db, listen_reader($node, 'capped', dbname => $dbname));
+	};
+}
+
+1;
