@@ -1,0 +1,136 @@
+# Each worker is cancelled and terminated, idle and in the middle of its work.
+
+use strict;
+use warnings;
+
+use StreamsTest;
+use StreamsTest::Operations;
+use Test::More;
+
+my $node = start_node('main', conf => $FAST_RETENTION);
+my $db   = session($node);
+
+my @SIGNALS = qw(cancel terminate);
+
+sub signal
+{
+	my ($how, $pid) = @_;
+	return $db->value("SELECT pg_${how}_backend(\$1)", $pid);
+}
+
+# Idle
+for my $kind (qw(notifier launcher))
+{
+	for my $how (@SIGNALS)
+	{
+		my $reader = listen_reader($node, "$kind $how");
+
+		$db->run(q{SELECT stream_append($1, 'before')}, "$kind $how");
+		$reader->until_entries(1);
+		signal($how, wait_worker($db, $kind));
+		$db->run(q{SELECT stream_append($1, 'after')}, "$kind $how");
+		is($reader->until_entries(2)->[1][1],
+			'after', "$how an idle $kind: the next append is announced");
+		retention_pass($db);
+	}
+}
+
+my $traffic = start_traffic($node);
+
+# The notifier has taken a batch, and waits to commit it.
+for my $how (@SIGNALS)
+{
+	my $release = hold_notify_lock($node);
+	my $pid     = wait_worker($db, 'notifier', q{wait_event = 'object'});
+	my $start   = $db->value('SELECT now()');
+
+	signal($how, $pid);
+	wait_worker($db, 'notifier',
+		"pid IN (SELECT pid FROM pg_locks WHERE waitstart > '$start')");
+	$traffic->advance;
+	cmp_ok(status($db)->{pending}, '>', 0, "$how: the batch is still pending");
+	like(status($db)->{last_error}, qr/cancel/, 'stream_status has the cause')
+	  if $how eq 'cancel';
+	$release->();
+	$traffic->wait_delivered;
+}
+
+# The launcher is gone when a notifier is needed.
+{
+	my $launcher = wait_worker($db, 'launcher');
+
+	$db->run(
+		q{SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+		WHERE backend_type LIKE 'streams %'});
+	$traffic->advance;
+	$traffic->wait_delivered;
+	isnt(wait_worker($db, 'launcher'), $launcher, 'the launcher is replaced');
+}
+
+# A row lock stops retention partway through a backlog.
+for my $how (@SIGNALS)
+{
+	my $locker = session($node);
+
+	$db->run(
+		q{SELECT stream_append_batch($1, array_fill('x'::text, ARRAY[20000]))},
+		$how);
+	$locker->run(
+		qq{BEGIN;
+		SELECT FROM stream_entries
+		WHERE stream_id = (SELECT stream_id FROM stream_info('$how')) AND seq = 15500
+		FOR SHARE});
+	$db->run('SELECT stream_configure($1, max_entries => 2)', $how);
+	wait_worker($db, 'retention', q{wait_event_type = 'Lock'});
+
+	# Ticks do not wait for it.
+	$traffic->advance;
+	$traffic->wait_delivered;
+
+	wait_until(
+		'retention to be signalled',
+		sub {
+			signal($how,
+				wait_worker($db, 'retention', q{wait_event_type = 'Lock'})) eq
+			  't';
+		});
+	is( $db->value(
+			q{SELECT count(*) = 20001 - min(seq) FROM stream_read($1, NULL, 20000)},
+			$how),
+		't',
+		"$how retention: what it has not trimmed is whole");
+	$locker->run('COMMIT');
+	wait_first_seq($db, $how, 19_999);
+	is(kept($db, $how), '19999 20000', "$how retention: the work is finished");
+}
+
+# Whatever they happen to be doing
+for my $round (1 .. 20)
+{
+	my $how = $SIGNALS[ $round % 2 ];
+
+	$db->run(q{SELECT stream_create($1, ttl => '1 ms')}, "expiring/$round");
+	$traffic->advance(5);
+	$db->run(
+		qq{SELECT pg_${how}_backend(pid) FROM pg_stat_activity
+		WHERE backend_type IN ('streams notifier', 'streams retention')});
+}
+$db->wait_for(q{SELECT count(*) = 0 FROM stream_list('expiring/')});
+$traffic->finish_ok('no entry and no wake-up is lost');
+
+is( $db->text(
+		q{SELECT backend_type, count(*) FROM pg_stat_activity
+		WHERE backend_type IN ('streams launcher', 'streams notifier')
+		GROUP BY 1 HAVING count(*) > 1}),
+	'',
+	'no worker is doubled');
+is_deeply(
+	[
+		grep {
+			!/administrator command|user request|lock timeout|not a PostgreSQL/
+		} @{ complaints($node, 0) }
+	],
+	[],
+	'the log has nothing but the signals');
+
+done_testing();
