@@ -1,0 +1,28 @@
+# shellcheck shell=bash
+#
+# What test, lint and web/run share: the test harness, Python and Node.
+
+# shellcheck source=test/harness/harness.sh
+source "$(dirname "${BASH_SOURCE[0]}")/../test/harness/harness.sh"
+EXAMPLES=$REPO/examples
+
+# Debian's Python packages are installed for Debian's interpreter only.
+if is_debian; then
+	PYTHON=${PYTHON:-/usr/bin/python3}
+else
+	PYTHON=${PYTHON:-python3}
+fi
+export PYTHONDONTWRITEBYTECODE=1
+
+# require_node MAJOR
+#	Make sure of Node in at least this version, and of the locked packages.
+require_node() {
+	require_packages nodejs:node npm:npm
+	(($(node -p 'parseInt(process.versions.node)') >= $1)) ||
+		die "this needs Node $1 or later, and found $(node --version)"
+	if [[ $EXAMPLES/package-lock.json -nt $EXAMPLES/node_modules/.package-lock.json ]]; then
+		say "Installing npm packages into examples/node_modules"
+		quietly npm ci --prefix "$EXAMPLES" --include=dev --ignore-scripts --no-audit --no-fund ||
+			die "npm ci failed"
+	fi
+}
