@@ -23,7 +23,7 @@ def _parse_arguments() -> argparse.Namespace:
     add("scenarios", nargs="*", metavar="SCENARIO", default=["standard"],
         help="names from --list, or standard (the default), growth or all")
     add("--list", action="store_true", help="list the scenarios")
-    add("--rounds", type=int, default=3, metavar="N", help="turns per contender (default 3)")
+    add("--rounds", type=int, metavar="N", help="turns per contender (default: as in --list)")
     add("--seconds", type=float, default=1, metavar="S", help="measured time per turn (default 1)")
     add("--disk", choices=DISKS, action="append", default=[],
         help="slow adds 1 ms per flush; repeatable (default: as in --list)")
@@ -39,8 +39,10 @@ def _parse_arguments() -> argparse.Namespace:
     known = {scenario.name: (scenario,) for scenario in scenarios.ALL} | scenarios.GROUPS
     if unknown := [name for name in arguments.scenarios if name not in known]:
         parser.error(f"unknown scenario {unknown[0]}; see --list")
-    if arguments.rounds < 1 or not 0.05 <= arguments.seconds <= 3600:
-        parser.error("--rounds must be at least 1, and --seconds from 0.05 to 3600")
+    if arguments.rounds is not None and arguments.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    if not 0.05 <= arguments.seconds <= 3600:
+        parser.error("--seconds must be from 0.05 to 3600")
     if any("=" not in setting for setting in arguments.set):
         parser.error("--set takes NAME=VALUE")
     if arguments.server is not None:
@@ -58,7 +60,7 @@ def _list_scenarios() -> None:
         print(f"{group}:")
         for scenario in scenarios.GROUPS[group]:
             disks = ", ".join(disk.name for disk in scenario.disks)
-            print(f"  {scenario.name:12} {scenario.title} ({disks})")
+            print(f"  {scenario.name:12} {scenario.title} ({disks}; rounds: {scenario.rounds})")
 
 
 def _describe(server: Postgres, arguments: argparse.Namespace) -> list[str]:
@@ -68,9 +70,10 @@ def _describe(server: Postgres, arguments: argparse.Namespace) -> list[str]:
                              for scenario in chosen for case in scenario.cases):
         version = subprocess.check_output(["redis-server", "--version"], text=True).split()[2]
         lines.append(f"- Redis {version.removeprefix('v=')}: appendfsync always")
-    options = "".join(f" --set {setting}" for setting in arguments.set)
-    return lines + [f"- Options: `--rounds {arguments.rounds} --seconds {arguments.seconds:g}"
-                    f"{options}`"]
+    options = [f"--seconds {arguments.seconds:g}", *(f"--set {pair}" for pair in arguments.set)]
+    if arguments.rounds:
+        options.append(f"--rounds {arguments.rounds}")
+    return [*lines, f"- Options: `{' '.join(options)}`"]
 
 
 def _write_report(folder: Path) -> None:

@@ -22,7 +22,7 @@ class Plan:
     scenarios: Sequence[Scenario]
     disks: Sequence[Disk]       # empty: each scenario's own
     contenders: Sequence[str]   # parts of names; empty: all
-    rounds: int
+    rounds: int | None          # None: each scenario's own
     seconds: float
 
 
@@ -66,7 +66,7 @@ class Runner:
         cases = [case for case in scenario.cases if not self._obstacle(case) and any(
             part in case.contender.name for part in self.plan.contenders or [""])]
         disks = (self.plan.disks or scenario.disks) if self.server.is_own else [FAST]
-        rounds = 1 if scenario.once else self.plan.rounds
+        rounds = self.plan.rounds or scenario.rounds
         return [(turn + 1, disk, cases[(turn + i) % len(cases)])
                 for disk in disks for turn in range(rounds) for i in range(len(cases))]
 

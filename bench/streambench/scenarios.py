@@ -86,14 +86,14 @@ STANDARD = (
         tuple(Case(contender, Load(streams=streams), streams)
               for streams in (16, 512) for contender in (c.STREAMS, c.INSERT)),
         ("overhead_bytes", "index_bytes"), x_label="streams",
-        measure=trials.bytes_on_disk, once=True),
+        measure=trials.bytes_on_disk, rounds=1),
     Scenario(
         "ramp", "From 5 to 115 writers on 512 streams",
         tuple(Case(contender, Load(writers=writers), writers)
               for writers in (5, 20, 50, 80, 115)
               for contender in (c.STREAMS, c.INSERT, c.TRIGGER)),
         ("written_per_s", "notify_lock_percent", "spin_delay_per_mille", "wait_samples"),
-        (SLOW,), "writers", trials.with_wait_events, once=True),
+        (SLOW,), "writers", trials.with_wait_events, rounds=1),
 )
 
 GROWTH = (
@@ -106,17 +106,17 @@ GROWTH = (
         "entries", "64 writers on 512 streams that hold ten times the entries",
         tuple(Case(contender, Load(), 512 * each, _filled(contender, 512, each))
               for each in (250, 2500) for contender in (c.STREAMS, c.INSERT)),
-        WRITING, x_label="entries"),
+        WRITING, x_label="entries", rounds=2),
     Scenario(
         "listeners", "64 writers and a reader, beside idle listeners",
         tuple(Case(contender, Load(readers=1, listeners=listeners), listeners)
               for listeners in (0, 10, 100, 1000) for contender in (c.STREAMS, c.TRIGGER)),
-        FOLLOWING, x_label="listeners"),
+        FOLLOWING, x_label="listeners", rounds=2),
     Scenario(
         "payloads", "8 writers with ever larger payloads",
         tuple(Case(contender, Load(writers=8, payload=size), size)
               for size in (64, 1024, 32768, 1048576) for contender in (c.STREAMS, c.INSERT)),
-        WRITING, x_label="bytes"),
+        WRITING, x_label="bytes", rounds=2),
     Scenario(
         "snapshot", "64 writers on 512 streams, with a snapshot held throughout",
         _cases(Load(hold_snapshot=True), replace(c.STREAMS, name="streams, old snapshot"))
@@ -133,7 +133,7 @@ GROWTH = (
                _trimmed("max_age 2 s", "max_age => '2 s'"),
                replace(c.STREAMS_BATCH, name="no trimming")),
         ("written_per_s", "overdue_s", "trimmed_percent", "cpu_us"),
-        measure=trials.with_trimming_delay, stretch=12, once=True),
+        measure=trials.with_trimming_delay, stretch=12, rounds=1),
 )
 
 ALL = STANDARD + GROWTH

@@ -96,32 +96,38 @@ def _verdicts(samples: Sequence[Metrics]) -> str:
                  rows)
 
 
+def _report(samples: Sequence[Metrics], title: str, lines: Sequence[str], folder: Path) -> None:
+    checked = (f"- {sum(sample['checked'] for sample in samples):,.0f} entries in "
+               f"{samples[-1]['seconds']:.0f} s, each read once and in order")
+    text = "\n\n".join([f"# Soak: {title}", "\n".join([*lines, checked]), _verdicts(samples)])
+    (folder / "report.md").write_text(text + "\n")
+    _save(samples, folder / "soak.csv")
+    _draw(samples, title, folder / "soak.svg")
+    print(f"\n{text}\n", flush=True)
+    say(f"Report, CSV and plot: {folder}")
+
+
 def _soak(arguments: argparse.Namespace) -> None:
     server = Postgres(None, [f"streams.default_ttl={arguments.ttl} s"])
     assert server.pid
     load = Load(streams=256, writers=16, readers=1, rate=arguments.rate)
-    title = f"{arguments.rate:,} appends/s with a ttl of {arguments.ttl} s"
     lines = conditions.describe(server)
-    folder = conditions.output_folder(arguments.out, "soak")
     samples: list[Metrics] = []
-    with server.scratch_database() as database:
-        started = time.monotonic()
-        while time.monotonic() - started < arguments.minutes * 60:
-            sample = _stretch(database, server.pid, load, len(samples))
-            samples.append(sample | {"seconds": time.monotonic() - started})
-            _save(samples, folder / "soak.csv")
-            say(f"{time.monotonic() - started:4.0f} s: {number(sample['written_per_s'])} appends/s,"
-                f" {sample['streams']:,.0f} streams, table {number(sample['table_mb'])} MB,"
-                f" indexes {number(sample['indexes_mb'])} MB")
-
-    checked = sum(sample["checked"] for sample in samples)
-    lines.append(f"- {checked:,.0f} entries in {samples[-1]['seconds']:.0f} s, "
-                 "each read once and in order")
-    text = "\n\n".join([f"# Soak: {title}", "\n".join(lines), _verdicts(samples)]) + "\n"
-    (folder / "report.md").write_text(text)
-    _draw(samples, title, folder / "soak.svg")
-    print(f"\n{text}", flush=True)
-    say(f"Report, CSV and plot: {folder}")
+    try:
+        with server.scratch_database() as database:
+            started = time.monotonic()
+            while time.monotonic() - started < arguments.minutes * 60:
+                last = _stretch(database, server.pid, load, len(samples))
+                last["seconds"] = time.monotonic() - started
+                samples.append(last)
+                say(f"{last['seconds']:4.0f} s: {number(last['written_per_s'])} appends/s, "
+                    f"{last['streams']:,.0f} streams, table {number(last['table_mb'])} MB, "
+                    f"indexes {number(last['indexes_mb'])} MB")
+    finally:
+        # An interrupted run keeps what it has measured.
+        if samples:
+            _report(samples, f"{arguments.rate:,} appends/s with a ttl of {arguments.ttl} s",
+                    lines, conditions.output_folder(arguments.out, "soak"))
 
 
 def main() -> None:

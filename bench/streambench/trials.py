@@ -57,7 +57,7 @@ class Scenario:
     measure: Callable[[Trial], Metrics] = under_load
     # Multiplies --seconds, where one second holds too few events.
     stretch: int = 1
-    once: bool = False
+    rounds: int = 3
 
 
 def with_wait_events(trial: Trial) -> Metrics:
