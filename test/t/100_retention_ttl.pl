@@ -94,6 +94,20 @@ my $db   = session($node);
 	}
 }
 
+# The ttl is set while a consumer is catching up, unaware that retention cares.
+{
+	my $consumer = session($node);
+
+	$db->run(
+		q{SELECT stream_append('late', 'a'), stream_seek('slow', 'late', 0)});
+	$consumer->run(q{BEGIN; SELECT stream_consume('slow', 'late')});
+	$db->run(q{SELECT stream_configure('late', ttl => '1 ms')});
+	retention_pass($db);
+	is(kept($db, 'late'), '1', 'an open consume keeps its stream');
+	$consumer->run('COMMIT');
+	wait_gone($db, 'late');
+}
+
 # Of two consumers that catch up at the same time, each sees the other lag.
 {
 	my @consumers = map { session($node) } 0 .. 1;

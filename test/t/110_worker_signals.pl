@@ -67,21 +67,24 @@ for my $how (@SIGNALS)
 	isnt(wait_worker($db, 'launcher'), $launcher, 'the launcher is replaced');
 }
 
-# A row lock stops retention partway through a backlog.
-for my $how (@SIGNALS)
+# A row lock stops retention at an entry of a backlog.
+sub signal_retention_at
 {
-	my $locker = session($node);
+	my ($how, $seq) = @_;
+	my $stream     = "$how retention at $seq";
+	my $locker     = session($node);
+	my $is_blocked = q{wait_event_type = 'Lock'};
 
 	$db->run(
 		q{SELECT stream_append_batch($1, array_fill('x'::text, ARRAY[20000]))},
-		$how);
+		$stream);
 	$locker->run(
 		qq{BEGIN;
 		SELECT FROM stream_entries
-		WHERE stream_id = (SELECT stream_id FROM stream_info('$how')) AND seq = 15500
-		FOR SHARE});
-	$db->run('SELECT stream_configure($1, max_entries => 2)', $how);
-	wait_worker($db, 'retention', q{wait_event_type = 'Lock'});
+		WHERE stream_id = (SELECT stream_id FROM stream_info('$stream'))
+		  AND seq = $seq FOR SHARE});
+	$db->run('SELECT stream_configure($1, max_entries => 2)', $stream);
+	wait_worker($db, 'retention', $is_blocked);
 
 	# Ticks do not wait for it.
 	$traffic->advance;
@@ -89,19 +92,24 @@ for my $how (@SIGNALS)
 
 	wait_until(
 		'retention to be signalled',
-		sub {
-			signal($how,
-				wait_worker($db, 'retention', q{wait_event_type = 'Lock'})) eq
-			  't';
-		});
+		sub { signal($how, wait_worker($db, 'retention', $is_blocked)) eq 't' }
+	);
 	is( $db->value(
 			q{SELECT count(*) = 20001 - min(seq) FROM stream_read($1, NULL, 20000)},
-			$how),
+			$stream),
 		't',
-		"$how retention: what it has not trimmed is whole");
+		"$stream: what it has not trimmed is whole");
 	$locker->run('COMMIT');
-	wait_first_seq($db, $how, 19_999);
-	is(kept($db, $how), '19999 20000', "$how retention: the work is finished");
+	wait_first_seq($db, $stream, 19_999);
+	is(kept($db, $stream), '19999 20000', "$stream: the work is finished");
+	return;
+}
+
+# In its first transaction, and in a later one
+retention_pass($db);
+for my $how (@SIGNALS)
+{
+	signal_retention_at($how, $_) for 1, 15_500;
 }
 
 # Whatever they happen to be doing

@@ -54,7 +54,14 @@ $node->command_ok(
 	'psql restores it');
 sample_works_ok($node, 'plain', $sample, "the owner's plain dump");
 
-dump_ok('directory', '--format=directory', '--jobs=3');
+# An open append keeps "unread" due for retention, and so it is in the dump.
+{
+	my ($db, $writer) = map { session($node, dbname => 'original') } 1 .. 2;
+
+	$writer->run(q{BEGIN; SELECT stream_append('unread', 'open')});
+	$db->run(q{SELECT stream_configure('unread', ttl => '1 ms')});
+	dump_ok('directory', '--format=directory', '--jobs=3');
+}
 restore_ok('directory', 'parallel_jobs', '--jobs=3');
 sample_works_ok($node, 'parallel_jobs', $sample, 'a parallel dump and restore');
 
