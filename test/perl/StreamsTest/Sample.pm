@@ -78,7 +78,7 @@ sub describe_sample
 
 	return join "\n", map { $db->text($_) } (
 		'SELECT * FROM stream_list()',
-		q{SELECT r.stream, seq, md5(data), bytes, r.end_status, r.created_at
+		q{SELECT r.stream, seq, md5(data), md5(bytes), r.end_status, r.created_at
 		FROM stream_list() AS l, stream_read(l.stream) AS r ORDER BY 1, 2},
 		'SELECT * FROM stream_consumers ORDER BY 1, 2');
 }
