@@ -34,7 +34,7 @@ CREATE INDEX stream_catalog_due ON stream_catalog (due_at) WHERE due_at IS NOT N
 COMMENT ON TABLE stream_catalog IS 'one row per stream';
 COMMENT ON COLUMN stream_catalog.name IS 'NULL once deleted, until the remains are swept';
 COMMENT ON COLUMN stream_catalog.trimmed_seq IS 'highest seq that was trimmed, or 0';
-COMMENT ON COLUMN stream_catalog.counted_seq IS 'how far retention has counted entries for max_entries';
+COMMENT ON COLUMN stream_catalog.counted_seq IS 'how far retention has found entries readable, and counted them';
 COMMENT ON COLUMN stream_catalog.counted_entries IS 'entries kept up to counted_seq';
 COMMENT ON COLUMN stream_catalog.due_at IS 'when retention next looks at the stream';
 

@@ -55,38 +55,43 @@ find_key(int64 stream_id, const char *key, KeyUse *use)
 	return found;
 }
 
-/* Compares with as much of the first call's entries as is still kept. */
-static bool
-is_retry(int64 stream_id, const KeyUse *use, const NewEntries *entries)
+static void
+raise_key_reused(const AppendCall *call, const KeyUse *use)
 {
+	ereport(ERROR,
+			errcode(ERRCODE_KEY_REUSED),
+			errmsg("key \"%s\" was used with other data in stream \"%s\"", call->entries.key, call->stream),
+			errdetail("The first call with this key returned seq %lld.", (long long) use->seq),
+			errhint("Use a new key for new data, and the same data for a retry."));
+}
+
+/*
+ * Compares with as much of the first call's entries as is still kept.  Returns
+ * false if that is nothing: a trim has just freed the key.
+ */
+static bool
+confirm_retry(const AppendCall *call, int64 stream_id, const KeyUse *use)
+{
+	const NewEntries *entries = &call->entries;
 	int64 first_seq = use->seq - use->batch_size + 1;
-	bool same = true;
+	bool kept = false;
 	RowScan rows;
 
 	if (use->batch_size != entries->count)
-		return false;
+		raise_key_reused(call, use);
 
 	entries_begin_range(&rows, LATEST, stream_id, first_seq, use->seq);
-	while (same && rows_next(&rows, ForwardScanDirection))
+	while (rows_next(&rows, ForwardScanDirection))
 	{
 		int64 n = DatumGetInt64(rows.values[ENTRIES_SEQ]) - first_seq;
 
-		same = !rows.nulls[entries->column] &&
-			   DatumGetBool(DirectFunctionCall2(byteaeq, rows.values[entries->column], entries->values[n]));
+		if (rows.nulls[entries->column] ||
+			!DatumGetBool(DirectFunctionCall2(byteaeq, rows.values[entries->column], entries->values[n])))
+			raise_key_reused(call, use);
+		kept = true;
 	}
 	rows_end(&rows);
-	return same;
-}
-
-static void
-check_retry(const AppendCall *call, int64 stream_id, const KeyUse *use)
-{
-	if (!is_retry(stream_id, use, &call->entries))
-		ereport(ERROR,
-				errcode(ERRCODE_KEY_REUSED),
-				errmsg("key \"%s\" was used with other data in stream \"%s\"", call->entries.key, call->stream),
-				errdetail("The first call with this key returned seq %lld.", (long long) use->seq),
-				errhint("Use a new key for new data, and the same data for a retry."));
+	return kept;
 }
 
 static bool
@@ -109,7 +114,7 @@ raise_refusal(const AppendCall *call, const LastEntry *last)
 			errhint("Read the entries that were appended meanwhile, then try again."));
 }
 
-/* Returns the last seq, or NO_SEQ after waiting for a transaction. */
+/* Returns the last seq, or NO_SEQ if the call must start again. */
 static int64
 try_append(const AppendCall *call, Tail *tail, const NewEntries *stored)
 {
@@ -123,10 +128,7 @@ try_append(const AppendCall *call, Tail *tail, const NewEntries *stored)
 	if (stored->key != NULL && find_key(tail->stream_id, stored->key, &use))
 	{
 		tail_unlock_and_wait(tail, use.writer);
-		if (TransactionIdIsValid(use.writer))
-			return NO_SEQ;
-		check_retry(call, tail->stream_id, &use);
-		return use.seq;
+		return !TransactionIdIsValid(use.writer) && confirm_retry(call, tail->stream_id, &use) ? use.seq : NO_SEQ;
 	}
 
 	if (TransactionIdIsValid(tail->last.writer) && (guarded || tail->last.kind == ENTRY_END))

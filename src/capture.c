@@ -4,15 +4,26 @@
  */
 #include "postgres.h"
 
+#include "access/genam.h"
+#include "catalog/objectaccess.h"
+#include "catalog/pg_language.h"
+#include "catalog/pg_proc.h"
+#include "catalog/pg_trigger.h"
 #include "commands/trigger.h"
 #include "utils/builtins.h"
+#include "utils/fmgroids.h"
 #include "utils/json.h"
 #include "utils/lsyscache.h"
+#include "utils/snapmgr.h"
+#include "utils/syscache.h"
 
 #include "access.h"
 #include "append.h"
 #include "arguments.h"
+#include "capture.h"
 #include "transaction.h"
+
+static object_access_hook_type previous_hook = NULL;
 
 static void
 add_row(StringInfo json, HeapTuple row, Relation table)
@@ -70,4 +81,68 @@ SQL_FUNCTION(stream_capture)
 	transaction_begin_write("stream_capture()");
 	append_text(stream, describe_change(trigger));
 	return PointerGetDatum(NULL);
+}
+
+static bool
+is_stream_capture(Oid function)
+{
+	HeapTuple tuple = SearchSysCache1(PROCOID, ObjectIdGetDatum(function));
+	bool isnull;
+	bool result;
+
+	if (!HeapTupleIsValid(tuple))
+		elog(ERROR, "cache lookup failed for function %u", function);
+	result = ((Form_pg_proc) GETSTRUCT(tuple))->prolang == ClanguageId &&
+			 strcmp(TextDatumGetCString(SysCacheGetAttr(PROCOID, tuple, Anum_pg_proc_prosrc, &isnull)),
+					"stream_capture") == 0;
+	ReleaseSysCache(tuple);
+	return result;
+}
+
+/*
+ * The TRIGGER privilege on a table must not lend out its owner's grants.  So
+ * anyone else who creates a capture trigger needs a grant of their own.
+ */
+static void
+check_new_trigger(Relation triggers, HeapTuple tuple)
+{
+	const FormData_pg_trigger *form = (Form_pg_trigger) GETSTRUCT(tuple);
+	const bytea *arguments;
+	bool isnull;
+
+	if (form->tgnargs != 1 || !is_stream_capture(form->tgfoid) || compat_owns_table(form->tgrelid))
+		return;
+
+	arguments = DatumGetByteaPP(heap_getattr(tuple, Anum_pg_trigger_tgargs, RelationGetDescr(triggers), &isnull));
+	access_require(PRIVILEGE_APPEND, VARDATA_ANY(arguments));
+}
+
+static void
+on_object_access(ObjectAccessType access, Oid class, Oid object, int part, void *arg)
+{
+	Relation triggers;
+	ScanKeyData key;
+	SysScanDesc scan;
+	HeapTuple tuple;
+
+	if (previous_hook != NULL)
+		previous_hook(access, class, object, part, arg);
+	if (access != OAT_POST_CREATE || class != TriggerRelationId)
+		return;
+
+	triggers = table_open(TriggerRelationId, AccessShareLock);
+	ScanKeyInit(&key, Anum_pg_trigger_oid, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(object));
+	scan = systable_beginscan(triggers, TriggerOidIndexId, true, SnapshotSelf, 1, &key);
+	tuple = systable_getnext(scan);
+	if (tuple != NULL)
+		check_new_trigger(triggers, tuple);
+	systable_endscan(scan);
+	table_close(triggers, AccessShareLock);
+}
+
+void
+capture_install_hook(void)
+{
+	previous_hook = object_access_hook;
+	object_access_hook = on_object_access;
 }

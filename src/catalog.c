@@ -84,11 +84,6 @@ form_row(const Stream *stream, Datum *values, bool *nulls)
 	nulls[CATALOG_METADATA] = settings->metadata == (Datum) 0;
 }
 
-/*
- * Writers work on the latest version of a row at every isolation level.  So
- * the snapshot of a REPEATABLE READ transaction can show the version it began
- * with beside the one it wrote; the latter counts.
- */
 static bool
 find(IndexId index, ScanKey key, Snapshot snapshot, Stream *stream, TransactionId *creator)
 {
@@ -96,17 +91,32 @@ find(IndexId index, ScanKey key, Snapshot snapshot, Stream *stream, TransactionI
 	bool found = false;
 
 	rows_begin(&rows, index, snapshot, 1, key);
-	while (rows_next(&rows, ForwardScanDirection))
+	while (!found && rows_next(&rows, ForwardScanDirection))
 	{
 		catalog_read_row(&rows, stream);
-		found = true;
-		if (stream->own || snapshot == LATEST || !IsolationUsesXactSnapshot())
-			break;
+		if (snapshot != LATEST)
+			catalog_prefer_own(stream);
+		found = stream->name != NULL || index != INDEX_CATALOG_NAME;
 	}
 	if (creator != NULL)
 		*creator = found ? InvalidTransactionId : rows.pending;
 	rows_end(&rows);
 	return found;
+}
+
+/*
+ * Writers change the latest version of a row at every isolation level.  If that
+ * is newer than a REPEATABLE READ snapshot, the snapshot goes on showing the
+ * version it began with.  This replaces it with the one we wrote, if any.
+ */
+void
+catalog_prefer_own(Stream *stream)
+{
+	Stream latest;
+
+	if (IsolationUsesXactSnapshot() && !stream->own && TransactionIdIsValid(GetTopTransactionIdIfAny()) &&
+		catalog_find_id(stream->id, LATEST, &latest) && latest.own)
+		*stream = latest;
 }
 
 /*
@@ -211,11 +221,17 @@ catalog_create(const char *name, const StreamSettings *settings, Stream *stream)
 		.own = true,
 	};
 
+	/* Metadata can be large, so it is not stored under the id lock. */
+	stream->settings.metadata = (Datum) 0;
 	short_lock_ids(&id_lock);
 	stream->id = sequences_next_id();
 	form_row(stream, values, nulls);
 	rows_insert(TABLE_CATALOG, values, nulls, &stream->tid);
 	short_unlock(&id_lock);
+
+	stream->settings.metadata = settings->metadata;
+	if (settings->metadata != (Datum) 0)
+		catalog_update(stream);
 
 	table_close(table, NoLock);
 	transaction_schedule_retention(stream->due_at);

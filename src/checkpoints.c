@@ -37,15 +37,11 @@ look_up(Checkpoint *checkpoint, Snapshot snapshot)
 	key_int64(&keys[0], 1, BTEqualStrategyNumber, checkpoint->stream->id);
 	key_text(&keys[1], 2, BTEqualStrategyNumber, checkpoint->consumer);
 	rows_begin(&rows, INDEX_CHECKPOINTS, snapshot, 2, keys);
-	while (rows_next(&rows, ForwardScanDirection))
+	checkpoint->exists = rows_next(&rows, ForwardScanDirection);
+	if (checkpoint->exists)
 	{
-		checkpoint->exists = true;
 		checkpoint->seq = DatumGetInt64(rows.values[CHECKPOINTS_SEQ]);
 		checkpoint->tid = rows.tid;
-
-		/* As in catalog.c, our own version wins over an old snapshot's. */
-		if (!IsolationUsesXactSnapshot() || rows_is_own(&rows))
-			break;
 	}
 	rows_end(&rows);
 	return rows.pending;
@@ -89,7 +85,7 @@ create(Checkpoint *checkpoint, bool wait)
 	Tail tail;
 
 	tail_begin(&tail, checkpoint->stream->name, checkpoint->stream->id);
-	if (tail_lock(&tail, 0))
+	if (tail_lock(&tail, wait ? 0 : TAIL_NO_WAIT))
 	{
 		Checkpoint latest = *checkpoint;
 		TransactionId creator = look_up(&latest, LATEST);
@@ -104,18 +100,30 @@ create(Checkpoint *checkpoint, bool wait)
 		tail_unlock_and_wait(&tail, wait ? creator : InvalidTransactionId);
 	}
 	tail_end(&tail);
-	return result;
+	return tail.gave_up ? ROW_BUSY : result;
 }
 
-/* Creates it if need be.  After ROW_CHANGED, find the stream and it anew. */
+/*
+ * Creates it if need be.  A change since it was found is handled as by SELECT
+ * FOR UPDATE: in READ COMMITTED, the caller finds the stream and it anew.
+ */
 RowLockResult
 checkpoint_lock(Checkpoint *checkpoint, bool wait)
 {
+	RowLockResult result;
+
 	sequences_activate();
 	transaction_note_checkpoint(checkpoint->stream->name);
-	if (!checkpoint->exists)
-		return create(checkpoint, wait);
-	return rows_lock(TABLE_CHECKPOINTS, &checkpoint->tid, wait);
+	result = checkpoint->exists ? rows_lock(TABLE_CHECKPOINTS, &checkpoint->tid, wait) : create(checkpoint, wait);
+
+	if (result == ROW_CHANGED && IsolationUsesXactSnapshot())
+		ereport(ERROR,
+				errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+				errmsg("could not serialize access to consumer \"%s\" of stream \"%s\"",
+					   checkpoint->consumer, checkpoint->stream->name),
+				errdetail("Another transaction has changed the checkpoint or deleted the stream."),
+				errhint("Retry the transaction."));
+	return result;
 }
 
 /*

@@ -29,6 +29,7 @@ typedef TU_UpdateIndexes IndexUpdates;
 #define compat_index_row(info, slot, estate, updates) \
 	ExecInsertIndexTuples(info, slot, estate, false, false, NULL, NIL, (updates) == TU_Summarizing)
 #define compat_owns_database(dbid) object_ownercheck(DatabaseRelationId, dbid, GetUserId())
+#define compat_owns_table(relid) object_ownercheck(RelationRelationId, relid, GetUserId())
 #define compat_file_number(rel) ((rel)->rd_locator.relNumber)
 #define compat_backend_status(n) pgstat_get_local_beentry_by_index(n)
 #define UPDATE_ALL_INDEXES TU_All
@@ -49,6 +50,7 @@ typedef bool IndexUpdates;
 #define compat_index_row(info, slot, estate, updates) \
 	((void) (updates), ExecInsertIndexTuples(info, slot, estate, false, false, NULL, NIL))
 #define compat_owns_database(dbid) pg_database_ownercheck(dbid, GetUserId())
+#define compat_owns_table(relid) pg_class_ownercheck(relid, GetUserId())
 #define compat_file_number(rel) ((rel)->rd_node.relNode)
 #define compat_backend_status(n) pgstat_fetch_stat_local_beentry(n)
 #define UPDATE_ALL_INDEXES true

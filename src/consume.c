@@ -4,7 +4,6 @@
  */
 #include "postgres.h"
 
-#include "access/xact.h"
 #include "utils/snapmgr.h"
 
 #include "access.h"
@@ -80,19 +79,9 @@ try_consume(void *arg, Snapshot snapshot, bool last)
 
 	access_require(PRIVILEGE_CONSUME, call->stream);
 	result = consume_at(call, snapshot, last);
-
-	/* As SELECT FOR UPDATE does when a row has changed under it. */
 	while (result == ROW_CHANGED)
 	{
-		if (IsolationUsesXactSnapshot())
-			ereport(ERROR,
-					errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
-					errmsg("could not serialize access to consumer \"%s\" of stream \"%s\"",
-						   call->consumer, call->stream),
-					errdetail("Another transaction has changed the checkpoint or deleted the stream."),
-					errhint("Retry the transaction."));
-
-		snapshot = rows_register_latest();
+		snapshot = rows_register_current();
 		result = consume_at(call, snapshot, last);
 		UnregisterSnapshot(snapshot);
 	}
@@ -157,7 +146,7 @@ SQL_FUNCTION(stream_seek)
 
 	do
 	{
-		Snapshot snapshot = rows_register_latest();
+		Snapshot snapshot = rows_register_current();
 
 		if (!catalog_find(name, snapshot, &stream, NULL))
 			raise_gone(name, ANY_STREAM_ID);
@@ -179,9 +168,12 @@ SQL_FUNCTION(stream_drop_consumer)
 
 	do
 	{
-		if (!catalog_find(name, LATEST, &stream, NULL))
-			PG_RETURN_BOOL(false);
-		checkpoint = checkpoint_find(&stream, consumer, LATEST);
+		Snapshot snapshot = rows_register_current();
+
+		checkpoint.exists = false;
+		if (catalog_find(name, snapshot, &stream, NULL))
+			checkpoint = checkpoint_find(&stream, consumer, snapshot);
+		UnregisterSnapshot(snapshot);
 		if (!checkpoint.exists)
 			PG_RETURN_BOOL(false);
 	} while (checkpoint_lock(&checkpoint, true) != ROW_LOCKED);

@@ -18,6 +18,9 @@ typedef enum WorkerKind
 	NUM_WORKER_KINDS
 } WorkerKind;
 
+/* WorkerState.not_before is never further ahead, unless the clock went back. */
+#define MAX_RESTART_DELAY_MS 10000
+
 typedef struct WorkerState
 {
 	int pid;		/* 0 unless one has signed on */

@@ -89,15 +89,15 @@ entries_last_visible(const Stream *stream, Snapshot snapshot, LastEntry *last)
 
 /*
  * The highest entry that is committed or still may be.  With ENTRY_NONE, the
- * caller must read trimmed_seq afterwards: a trim may just have committed.
+ * caller must read trimmed_seq again: a trim may just have committed.
  */
 void
-entries_last_written(int64 stream_id, int64 at_most, LastEntry *last)
+entries_last_written(const Stream *stream, int64 at_most, LastEntry *last)
 {
 	SnapshotData dirty;
 
 	InitDirtySnapshot(dirty);
-	find_last(&dirty, stream_id, 0, at_most, last);
+	find_last(&dirty, stream->id, stream->trimmed_seq, at_most, last);
 	if (last->kind != ENTRY_NONE)
 		last->writer = dirty.xmin;
 }

@@ -6,7 +6,6 @@
  */
 #include "postgres.h"
 
-#include "access/xact.h"
 #include "utils/builtins.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
@@ -86,21 +85,12 @@ SQL_FUNCTION(stream_info)
 	return (Datum) 0;
 }
 
-/* Under an old snapshot, has this transaction written a newer version? */
-static bool
-is_superseded(const Stream *stream)
-{
-	Stream current;
-
-	return IsolationUsesXactSnapshot() && catalog_find_id(stream->id, GetActiveSnapshot(), &current) &&
-		   current.own && !stream->own;
-}
-
 SQL_FUNCTION(stream_list)
 {
 	const char *prefix = prefix_argument(fcinfo, 0);
 	ReturnSetInfo *result = begin_result(fcinfo, INFO_COLUMNS);
 	MemoryContext scratch = AllocSetContextCreate(CurrentMemoryContext, "streams list", ALLOCSET_DEFAULT_SIZES);
+	int64 previous_id = ANY_STREAM_ID;
 	bool in_range = true;
 	ScanKeyData key;
 	RowScan rows;
@@ -114,8 +104,12 @@ SQL_FUNCTION(stream_list)
 
 		catalog_read_row(&rows, &stream);
 		in_range = has_prefix(stream.name, prefix);
-		if (in_range && access_allowed(PRIVILEGE_READ, stream.name) && !is_superseded(&stream))
+
+		/* An old snapshot can show our version of a row beside its own. */
+		catalog_prefer_own(&stream);
+		if (in_range && stream.name != NULL && stream.id != previous_id && access_allowed(PRIVILEGE_READ, stream.name))
 			add_info(result, &stream);
+		previous_id = stream.id;
 
 		MemoryContextSwitchTo(caller);
 		MemoryContextReset(scratch);

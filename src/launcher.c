@@ -244,7 +244,7 @@ launch_next(TimestampTz now)
 	static TimestampTz slotless_since = NEVER;
 	Schedule schedule = schedule_next(now);
 
-	if (!schedule.retention_busy && unvisited_databases != NIL)
+	if (!schedule.retention_wanted && unvisited_databases != NIL)
 	{
 		schedule_first_visit(now);
 		return now;

@@ -87,31 +87,39 @@ SQL_FUNCTION(stream_configure)
 	PG_RETURN_VOID();
 }
 
-/* Retention skips a locked row, so it cannot expire the stream meanwhile. */
+static void
+unlock_and_require_open(Tail *tail)
+{
+	tail_unlock(tail);
+	if (tail->last.kind == ENTRY_END && !TransactionIdIsValid(tail->last.writer))
+		raise_closed(tail->name, tail->last.seq, tail->last.end_status);
+}
+
+/*
+ * A close in progress is waited out before the catalog row is locked, since the
+ * closer may want that row next.  One that begins later comes after the touch.
+ * Retention skips a locked row, so it cannot expire the stream meanwhile.
+ */
 SQL_FUNCTION(stream_touch)
 {
 	const char *name = begin_call(fcinfo, PRIVILEGE_APPEND, "stream_touch()");
-	int64 stream_id = stream_id_argument(fcinfo, 1, name);
 	Stream stream;
-	bool locked;
 	Tail tail;
 
-	tail_begin(&tail, name, stream_id);
+	tail_begin(&tail, name, stream_id_argument(fcinfo, 1, name));
 	do
 	{
-		locked = catalog_lock(name, stream_id, &stream);
 		tail_lock_settled(&tail);
-		tail_unlock(&tail);
-		if (tail.last.kind == ENTRY_END)
-			raise_closed(name, tail.last.seq, tail.last.end_status);
-	} while (!locked && !tail.created);
+		unlock_and_require_open(&tail);
+	} while (!catalog_lock(name, tail.stream_id, &stream));
+
+	/* Whoever had the row before us may have closed the stream. */
+	if (tail_lock(&tail, 0))
+		unlock_and_require_open(&tail);
 	tail_end(&tail);
 
-	if (locked)
-	{
-		stream.touched_at = GetCurrentTimestamp();
-		catalog_update(&stream);
-	}
+	stream.touched_at = GetCurrentTimestamp();
+	catalog_update(&stream);
 	PG_RETURN_VOID();
 }
 

@@ -11,6 +11,7 @@
 #include "pgstat.h"
 #include "storage/ipc.h"
 #include "utils/fmgrprotos.h"
+#include "utils/guc.h"
 #include "utils/memutils.h"
 
 #include "message.h"
@@ -23,8 +24,13 @@
  */
 #define IDLE_EXIT_MS 3000
 
-/* Half of the smallest NOTIFY queue that a server can have, so it always fits. */
-#define MAX_TRANSACTION_BYTES (256 * 1024)
+/*
+ * A transaction that does not fit leaves its notifications in the NOTIFY queue,
+ * and listeners skip them only when a commit wakes them.  Retrying at the same
+ * size could fill the queue with those for good.  So a retry sends one message,
+ * and the size doubles from there, up to an eighth of the smallest queue.
+ */
+#define MAX_TRANSACTION_BYTES (64 * 1024)
 #define NOTIFY_ENTRY_OVERHEAD 20
 
 /*
@@ -42,7 +48,7 @@ typedef struct Delivery
 	List *outbox; /* of Message */
 	int sent;
 	int transactions;
-	bool retrying;
+	int max_bytes; /* of the next transaction */
 } Delivery;
 
 static void
@@ -55,10 +61,10 @@ send_transaction(void *arg)
 	worker_begin_transaction();
 
 	/* Only a successful NOTIFY, or this, frees what listeners have read. */
-	if (delivery->retrying)
+	if (delivery->max_bytes < MAX_TRANSACTION_BYTES)
 		(void) DirectFunctionCall1(pg_notification_queue_usage, (Datum) 0);
 
-	while (next < list_length(delivery->outbox) && bytes < MAX_TRANSACTION_BYTES)
+	while (next < list_length(delivery->outbox) && bytes < delivery->max_bytes)
 	{
 		const Message *message = list_nth(delivery->outbox, next++);
 
@@ -69,16 +75,20 @@ send_transaction(void *arg)
 
 	delivery->sent = next;
 	delivery->transactions++;
+	delivery->max_bytes = Min(2 * bytes, MAX_TRANSACTION_BYTES);
 }
 
 static void
 sleep_until(TimestampTz deadline)
 {
-	for (;;)
-	{
-		int64 left = deadline - GetCurrentTimestamp();
+	TimestampTz started = GetCurrentTimestamp();
 
-		if (left <= 0 || worker_should_yield())
+	for (TimestampTz now = started; now < deadline; now = GetCurrentTimestamp())
+	{
+		int64 left = deadline - now;
+
+		/* The clock can be set back. */
+		if (now < started || worker_should_yield())
 			return;
 
 		if (left < 1000)
@@ -100,10 +110,13 @@ deliver(Delivery *delivery)
 	while (delivery->sent < list_length(delivery->outbox))
 	{
 		worker_handle_interrupts();
-		delivery->retrying = !worker_try(send_transaction, delivery);
-		if (!delivery->retrying)
+		if (worker_try(send_transaction, delivery))
+		{
+			delay = FIRST_RETRY_MS;
 			continue;
+		}
 
+		delivery->max_bytes = 1;
 		sleep_until(TimestampTzPlusMilliseconds(GetCurrentTimestamp(), delay));
 		delay = Min(delay * 2, MAX_RETRY_MS);
 		if (worker_should_yield())
@@ -116,7 +129,8 @@ static TimestampTz
 tick(DatabaseSlot *slot, const Batch *batch)
 {
 	TimestampTz started = GetCurrentTimestamp();
-	Delivery delivery = {0};
+	Delivery delivery = {.max_bytes = MAX_TRANSACTION_BYTES};
+	TimestampTz finished;
 	IdRange unsent;
 	bool complete;
 	int64 stretched;
@@ -125,10 +139,11 @@ tick(DatabaseSlot *slot, const Batch *batch)
 	deliver(&delivery);
 	queue_finish(slot, unsent, delivery.transactions, delivery.sent);
 
-	stretched = Min((GetCurrentTimestamp() - started) * TICK_PER_COST, MAX_STRETCHED_TICK_MS * INT64CONST(1000));
+	finished = GetCurrentTimestamp();
 	if (!complete)
-		return TimestampTzPlusMilliseconds(GetCurrentTimestamp(), MAX_STRETCHED_TICK_MS);
-	return started + Max(stretched, streams_tick * INT64CONST(1000));
+		return TimestampTzPlusMilliseconds(finished, MAX_STRETCHED_TICK_MS);
+	stretched = Min((finished - started) * TICK_PER_COST, MAX_STRETCHED_TICK_MS * INT64CONST(1000));
+	return Min(started, finished) + Max(stretched, streams_tick * INT64CONST(1000));
 }
 
 void
@@ -137,6 +152,9 @@ streams_notifier_main(Datum dbid)
 	DatabaseSlot *slot = worker_start(WORKER_NOTIFIER, DatumGetObjectId(dbid));
 	MemoryContext scratch = AllocSetContextCreate(TopMemoryContext, "streams tick", ALLOCSET_DEFAULT_SIZES);
 	TimestampTz idle_since = GetCurrentTimestamp();
+
+	/* Waiting for NOTIFY's lock is our job, however long it takes. */
+	SetConfigOption("lock_timeout", "0", PGC_SUSET, PGC_S_OVERRIDE);
 
 	MemoryContextSwitchTo(scratch);
 	for (;;)

@@ -16,7 +16,7 @@ typedef struct Wakeup
 {
 	int64 stream_id;
 
-	/* Else the lowest seq rolled back: announce only if there are later ones. */
+	/* Else a seq that was rolled back: announce only if there are later ones. */
 	int64 aborted_seq;
 
 	char name[MAX_NAME_LENGTH + 1];

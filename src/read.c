@@ -68,7 +68,7 @@ check_unreached(Read *call, const char *name, const Cursor *cursor)
 		return;
 	}
 
-	entries_last_written(stream.id, PG_INT64_MAX, &last);
+	entries_last_written(&stream, PG_INT64_MAX, &last);
 	if (last.kind == ENTRY_NONE && catalog_find_id(stream.id, LATEST, &stream))
 		last.seq = stream.trimmed_seq;
 	if (last.kind == ENTRY_TOMBSTONE)

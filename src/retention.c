@@ -21,6 +21,14 @@
 /* Counting an entry takes about this much less time than removing it. */
 #define COUNTS_PER_REMOVAL 8
 
+typedef enum Verdict
+{
+	VERDICT_KEEP,
+	VERDICT_EXPIRED,   /* the tombstone is inserted */
+	VERDICT_UNCOUNTED, /* expired, unless an entry below the last is still open */
+	VERDICT_BUSY	   /* a long append has the short lock */
+} Verdict;
+
 typedef struct Visit
 {
 	Stream stream;
@@ -53,7 +61,7 @@ has_been_silent(Visit *visit, const Tail *tail, const Interval *span)
 }
 
 /* Runs under the short lock, so no append comes between the check and the act. */
-static bool
+static Verdict
 enforce_clocks(Visit *visit, Tail *tail)
 {
 	const StreamSettings *settings = &visit->stream.settings;
@@ -63,20 +71,43 @@ enforce_clocks(Visit *visit, Tail *tail)
 	if (!closed && has_been_silent(visit, tail, &settings->idle_timeout))
 		(void) tail_append_end(tail, "abandoned");
 	if (!has_been_silent(visit, tail, &settings->ttl))
-		return false;
+		return VERDICT_KEEP;
 
 	/* A consumer that is behind asks for a recheck when it moves. */
 	lag = checkpoints_lag(visit->stream.id, tail->last.seq);
 	if (lag == LAG_CHANGING)
 		come_back_at(visit, visit->now);
-	if (lag == LAG_NONE)
-		tail_append_tombstone(tail);
-	return lag == LAG_NONE;
+	if (lag != LAG_NONE)
+		return VERDICT_KEEP;
+
+	if (visit->stream.counted_seq < tail->last.seq)
+		return VERDICT_UNCOUNTED;
+	tail_append_tombstone(tail);
+	return VERDICT_EXPIRED;
+}
+
+static Verdict
+judge_tail(Visit *visit)
+{
+	Verdict verdict = VERDICT_BUSY;
+	Tail tail;
+
+	tail_begin(&tail, visit->stream.name, visit->stream.id);
+	if (tail_lock(&tail, TAIL_INSPECT | TAIL_NO_QUEUE))
+	{
+		/* Any append after this finds no cached tail and no request, so it asks. */
+		rechecks_clear(visit->stream.id);
+		verdict = enforce_clocks(visit, &tail);
+		visit->last_seq = tail.last.seq;
+		tail_unlock(&tail);
+	}
+	tail_end(&tail);
+	return verdict;
 }
 
 /*
  * Holes keep seqs from telling how many entries there are.  So each is counted
- * once, when it has become readable.
+ * once, when it has become readable.  No entry up to counted_seq is open.
  */
 static void
 count_new_entries(Visit *visit)
@@ -96,6 +127,8 @@ count_new_entries(Visit *visit)
 	stream->counted_seq = scan.seq;
 	stream->counted_entries += counted;
 	visit->unfinished |= counted == limit;
+
+	/* Half price, which always leaves something for trimming. */
 	visit->budget -= counted / COUNTS_PER_REMOVAL / 2;
 	if (stream->counted_seq < visit->last_seq)
 		come_back_at(visit, visit->now);
@@ -134,21 +167,15 @@ static void
 maintain(Visit *visit)
 {
 	Stream *stream = &visit->stream;
-	bool expired;
-	Tail tail;
+	Verdict verdict = judge_tail(visit);
 
-	tail_begin(&tail, stream->name, stream->id);
-	if (!tail_lock(&tail, TAIL_INSPECT))
-		elog(ERROR, "stream \"%s\" vanished while locked", stream->name);
+	if (verdict == VERDICT_UNCOUNTED)
+	{
+		count_new_entries(visit);
+		verdict = judge_tail(visit);
+	}
 
-	/* Any append after this finds no cached tail and no request, so it asks. */
-	rechecks_clear(stream->id);
-	expired = enforce_clocks(visit, &tail);
-	visit->last_seq = tail.last.seq;
-	tail_unlock(&tail);
-	tail_end(&tail);
-
-	if (expired)
+	if (verdict == VERDICT_EXPIRED)
 	{
 		catalog_mark_deleted(stream);
 		visit->unfinished = true;
@@ -157,7 +184,7 @@ maintain(Visit *visit)
 
 	if (settings_limit_entries(&stream->settings))
 		enforce_limits(visit);
-	if (visit->unfinished)
+	if (visit->unfinished || verdict != VERDICT_KEEP)
 		come_back_at(visit, visit->now);
 	catalog_update(stream);
 }

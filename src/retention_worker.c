@@ -10,7 +10,6 @@
 
 #include "pgstat.h"
 #include "storage/ipc.h"
-#include "utils/guc.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
@@ -29,9 +28,6 @@
 /* A visit costs about as much as removing this many rows. */
 #define VISIT_COST 50
 
-/* Behind VACUUM FULL or the like, give up and let other databases have a turn. */
-#define LOCK_TIMEOUT "1s"
-
 /* Stream ids in the order of an index, taken a chunk at a time. */
 typedef struct WorkList
 {
@@ -40,6 +36,9 @@ typedef struct WorkList
 	int id_column;
 	int64 from; /* lowest key to take */
 	int64 to;	/* highest */
+	bool exhausted;
+	bool progress; /* some stream of this chunk was not skipped */
+	int next;
 	int count;
 	int64 ids[CHUNK_STREAMS];
 } WorkList;
@@ -62,7 +61,8 @@ take_chunk(WorkList *work, int limit)
 
 	key_int64(&keys[0], 1, BTGreaterEqualStrategyNumber, work->from);
 	key_int64(&keys[1], 1, BTLessEqualStrategyNumber, work->to);
-	work->count = 0;
+	work->next = work->count = 0;
+	work->progress = false;
 
 	worker_begin_transaction();
 	rows_begin(&rows, work->index, GetActiveSnapshot(), 2, keys);
@@ -78,9 +78,9 @@ take_chunk(WorkList *work, int limit)
 	worker_commit_transaction();
 }
 
-/* Visits streams from "next" on in one transaction, and returns where it stopped. */
-static int
-visit_some(Pass *pass, const WorkList *work, int next, bool *progress)
+/* Visits as many streams as fit in one transaction. */
+static void
+visit_some(Pass *pass, WorkList *work)
 {
 	int64 budget = TRANSACTION_BUDGET;
 	MemoryContext caller = CurrentMemoryContext;
@@ -88,70 +88,78 @@ visit_some(Pass *pass, const WorkList *work, int next, bool *progress)
 	worker_begin_transaction();
 	MemoryContextSwitchTo(TopTransactionContext);
 	transaction_begin_write("retention");
-	while (next < work->count && budget > 0)
+	while (work->next < work->count && budget > 0)
 	{
-		VisitResult result = retention_visit(work->ids[next++], &budget);
+		VisitResult result = retention_visit(work->ids[work->next++], &budget);
 
-		*progress |= result != VISIT_SKIPPED;
+		work->progress |= result != VISIT_SKIPPED;
 		pass->unfinished |= result == VISIT_UNFINISHED;
 		budget -= VISIT_COST;
 	}
 	MemoryContextSwitchTo(caller);
 	worker_commit_transaction();
-	return next;
 }
 
 static void
-visit_all(Pass *pass, WorkList *work)
+advance(Pass *pass, WorkList *work)
 {
-	do
-	{
-		bool progress = false;
-
+	if (work->exhausted)
+		return;
+	if (work->next == work->count)
 		take_chunk(work, CHUNK_STREAMS);
-		for (int next = 0; next < work->count && !pass->yielded;)
-		{
-			worker_handle_interrupts();
-			next = visit_some(pass, work, next, &progress);
-			(void) pgstat_report_stat(false);
-			pass->yielded = worker_should_yield();
-		}
+	if (work->count > 0)
+		visit_some(pass, work);
+	if (work->next < work->count)
+		return;
 
-		/* A whole chunk of locked streams must not be taken forever. */
-		if (!progress)
-			work->from++;
-	} while (work->count == CHUNK_STREAMS && !pass->yielded);
+	work->exhausted = work->count < CHUNK_STREAMS;
+
+	/* A whole chunk of locked streams must not be taken forever. */
+	if (!work->exhausted && !work->progress)
+		work->from++;
 }
 
-static WorkList *
+static WorkList
 due_streams(TimestampTz by)
 {
-	WorkList *work = palloc(sizeof(WorkList));
-
-	*work = (WorkList){INDEX_CATALOG_DUE, CATALOG_DUE_AT, CATALOG_ID, DT_NOBEGIN, by, 0, {0}};
-	return work;
+	return (WorkList){INDEX_CATALOG_DUE, CATALOG_DUE_AT, CATALOG_ID, .from = DT_NOBEGIN, .to = by};
 }
 
-static WorkList *
+static WorkList
 requested_streams(void)
 {
-	WorkList *work = palloc(sizeof(WorkList));
+	return (WorkList){INDEX_RECHECKS, RECHECKS_STREAM_ID, RECHECKS_STREAM_ID, .from = 0, .to = PG_INT64_MAX};
+}
 
-	*work = (WorkList){INDEX_RECHECKS, RECHECKS_STREAM_ID, RECHECKS_STREAM_ID, 0, PG_INT64_MAX, 0, {0}};
-	return work;
+/* The two lists take turns, so that neither starves if we must keep giving way. */
+static void
+run_pass(Pass *pass)
+{
+	WorkList due = due_streams(GetCurrentTimestamp() - 1);
+	WorkList requested = requested_streams();
+
+	pass->unfinished = false;
+	while (!(due.exhausted && requested.exhausted) && !pass->yielded)
+	{
+		worker_handle_interrupts();
+		advance(pass, &due);
+		advance(pass, &requested);
+		(void) pgstat_report_stat(false);
+		pass->yielded = worker_should_yield();
+	}
 }
 
 static TimestampTz
 next_due(void)
 {
-	WorkList *requested = requested_streams();
-	WorkList *due = due_streams(NEVER);
+	WorkList requested = requested_streams();
+	WorkList due = due_streams(NEVER);
 
-	take_chunk(requested, 1);
-	if (requested->count > 0)
+	take_chunk(&requested, 1);
+	if (requested.count > 0)
 		return GetCurrentTimestamp();
-	take_chunk(due, 1);
-	return due->count > 0 ? due->from : NEVER;
+	take_chunk(&due, 1);
+	return due.count > 0 ? due.from : NEVER;
 }
 
 /*
@@ -182,10 +190,7 @@ run_passes(void *arg)
 	do
 	{
 		MemoryContextReset(scratch);
-		pass->unfinished = false;
-		visit_all(pass, due_streams(GetCurrentTimestamp() - 1));
-		if (!pass->yielded)
-			visit_all(pass, requested_streams());
+		run_pass(pass);
 	} while (pass->unfinished && !pass->yielded);
 
 	databases_schedule_retention(next_due());
@@ -198,8 +203,6 @@ streams_retention_main(Datum dbid)
 	WorkerState *state = &slot->workers[WORKER_RETENTION];
 	Pass pass = {0};
 	bool succeeded;
-
-	SetConfigOption("lock_timeout", LOCK_TIMEOUT, PGC_SUSET, PGC_S_OVERRIDE);
 
 	/* Before our first snapshot: what commits later schedules another visit. */
 	queue_lock(LW_EXCLUSIVE);

@@ -49,6 +49,14 @@ rows_register_latest(void)
 	return RegisterSnapshot(GetLatestSnapshot());
 }
 
+/* The snapshot that a new statement would get.  The caller unregisters it. */
+Snapshot
+rows_register_current(void)
+{
+	CommandCounterIncrement();
+	return RegisterSnapshot(GetTransactionSnapshot());
+}
+
 static void
 open_relations(RowScan *rows, IndexId index)
 {

@@ -49,6 +49,7 @@ extern void key_int64(ScanKey key, AttrNumber column, StrategyNumber strategy, i
 extern void key_text(ScanKey key, AttrNumber column, StrategyNumber strategy, const char *value);
 
 extern Snapshot rows_register_latest(void);
+extern Snapshot rows_register_current(void);
 extern void rows_begin(RowScan *rows, IndexId index, Snapshot snapshot, int nkeys, ScanKey keys);
 extern void rows_begin_unvacuumed(RowScan *rows, IndexId index, int nkeys, ScanKey keys);
 extern bool rows_next(RowScan *rows, ScanDirection direction);

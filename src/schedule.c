@@ -28,26 +28,33 @@ is_running(const WorkerState *state, TimestampTz now)
 	return state->pid != 0 || (state->starting && now < state->not_before);
 }
 
-/* Since when the slot wants a new worker of this kind; may be in the future. */
+/*
+ * Since when the slot wants a new worker of this kind; may be in the future.
+ * Past events that lie ahead of "now" mean that the clock was set back.
+ */
 static TimestampTz
-wanted_from(const DatabaseSlot *slot, WorkerKind kind)
+wanted_from(const DatabaseSlot *slot, WorkerKind kind, TimestampTz now)
 {
 	const WorkerState *state = &slot->workers[kind];
+	TimestampTz launched_at = Min(state->launched_at, now);
 	TimestampTz from;
 
 	if (!OidIsValid(slot->dbid) || state->pid != 0)
 		return NEVER;
 
 	if (kind == WORKER_NOTIFIER)
-		from = queue_pending_since(slot) != 0 ? Max(queue_pending_since(slot), state->launched_at) : NEVER;
+		from = queue_pending_since(slot) != 0 ? Max(Min(queue_pending_since(slot), now), launched_at) : NEVER;
 	else
 	{
 		/* Half, which leaves the other half for doing the work in time. */
-		int pause = state->interrupted ? 0 : streams_maintenance_interval / 2;
+		int pause = state->interrupted || launched_at < state->launched_at ? 0 : streams_maintenance_interval / 2;
 
-		from = Max(slot->retention_due, TimestampTzPlusMilliseconds(state->launched_at, pause));
+		from = Max(slot->retention_due, TimestampTzPlusMilliseconds(launched_at, pause));
 	}
-	return from == NEVER || databases_is_held(slot->dbid) ? NEVER : Max(from, state->not_before);
+
+	if (from == NEVER || databases_is_held(slot->dbid))
+		return NEVER;
+	return state->not_before > TimestampTzPlusMilliseconds(now, 2 * MAX_RESTART_DELAY_MS) ? from : Max(from, state->not_before);
 }
 
 static void
@@ -79,7 +86,7 @@ longest_waiting(Schedule *schedule, WorkerKind kind, TimestampTz now, TimestampT
 	*since = NEVER;
 	for (int i = 0; i < streams_registry->nslots; i++)
 	{
-		TimestampTz from = wanted_from(&streams_registry->slots[i], kind);
+		TimestampTz from = wanted_from(&streams_registry->slots[i], kind, now);
 
 		if (from > now)
 			schedule->wake_at = Min(schedule->wake_at, from);
@@ -121,7 +128,7 @@ schedule_next(TimestampTz now)
 	notifier = longest_waiting(&schedule, WORKER_NOTIFIER, now, &notifier_since);
 	retention = longest_waiting(&schedule, WORKER_RETENTION, now, &retention_since);
 	running = running_retention(now);
-	schedule.retention_busy = retention != NULL || running != NULL;
+	schedule.retention_wanted = retention != NULL;
 
 	if (notifier != NULL)
 		schedule.next = (Launch){notifier->dbid, WORKER_NOTIFIER};
@@ -187,7 +194,7 @@ schedule_waiting_databases(TimestampTz now)
 	{
 		const DatabaseSlot *slot = &streams_registry->slots[i];
 
-		if (wanted_from(slot, WORKER_NOTIFIER) <= now || wanted_from(slot, WORKER_RETENTION) <= now)
+		if (wanted_from(slot, WORKER_NOTIFIER, now) <= now || wanted_from(slot, WORKER_RETENTION, now) <= now)
 			waiting = lappend_oid(waiting, slot->dbid);
 	}
 	queue_unlock();

@@ -15,10 +15,10 @@ typedef struct Launch
 
 typedef struct Schedule
 {
-	Launch next;		 /* its dbid is invalid if no worker is wanted now */
-	int wanted;			 /* workers that are, including that one */
-	bool retention_busy; /* a retention worker runs or is wanted */
-	TimestampTz wake_at; /* when the next will be wanted, or NEVER */
+	Launch next;		   /* its dbid is invalid if no worker is wanted now */
+	int wanted;			   /* workers that are, including that one */
+	bool retention_wanted; /* by some database, even if it must wait its turn */
+	TimestampTz wake_at;   /* when the next will be wanted, or NEVER */
 } Schedule;
 
 extern Schedule schedule_next(TimestampTz now);

@@ -10,6 +10,7 @@
 
 #include "catalog/pg_authid.h"
 #include "utils/fmgrprotos.h"
+#include "utils/lsyscache.h"
 
 #include "databases.h"
 #include "rows.h"
@@ -32,7 +33,7 @@ sequence_oid(Sequence *sequence)
 {
 	Relation catalog = tables_open(TABLE_CATALOG, AccessShareLock);
 
-	if (!OidIsValid(sequence->relid) || sequence->version != tables_version(TABLE_CATALOG))
+	if (sequence->version != tables_version(TABLE_CATALOG) || get_rel_relkind(sequence->relid) != RELKIND_SEQUENCE)
 	{
 		sequence->relid = tables_find_member(sequence->name);
 		sequence->version = tables_version(TABLE_CATALOG);

@@ -36,33 +36,36 @@ try_acquire(const LOCKTAG *tag)
 	return LockAcquire(tag, ExclusiveLock, false, true) != LOCKACQUIRE_NOT_AVAIL;
 }
 
-static void
-acquire(const LOCKTAG *tag)
+static bool
+acquire(const LOCKTAG *tag, bool queue)
 {
 	long nap = FIRST_NAP_US;
 
 	for (int tries = 0; tries < TRIES_BEFORE_NAPPING; tries++)
 		if (try_acquire(tag))
-			return;
+			return true;
 
 	for (long napped = 0; napped < QUEUE_AFTER_US; napped += nap)
 	{
 		wait_briefly(nap, WAIT_SHORT_LOCK);
 		if (try_acquire(tag))
-			return;
+			return true;
 		nap = Min(nap * 2, MAX_NAP_US);
 	}
-	(void) LockAcquire(tag, ExclusiveLock, false, false);
+	return queue && LockAcquire(tag, ExclusiveLock, false, false) != LOCKACQUIRE_NOT_AVAIL;
 }
 
-/* Goes by name, so that it also covers creating the stream. */
-void
-short_lock_stream(LOCKTAG *tag, const char *name)
+/*
+ * Goes by name, so that it also covers creating the stream.  Without "queue",
+ * returns false if the holder is stuck.
+ */
+bool
+short_lock_stream(LOCKTAG *tag, const char *name, bool queue)
 {
 	uint64 hash = hash_name(name);
 
 	SET_LOCKTAG_ADVISORY(*tag, MyDatabaseId, (uint32) (hash >> 32), (uint32) hash, STREAM_LOCK_CLASS);
-	acquire(tag);
+	return acquire(tag, queue);
 }
 
 /* The id lock.  It may be taken under a stream's lock, never the reverse. */
@@ -70,7 +73,7 @@ void
 short_lock_ids(LOCKTAG *tag)
 {
 	SET_LOCKTAG_ADVISORY(*tag, MyDatabaseId, 0, 0, ID_LOCK_CLASS);
-	acquire(tag);
+	(void) acquire(tag, true);
 }
 
 void

@@ -7,7 +7,7 @@
 
 #include "storage/lock.h"
 
-extern void short_lock_stream(LOCKTAG *tag, const char *name);
+extern bool short_lock_stream(LOCKTAG *tag, const char *name, bool queue);
 extern void short_lock_ids(LOCKTAG *tag);
 extern void short_unlock(const LOCKTAG *tag);
 

@@ -25,6 +25,7 @@
 #include "utils/guc.h"
 
 #include "arguments.h"
+#include "capture.h"
 #include "launcher.h"
 #include "shmem.h"
 #include "streams.h"
@@ -50,15 +51,18 @@ parse_interval(const char *input, Interval *result)
 	int types[MAXDATEFIELDS];
 	int nfields;
 	int kind;
+	int error;
 	struct pg_itm_in parts = {0};
 
 	if (input[0] == '\0')
 		input = "0";
 
-	return ParseDateTime(input, buffer, sizeof(buffer), fields, types, MAXDATEFIELDS, &nfields) == 0 &&
-		   DecodeInterval(fields, types, nfields, INTERVAL_FULL_RANGE, &kind, &parts) == 0 &&
-		   kind == DTK_DELTA &&
-		   itmin2interval(&parts, result) == 0;
+	error = ParseDateTime(input, buffer, sizeof(buffer), fields, types, MAXDATEFIELDS, &nfields);
+	if (error == 0)
+		error = DecodeInterval(fields, types, nfields, INTERVAL_FULL_RANGE, &kind, &parts);
+	if (error == DTERR_BAD_FORMAT)
+		error = DecodeISO8601Interval(unconstify(char *, input), &kind, &parts);
+	return error == 0 && kind == DTK_DELTA && itmin2interval(&parts, result) == 0;
 }
 
 static bool
@@ -132,6 +136,7 @@ _PG_init(void)
 	define_settings();
 	transaction_install_callbacks();
 	utility_install_hook();
+	capture_install_hook();
 
 	if (process_shared_preload_libraries_in_progress)
 	{

@@ -78,6 +78,7 @@ static const IndexShape index_shapes[NUM_INDEXES] = {
 typedef struct KnownTable
 {
 	Oid relid;
+	Oid file_number;
 	uint64 version;
 	bool checked; /* the check passed at this version */
 } KnownTable;
@@ -151,9 +152,14 @@ tables_find_member(const char *name)
 					 &form, offsetof(FormData_pg_extension, extrelocatable)))
 		relid = get_relname_relid(name, form.extnamespace);
 
-	if (!OidIsValid(relid) || getExtensionOfObject(RelationRelationId, relid) != extension)
-		raise_altered(name, "It is missing from the extension's schema.");
-	return relid;
+	if (OidIsValid(relid) && getExtensionOfObject(RelationRelationId, relid) == extension)
+		return relid;
+
+	/* If the whole extension has just been dropped, say that instead. */
+	InvalidateCatalogSnapshot();
+	(void) get_extension_oid(EXTENSION_NAME, false);
+	raise_altered(name, "It is missing from the extension's schema.");
+	return InvalidOid;
 }
 
 static void
@@ -256,6 +262,7 @@ check_table(TableId id, LOCKMODE mode)
 		if (index_shapes[index].table == id)
 			known_indexes[index] = find_index(known->relid, &index_shapes[index]);
 
+	known->file_number = compat_file_number(table);
 	table_close(table, mode);
 	known->checked = known->version == version;
 }
@@ -306,6 +313,15 @@ tables_has_other_indexes(TableId id, Relation table)
 			others--;
 	list_free(indexes);
 	return others > 0;
+}
+
+/* Changes with TRUNCATE.  As of the last invalidations accepted. */
+Oid
+tables_file_number(TableId id)
+{
+	if (!known_tables[id].checked)
+		table_close(tables_open(id, AccessShareLock), AccessShareLock);
+	return known_tables[id].file_number;
 }
 
 /* Changes whenever the table is invalidated, once it has been opened. */

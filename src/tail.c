@@ -40,6 +40,7 @@ tail_begin(Tail *tail, const char *name, int64 required_id)
 	tail->settings = (StreamSettings){.ttl = streams_default_ttl};
 	insert_begin(&tail->inserter);
 	sequences_activate();
+	tail->catalog_file = tables_file_number(TABLE_CATALOG);
 }
 
 void
@@ -51,14 +52,14 @@ tail_end(Tail *tail)
 static void
 take_hint(Tail *tail)
 {
-	TailHint none = {
+	TailOrigin origin = {
 		.database_epoch = databases_my_slot()->epoch,
-		.file_number = compat_file_number(tail->inserter.table),
+		.catalog_file = tail->catalog_file,
+		.entries_file = compat_file_number(tail->inserter.table),
 	};
 
-	if (!tail_cache_take(tail->name, &tail->hint) ||
-		tail->hint.database_epoch != none.database_epoch || tail->hint.file_number != none.file_number)
-		tail->hint = none;
+	if (!tail_cache_take(tail->name, &tail->hint) || memcmp(&tail->hint.origin, &origin, sizeof(origin)) != 0)
+		tail->hint = (TailHint){.origin = origin};
 }
 
 static bool
@@ -77,12 +78,12 @@ set_stream(Tail *tail, const Stream *stream)
 
 /* Finds the last entry of a stream that existed a moment ago. */
 static Finding
-find_last_entry(Tail *tail, TransactionId *wait_for)
+find_last_entry(Tail *tail, const Stream *found, TransactionId *wait_for)
 {
 	bool hinted = tail->hint.stream_id == tail->stream_id;
 	Stream stream;
 
-	entries_last_written(tail->stream_id, hinted ? tail->hint.seq : PG_INT64_MAX, &tail->last);
+	entries_last_written(found, hinted ? tail->hint.seq : PG_INT64_MAX, &tail->last);
 	if (tail->last.kind == ENTRY_PAYLOAD || tail->last.kind == ENTRY_END)
 		return TAIL_FOUND;
 
@@ -124,7 +125,7 @@ find_tail(Tail *tail, int options, TransactionId *wait_for)
 		if (!is_required(tail, stream.id))
 			return TAIL_MISSING;
 		set_stream(tail, &stream);
-		return find_last_entry(tail, wait_for);
+		return find_last_entry(tail, &stream, wait_for);
 	}
 
 	if (!(options & TAIL_CREATE) || tail->required_id != ANY_STREAM_ID)
@@ -144,12 +145,14 @@ find_tail(Tail *tail, int options, TransactionId *wait_for)
 /*
  * Takes the short lock and finds the stream's end, in the latest state at any
  * isolation level.  Waits for a transaction that is creating or deleting the
- * stream.  Returns false, without the lock, if there is no such stream.
+ * stream.  Returns false, without the lock, if there is no such stream or
+ * the options made it give up.
  */
 bool
 tail_lock(Tail *tail, int options)
 {
 	tail->created = false;
+	tail->gave_up = false;
 
 	for (;;)
 	{
@@ -157,7 +160,9 @@ tail_lock(Tail *tail, int options)
 		Finding finding;
 
 		CHECK_FOR_INTERRUPTS();
-		short_lock_stream(&tail->lock, tail->name);
+		tail->gave_up = !short_lock_stream(&tail->lock, tail->name, !(options & TAIL_NO_QUEUE));
+		if (tail->gave_up)
+			return false;
 		take_hint(tail);
 		finding = find_tail(tail, options, &wait_for);
 
@@ -170,8 +175,9 @@ tail_lock(Tail *tail, int options)
 			return true;
 		}
 
-		tail_unlock_and_wait(tail, wait_for);
-		if (finding == TAIL_MISSING)
+		tail->gave_up = TransactionIdIsValid(wait_for) && (options & TAIL_NO_WAIT);
+		tail_unlock_and_wait(tail, tail->gave_up ? InvalidTransactionId : wait_for);
+		if (finding == TAIL_MISSING || tail->gave_up)
 			return false;
 	}
 }
@@ -214,14 +220,15 @@ static int64
 append(Tail *tail, const NewEntries *entries, EntryKind kind)
 {
 	int64 first_seq = tail->last.seq + 1;
+	int64 last_seq = tail->last.seq + entries->count;
 	TimestampTz now = GetCurrentTimestamp();
 	bool retention_knows = !tail->limited || rechecks_request(tail->stream_id);
 
 	/* First, so that a failure halfway still wakes those who are behind us. */
-	transaction_note_append(tail->name, tail->stream_id, first_seq);
+	transaction_note_append(tail->name, tail->stream_id, first_seq, last_seq);
 	insert_entries(&tail->inserter, tail->stream_id, first_seq, now, entries);
 
-	tail->last = (LastEntry){.kind = kind, .seq = tail->last.seq + entries->count, .created_at = now};
+	tail->last = (LastEntry){.kind = kind, .seq = last_seq, .created_at = now};
 	tail->hint.seq = tail->last.seq;
 	tail->hint.appendable = kind == ENTRY_PAYLOAD && tail->committed && retention_knows;
 	return tail->last.seq;

@@ -11,8 +11,10 @@
 #include "tail_cache.h"
 
 /* Options of tail_lock(). */
-#define TAIL_CREATE 0x01  /* create a missing stream, unless an id is given */
-#define TAIL_INSPECT 0x02 /* fill in all of "last", not just kind and seq */
+#define TAIL_CREATE 0x01   /* create a missing stream, unless an id is given */
+#define TAIL_INSPECT 0x02  /* fill in all of "last", not just kind and seq */
+#define TAIL_NO_WAIT 0x04  /* give up rather than wait for a transaction */
+#define TAIL_NO_QUEUE 0x08 /* give up rather than queue for the short lock */
 
 typedef struct Tail
 {
@@ -26,9 +28,11 @@ typedef struct Tail
 	int64 stream_id;
 	LastEntry last; /* the highest entry that is committed or still may be */
 	bool created;
+	bool gave_up;
 
 	/* Private. */
 	LOCKTAG lock;
+	Oid catalog_file;
 	TailHint hint;
 	bool committed; /* the stream's creation is */
 	bool limited;	/* retention must hear of appends, and may not have */

@@ -16,7 +16,7 @@
 #include "shmem.h"
 #include "tail_cache.h"
 
-/* Room for 16384 streams, in 4.7 MB.  Others pay two index look-ups more. */
+/* Room for 16384 streams, in 5 MB.  Others pay two index look-ups more. */
 #define NUM_SETS 4096
 #define NUM_WAYS 4
 

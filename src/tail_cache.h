@@ -5,11 +5,17 @@
 #ifndef STREAMS_TAIL_CACHE_H
 #define STREAMS_TAIL_CACHE_H
 
+/* Which tables a hint is about.  One from others is void.  No padding. */
+typedef struct TailOrigin
+{
+	uint64 database_epoch;
+	Oid catalog_file;
+	Oid entries_file;
+} TailOrigin;
+
 typedef struct TailHint
 {
-	/* Which tables this is about; a hint from others is void. */
-	uint64 database_epoch;
-	Oid file_number;
+	TailOrigin origin;
 
 	/*
 	 * Set if an append may go straight to seq + 1: the stream is committed

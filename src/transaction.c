@@ -24,7 +24,7 @@
 #include "transaction.h"
 #include "waiters.h"
 
-/* For Change.first_seq: only a checkpoint was locked, which no listener sees. */
+/* For Change.run_end: only a checkpoint was locked, which no listener sees. */
 #define NO_ENTRIES 0
 
 /* What one subtransaction did to one stream. */
@@ -33,7 +33,7 @@ typedef struct Change
 	const char *stream;
 	SubTransactionId subxact;
 	int64 stream_id;
-	int64 first_seq;
+	int64 run_end; /* last of its first run of consecutive seqs */
 } Change;
 
 /* Spares a Change per call.  Its position is void if another is there now. */
@@ -111,19 +111,25 @@ covers(const Change *earlier, const Change *change)
 {
 	if (earlier->stream != change->stream || earlier->subxact < change->subxact)
 		return false;
-	return change->first_seq == NO_ENTRIES ||
-		   (earlier->first_seq != NO_ENTRIES && earlier->stream_id == change->stream_id);
+	return change->run_end == NO_ENTRIES ||
+		   (earlier->run_end != NO_ENTRIES && earlier->stream_id == change->stream_id);
 }
 
 static void
-note_change(const char *stream, int64 stream_id, int64 first_seq)
+note_change(const char *stream, int64 stream_id, int64 first_seq, int64 last_seq)
 {
 	LastChange *last = last_change_of(stream);
-	Change change = {last->stream, GetCurrentSubTransactionId(), stream_id, first_seq};
+	Change change = {last->stream, GetCurrentSubTransactionId(), stream_id, last_seq};
+	Change *earlier = last->position < list_length(changes) ? list_nth(changes, last->position) : NULL;
 	MemoryContext caller;
 
-	if (last->position < list_length(changes) && covers(list_nth(changes, last->position), &change))
+	if (earlier != NULL && covers(earlier, &change))
+	{
+		/* After an abort, this spares the notifier a walk over the dead run. */
+		if (first_seq == earlier->run_end + 1)
+			earlier->run_end = last_seq;
 		return;
+	}
 
 	caller = MemoryContextSwitchTo(TopTransactionContext);
 	changes = lappend(changes, memcpy(palloc(sizeof(Change)), &change, sizeof(Change)));
@@ -132,16 +138,16 @@ note_change(const char *stream, int64 stream_id, int64 first_seq)
 }
 
 void
-transaction_note_append(const char *stream, int64 stream_id, int64 first_seq)
+transaction_note_append(const char *stream, int64 stream_id, int64 first_seq, int64 last_seq)
 {
-	note_change(stream, stream_id, first_seq);
+	note_change(stream, stream_id, first_seq, last_seq);
 }
 
 /* A consumer that found the checkpoint locked waits for us to end. */
 void
 transaction_note_checkpoint(const char *stream)
 {
-	note_change(stream, ANY_STREAM_ID, NO_ENTRIES);
+	note_change(stream, ANY_STREAM_ID, NO_ENTRIES, NO_ENTRIES);
 }
 
 /* Once this commits, retention has work in this database at "due". */
@@ -154,13 +160,13 @@ transaction_schedule_retention(TimestampTz due)
 static void
 announce(const Change *change, bool committed)
 {
-	bool appended = change->first_seq != NO_ENTRIES;
+	bool appended = change->run_end != NO_ENTRIES;
 
 	if (appended && !committed)
 		tail_cache_doubt(change->stream);
 	waiters_wake(change->stream);
 	if (appended)
-		queue_add_wakeup(change->stream, change->stream_id, committed ? COMMITTED : change->first_seq);
+		queue_add_wakeup(change->stream, change->stream_id, committed ? COMMITTED : change->run_end);
 }
 
 static void

@@ -16,7 +16,7 @@ extern void transaction_install_callbacks(void);
 extern void transaction_begin_write(const char *function);
 extern void transaction_join_queue(const char *function);
 
-extern void transaction_note_append(const char *stream, int64 stream_id, int64 first_seq);
+extern void transaction_note_append(const char *stream, int64 stream_id, int64 first_seq, int64 last_seq);
 extern void transaction_note_checkpoint(const char *stream);
 extern void transaction_schedule_retention(TimestampTz due);
 

@@ -174,6 +174,8 @@ on_transaction_event(XactEvent event, void *arg)
 	if (event != XACT_EVENT_COMMIT && event != XACT_EVENT_ABORT && event != XACT_EVENT_PREPARE)
 		return;
 
+	if (event == XACT_EVENT_ABORT)
+		reconfigured = NIL;
 	foreach(cell, reconfigured)
 	{
 		DatabaseSlot *slot;
@@ -197,11 +199,13 @@ run_command(PlannedStmt *statement, const char *text, bool read_only_tree, Proce
 	const char *name = RecoveryInProgress() ? NULL : database_needed_alone(command);
 	Oid dbid = name != NULL ? get_database_oid(name, true) : InvalidOid;
 
+	/* Not afterwards: some commands, such as ROLLBACK, free their statement. */
+	if (IsA(command, AlterDatabaseSetStmt))
+		note_new_settings(castNode(AlterDatabaseSetStmt, command)->dbname);
+
 	if (!OidIsValid(dbid) || !may_run(command, dbid) || !shmem_attach())
 	{
 		next(statement, text, read_only_tree, context, parameters, environment, destination, completion);
-		if (IsA(command, AlterDatabaseSetStmt))
-			note_new_settings(castNode(AlterDatabaseSetStmt, command)->dbname);
 		return;
 	}
 

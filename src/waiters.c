@@ -17,6 +17,7 @@
 
 #include "arguments.h"
 #include "chain.h"
+#include "rows.h"
 #include "shmem.h"
 #include "waiters.h"
 
@@ -37,12 +38,14 @@ typedef struct Watch
 	int waiter; /* its proc number */
 	int previous;
 	int next;
+	bool woken; /* used in each backend's own watch only */
 } Watch;
 
 /*
  * The lock covers everything, and no other is taken under it.  A committer
- * may test a bucket for emptiness without it.  The last MaxBackends watches
- * are not pooled: each backend has one, for waiting on its whole database.
+ * may test a bucket for emptiness without it, and "woken" needs only barriers.
+ * The last MaxBackends watches are not pooled: each backend has one, for
+ * waiting on its whole database.
  */
 typedef struct WaiterTable
 {
@@ -88,12 +91,22 @@ database_key(void)
 	return MyDatabaseId;
 }
 
+/*
+ * The latch alone is not enough: a wait for a lock or for I/O in the middle of
+ * a read resets it.
+ */
+static volatile bool *
+woken_flag(int waiter)
+{
+	return &table->watches[NUM_WATCHES + waiter].woken;
+}
+
 static void
 add_watch(int index, uint64 key)
 {
 	int *bucket = &table->buckets[key % NUM_BUCKETS];
 
-	table->watches[index] = (Watch){key, compat_proc_number(), NO_INDEX, *bucket};
+	table->watches[index] = (Watch){key, compat_proc_number(), NO_INDEX, *bucket, false};
 	if (*bucket != NO_INDEX)
 		table->watches[*bucket].previous = index;
 	*bucket = index;
@@ -160,6 +173,7 @@ wake_key(uint64 key)
 
 		if (table->watches[index].key != key)
 			continue;
+		*woken_flag(table->watches[index].waiter) = true;
 		if (count < lengthof(latches))
 			latches[count++] = latch;
 		else
@@ -195,15 +209,22 @@ attempt_until(TimestampTz deadline, bool registered, ReadAttempt attempt, void *
 		Snapshot snapshot;
 		bool done;
 
-		CommandCounterIncrement();
-		snapshot = RegisterSnapshot(GetTransactionSnapshot());
+		if (registered)
+			*woken_flag(compat_proc_number()) = false;
+		pg_memory_barrier();
+
+		snapshot = rows_register_current();
 		done = attempt(call, snapshot, now >= deadline);
 		UnregisterSnapshot(snapshot);
 		if (done || now >= deadline)
 			break;
 
 		MemoryContextReset(scratch);
-		wait_for_latch(poll ? Min(deadline, TimestampTzPlusMilliseconds(now, POLL_INTERVAL_MS)) : deadline, WAIT_READ);
+		if (poll)
+			wait_for_latch(Min(deadline, TimestampTzPlusMilliseconds(now, POLL_INTERVAL_MS)), WAIT_READ);
+		else if (!*woken_flag(compat_proc_number()))
+			wait_for_latch(deadline, WAIT_READ);
+		CHECK_FOR_INTERRUPTS();
 	}
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(scratch);

@@ -22,7 +22,12 @@
 
 /* Restarts after a failure: at once at first, then ever more slowly. */
 #define FIRST_RESTART_DELAY_MS 10
-#define MAX_RESTART_DELAY_MS 10000
+
+/*
+ * Behind VACUUM FULL, an open ALTER DATABASE or the like, give up and let other
+ * databases have a turn.  This covers connecting, too.
+ */
+#define LOCK_TIMEOUT "1s"
 
 /* Settings of the database or the server that must not reach a worker. */
 static const char *const overrides[][2] = {
@@ -128,6 +133,7 @@ worker_start(WorkerKind kind, Oid dbid)
 
 	/* Registered before connecting, it runs after our transaction is aborted. */
 	before_shmem_exit(sign_off, (Datum) 0);
+	SetConfigOption("lock_timeout", LOCK_TIMEOUT, PGC_SUSET, PGC_S_OVERRIDE);
 	BackgroundWorkerInitializeConnectionByOid(dbid, InvalidOid, BGWORKER_BYPASS_ALLOWCONN);
 	return my_slot;
 }

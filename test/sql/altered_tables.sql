@@ -66,6 +66,7 @@ SELECT after_change(change) AS outcome, change FROM (VALUES
 	('ALTER TABLE stream_grants ALTER prefix TYPE integer USING 1'),
 	('TRUNCATE stream_entries'),
 	('TRUNCATE stream_catalog'),
+	('ALTER EXTENSION streams DROP SEQUENCE stream_last_id; DROP SEQUENCE stream_last_id'),
 	('TRUNCATE stream_checkpoints, stream_rechecks'),
 	('TRUNCATE stream_grants'),
 	('REINDEX TABLE stream_entries'),
