@@ -220,9 +220,12 @@ ReturnSetInfo *
 begin_result(FunctionCallInfo fcinfo, int columns)
 {
 	ReturnSetInfo *result = (ReturnSetInfo *) fcinfo->resultinfo;
+	bool described = result != NULL && IsA(result, ReturnSetInfo) && result->expectedDesc != NULL;
 
 	/* Working the row type out again costs more than a short read does. */
-	InitMaterializedSRF(fcinfo, result != NULL && IsA(result, ReturnSetInfo) && result->expectedDesc != NULL ? MAT_SRF_USE_EXPECTED_DESC : 0);
+	InitMaterializedSRF(fcinfo, described ? MAT_SRF_USE_EXPECTED_DESC : 0);
+
+	result = (ReturnSetInfo *) fcinfo->resultinfo;
 	if (result->setDesc->natts > columns)
 		ereport(ERROR,
 				errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),

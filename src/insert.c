@@ -8,7 +8,6 @@
  */
 #include "postgres.h"
 
-#include "access/heaptoast.h"
 #include "access/toast_internals.h"
 #include "access/xact.h"
 #include "utils/builtins.h"
@@ -20,6 +19,13 @@
 /* Rows per heap_multi_insert(): a few pages' worth, and bounded memory. */
 #define MAX_GROUP_ROWS 256
 #define MAX_GROUP_BYTES (256 * 1024)
+
+/*
+ * Smaller payloads are left to TOAST.  So are those whose sample does not
+ * compress: TOAST would try again, which doubles the cost of a failure.
+ */
+#define COMPRESS_AHEAD_BYTES 4096
+#define SAMPLE_BYTES 1024
 
 typedef struct Row
 {
@@ -42,6 +48,28 @@ insert_end(Inserter *inserter)
 	table_close(inserter->table, NoLock);
 }
 
+/* Returns a null pointer if it is not worth it. */
+static Datum
+compress_payload(Datum payload, char method)
+{
+	const struct varlena *value = (struct varlena *) DatumGetPointer(payload);
+	text *sample;
+	Datum compressed;
+
+	if (VARSIZE_ANY_EXHDR(value) < COMPRESS_AHEAD_BYTES)
+		return PointerGetDatum(NULL);
+
+	CHECK_FOR_INTERRUPTS();
+	sample = cstring_to_text_with_len(VARDATA_ANY(value), SAMPLE_BYTES);
+	compressed = toast_compress_datum(PointerGetDatum(sample), method);
+	pfree(sample);
+	if (DatumGetPointer(compressed) == NULL)
+		return compressed;
+
+	pfree(DatumGetPointer(compressed));
+	return toast_compress_datum(payload, method);
+}
+
 /* The payloads, compressed where TOAST would else do it under the short lock. */
 const Datum *
 insert_compress(const Inserter *inserter, const NewEntries *entries)
@@ -54,13 +82,8 @@ insert_compress(const Inserter *inserter, const NewEntries *entries)
 
 	for (int i = 0; i < entries->count; i++)
 	{
-		Datum compressed;
+		Datum compressed = compress_payload(entries->values[i], column->attcompression);
 
-		if (VARSIZE_ANY(DatumGetPointer(entries->values[i])) <= TOAST_TUPLE_THRESHOLD)
-			continue;
-
-		CHECK_FOR_INTERRUPTS();
-		compressed = toast_compress_datum(entries->values[i], column->attcompression);
 		if (DatumGetPointer(compressed) == NULL)
 			continue;
 
