@@ -51,11 +51,16 @@ $traffic->wait_delivered;
 
 # One tick's notifications are more than the whole queue holds.  A transaction
 # that fails for lack of room leaves its own there, until listeners skip them.
-$db->run(
-	q{SELECT count(stream_append(repeat('x', 200) || n, 'a')),
-		count(stream_notify('bulk', repeat('x', 200) || n))
-	FROM generate_series(1, 4000) AS n});
-$traffic->wait_announced(map { 'x' x 200 . $_ } 1 .. 4000);
+for my $round (1 .. 4)
+{
+	my $prefix = $round x 200;
+
+	$db->run(
+		q{SELECT count(stream_append($1::text || n, 'a')),
+			count(stream_notify('bulk', $1::text || n))
+		FROM generate_series(1, 3000) AS n}, $prefix);
+	$traffic->wait_announced(map { "$prefix$_" } 1 .. 3000);
+}
 
 $traffic->finish_ok('every wake-up arrives once there is room');
 $db->wait_for('SELECT pending = 0 FROM stream_status');

@@ -22,7 +22,8 @@ package StreamsTest::Operations;
 # wait_no_worker(db, kind)
 # status(db)                   This database's row of stream_status.
 # log_position(node)
-# complaints(node, position)   The log's warnings and errors since then.
+# complaints(node, position)   The log's warnings and errors since then, other
+#                              than about a test's closed connections.
 
 use strict;
 use warnings;
@@ -164,7 +165,9 @@ sub complaints
 {
 	my ($node, $position) = @_;
 	return [
-		grep { /\b(?:WARNING|ERROR|FATAL|PANIC): / } split /\n/,
+		grep {
+			/\b(?:WARNING|ERROR|FATAL|PANIC): / && !/connection to client lost/
+		} split /\n/,
 		slurp_file($node->logfile, $position)
 	];
 }
