@@ -82,6 +82,7 @@ sub _load_ledger
 	{
 		my ($kind, $value) = $line =~ /^(\w+) (.*)\n/ or last;
 		push @{ $self->{$kind} }, $value;
+		$self->{recorded}{$kind}{$value} = 1;
 		$self->{offset} += length $line;
 	}
 	return $self;
@@ -191,10 +192,10 @@ sub _wait_received
 	my ($self, $kind, @expected) = @_;
 
 	wait_until(
-		sub { "$kind: $expected[0], " . @expected . ' missing in all' },
+		sub { "$kind: $expected[0]" },
 		sub {
-			my %received = map { $_ => 1 } @{ $self->_check_failures->{$kind} };
-			@expected = grep { !$received{$_} } @expected;
+			my $received = $self->_check_failures->{recorded}{$kind};
+			shift @expected while @expected && $received->{ $expected[0] };
 			return !@expected;
 		});
 	return;
