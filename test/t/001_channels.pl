@@ -1,0 +1,147 @@
+# What a commit announces, on which channels, and in what payloads.
+
+use strict;
+use warnings;
+
+use List::Util qw(max uniq);
+use StreamsTest;
+use Test::More;
+
+my $node   = start_node('main');
+my $writer = session($node);
+
+sub summary
+{
+	my ($listener) = @_;
+	return [ sort map { "$_->{channel} <- @{ $_->{names} }" }
+		  @{ $listener->heard } ];
+}
+
+sub append_all
+{
+	my ($session, @names) = @_;
+	$session->run(q{SELECT stream_append(name, 'x') FROM unnest($1::text[]) name},
+		\@names);
+	return;
+}
+
+subtest 'both channels' => sub {
+	my $listener = listener($node, [ 'chat:42', 'streams' ]);
+	my $both     = [ 'chat:42 <- chat:42', 'streams <- chat:42' ];
+
+	for my $call (
+		q{stream_append('chat:42', 'secret')},
+		q{stream_append_batch('chat:42', '{a,b,c}')},
+		q{stream_close('chat:42')},
+		q{stream_delete('chat:42')})
+	{
+		$writer->run("SELECT $call");
+		is_deeply(summary($listener), $both, $call);
+	}
+
+	append_all($writer, 'chat:43');
+	is_deeply(
+		summary($listener),
+		['streams <- chat:43'],
+		"another stream stays off this stream's channel");
+
+	append_all($writer, ('chat:42') x 50);
+	is_deeply(summary($listener), $both, 'many appends, one announcement');
+
+	append_all($writer, 'streams');
+	is_deeply(
+		[ uniq @{ summary($listener) } ],
+		['streams <- streams'],
+		'a stream may be named like the shared channel');
+};
+
+subtest 'calls that add no entry' => sub {
+	my $listener = listener($node, ['streams']);
+
+	$writer->run(q{SELECT stream_append('keyed', 'x', key => 'k')});
+	is($listener->announced, 'keyed', 'the first attempt is announced');
+	$writer->run(
+		q{SELECT stream_append_batch('keyed', '{}'), stream_touch('keyed');
+		SELECT * FROM stream_consume('c', 'keyed')});
+	is($listener->announced, '', 'an empty batch, a touch and a consume are not');
+};
+
+subtest 'names over 63 bytes' => sub {
+	my %channel_bytes = (
+		'a' x 63                         => 63,
+		'b' x 64                         => 63,
+		'c' x 255                        => 63,
+		'd' x 62 . "\xc3\xa9"            => 62,
+		'e' x 61 . "\xe2\x82\xac"        => 61,
+		'f' x 60 . "\xf0\x9f\x98\x80"    => 60,
+		'g' x 59 . "\xf0\x9f\x98\x80end" => 63,
+		'Mixed "Case", with spaces'      => 25,
+	);
+
+	for my $name (sort keys %channel_bytes)
+	{
+		my $channel = substr $name, 0, $channel_bytes{$name};
+		my $label   = substr($name, 0, 1) . ', ' . length($name) . ' bytes';
+
+		is($writer->value('SELECT stream_channel($1)', $name),
+			$channel, "$label: stream_channel");
+
+		# LISTEN is given the whole name, and cuts it itself.
+		my $listener = listener($node, [$name]);
+		append_all($writer, $name);
+		is_deeply(summary($listener), ["$channel <- $name"],
+			"$label: LISTEN hears the full name");
+	}
+
+	my @twins    = map { 'h' x 63 . $_ } 1 .. 3;
+	my $listener = listener($node, [ 'h' x 63 ]);
+
+	append_all($writer, @twins);
+	is_deeply([ sort map { @{ $_->{names} } } @{ $listener->heard } ],
+		\@twins, 'streams that share a channel are all named on it');
+};
+
+subtest 'a single-byte encoding' => sub {
+	my $name = "\xc3\xa9" x 70;
+
+	create_database($node, 'latin', 'ENCODING LATIN1 TEMPLATE template0');
+	my $listener = listener($node, [$name], dbname => 'latin');
+	append_all($listener, $name);
+	is_deeply(
+		summary($listener),
+		[ "\xc3\xa9" x 63 . " <- $name" ],
+		"the cut counts bytes in the database's encoding");
+};
+
+subtest 'payload packing' => sub {
+	my $listener = listener($node, [ 'streams', 'p' x 63 ]);
+
+	# 32 names of 249 bytes make 7,999 bytes, the most that NOTIFY takes; 63 of
+	# 126 bytes would make 8,000.
+	for my $length (126, 249, 255)
+	{
+		my @names = map { 'p' x ($length - 3) . $_ } 100 .. 299;
+
+		append_all($writer, @names);
+		my $heard = $listener->heard;
+
+		for my $channel ('streams', 'p' x 63)
+		{
+			is_deeply(
+				[
+					sort map { @{ $_->{names} } }
+					grep     { $_->{channel} eq $channel } @$heard
+				],
+				\@names,
+				"$length bytes: each name once and whole on "
+				  . substr($channel, 0, 7));
+		}
+		cmp_ok(
+			max(map { length $_->{payload} }
+				  grep { $_->{channel} eq 'streams' } @$heard),
+			'>', 7000,
+			"$length bytes: the shared channel fills its payloads");
+	}
+};
+
+done_testing();
