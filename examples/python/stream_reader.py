@@ -13,7 +13,9 @@ slow one holds one batch and leaves the rest in the database.
 
 import asyncio
 import logging
+import os
 import random
+import socket
 from collections.abc import AsyncGenerator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -79,6 +81,13 @@ def _is_transient(error: Exception) -> bool:
     if isinstance(error, psycopg.OperationalError):
         return (error.sqlstate or "08")[:2] in ("08", "40", "53", "57")
     return isinstance(error, TimeoutError)
+
+
+def _hang_up(conn: psycopg.AsyncConnection[Any]) -> None:
+    """Make the running query fail.  Cancelling it would wait for the server."""
+    with suppress(OSError, psycopg.Error):
+        with socket.socket(fileno=os.dup(conn.fileno())) as duplicate:
+            duplicate.shutdown(socket.SHUT_RDWR)
 
 
 class StreamReader:
@@ -175,10 +184,7 @@ class StreamReader:
     async def _serve(self) -> None:
         async with asyncio.timeout(self._timeout):
             conn = await psycopg.AsyncConnection.connect(
-                self._conninfo,
-                autocommit=True,
-                client_encoding="UTF8",
-                tcp_user_timeout=int(self._timeout * 1000),
+                self._conninfo, autocommit=True, client_encoding="UTF8"
             )
         try:
             await self._listen(conn)
@@ -206,20 +212,19 @@ class StreamReader:
         if not channel:
             raise RuntimeError("streams.shared_channel is turned off")
         conn.add_notify_handler(lambda n: self._mark_due(n.payload.split("\n")))
-        async with asyncio.timeout(self._timeout):
-            await conn.execute(sql.SQL("LISTEN {}").format(sql.Identifier(channel)))
+        await self._query(conn, f"LISTEN {sql.Identifier(channel).as_string(conn)}")
 
     async def _sleep(self, conn: psycopg.AsyncConnection[Any], until: float) -> None:
         """Wait for the server, a new request or the time, whichever is first."""
-        loop, socket = asyncio.get_running_loop(), conn.fileno()
+        loop, fileno = asyncio.get_running_loop(), conn.fileno()
         self._wake.clear()
-        loop.add_reader(socket, self._wake.set)
+        loop.add_reader(fileno, self._wake.set)
         try:
             with suppress(TimeoutError):
                 async with asyncio.timeout_at(until):
                     await self._wake.wait()
         finally:
-            loop.remove_reader(socket)
+            loop.remove_reader(fileno)
         conn.pgconn.consume_input()
 
     async def _take_due(
@@ -279,5 +284,9 @@ class StreamReader:
     async def _query(
         self, conn: psycopg.AsyncConnection[Any], query: str, *params: object
     ) -> list[Any]:
-        async with asyncio.timeout(self._timeout):
-            return await (await conn.execute(query, params)).fetchall()
+        timer = asyncio.get_running_loop().call_later(self._timeout, _hang_up, conn)
+        try:
+            cursor = await conn.execute(query, params or None)
+            return await cursor.fetchall() if cursor.description else []
+        finally:
+            timer.cancel()
