@@ -5,17 +5,17 @@
 #include "postgres.h"
 
 #include "access/genam.h"
+#include "catalog/dependency.h"
 #include "catalog/objectaccess.h"
-#include "catalog/pg_language.h"
 #include "catalog/pg_proc.h"
 #include "catalog/pg_trigger.h"
+#include "commands/extension.h"
 #include "commands/trigger.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
 #include "utils/json.h"
 #include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
-#include "utils/syscache.h"
 
 #include "access.h"
 #include "append.h"
@@ -83,20 +83,13 @@ SQL_FUNCTION(stream_capture)
 	return PointerGetDatum(NULL);
 }
 
+/* It is the extension's only trigger function. */
 static bool
 is_stream_capture(Oid function)
 {
-	HeapTuple tuple = SearchSysCache1(PROCOID, ObjectIdGetDatum(function));
-	bool isnull;
-	bool result;
+	Oid extension = get_extension_oid(EXTENSION_NAME, true);
 
-	if (!HeapTupleIsValid(tuple))
-		elog(ERROR, "cache lookup failed for function %u", function);
-	result = ((Form_pg_proc) GETSTRUCT(tuple))->prolang == ClanguageId &&
-			 strcmp(TextDatumGetCString(SysCacheGetAttr(PROCOID, tuple, Anum_pg_proc_prosrc, &isnull)),
-					"stream_capture") == 0;
-	ReleaseSysCache(tuple);
-	return result;
+	return OidIsValid(extension) && getExtensionOfObject(ProcedureRelationId, function) == extension;
 }
 
 /*

@@ -85,19 +85,15 @@ form_row(const Stream *stream, Datum *values, bool *nulls)
 }
 
 static bool
-find(IndexId index, ScanKey key, Snapshot snapshot, Stream *stream, TransactionId *creator)
+find_row(IndexId index, ScanKey key, Snapshot snapshot, Stream *stream, TransactionId *creator)
 {
 	RowScan rows;
-	bool found = false;
+	bool found;
 
 	rows_begin(&rows, index, snapshot, 1, key);
-	while (!found && rows_next(&rows, ForwardScanDirection))
-	{
+	found = rows_next(&rows, ForwardScanDirection);
+	if (found)
 		catalog_read_row(&rows, stream);
-		if (snapshot != LATEST)
-			catalog_prefer_own(stream);
-		found = stream->name != NULL || index != INDEX_CATALOG_NAME;
-	}
 	if (creator != NULL)
 		*creator = found ? InvalidTransactionId : rows.pending;
 	rows_end(&rows);
@@ -105,18 +101,40 @@ find(IndexId index, ScanKey key, Snapshot snapshot, Stream *stream, TransactionI
 }
 
 /*
- * Writers change the latest version of a row at every isolation level.  If that
- * is newer than a REPEATABLE READ snapshot, the snapshot goes on showing the
- * version it began with.  This replaces it with the one we wrote, if any.
+ * Writers act on the latest state at every isolation level.  If that is newer
+ * than a REPEATABLE READ snapshot, the snapshot goes on showing the row that it
+ * began with, beside or instead of the one we wrote.  Ours counts.
  */
-void
-catalog_prefer_own(Stream *stream)
+bool
+catalog_may_show_stale_rows(void)
 {
-	Stream latest;
+	return IsolationUsesXactSnapshot() && TransactionIdIsValid(GetTopTransactionIdIfAny());
+}
 
-	if (IsolationUsesXactSnapshot() && !stream->own && TransactionIdIsValid(GetTopTransactionIdIfAny()) &&
-		catalog_find_id(stream->id, LATEST, &latest) && latest.own)
-		*stream = latest;
+static bool
+find_own_row(IndexId index, ScanKey key, Stream *stream)
+{
+	return find_row(index, key, LATEST, stream, NULL) && stream->own;
+}
+
+static bool
+find(IndexId index, ScanKey key, Snapshot snapshot, Stream *stream, TransactionId *creator)
+{
+	ScanKeyData id_key;
+	Stream own;
+
+	if (snapshot == LATEST || !catalog_may_show_stale_rows())
+		return find_row(index, key, snapshot, stream, creator);
+
+	Assert(creator == NULL);
+	if (find_own_row(index, key, stream))
+		return true;
+	if (!find_row(index, key, snapshot, stream, NULL))
+		return false;
+
+	/* If we deleted the stream, our row no longer has the name. */
+	key_int64(&id_key, 1, BTEqualStrategyNumber, stream->id);
+	return index == INDEX_CATALOG_ID || !find_own_row(INDEX_CATALOG_ID, &id_key, &own);
 }
 
 /*

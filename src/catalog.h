@@ -35,7 +35,7 @@ typedef struct Stream
 } Stream;
 
 extern void catalog_read_row(const RowScan *rows, Stream *stream);
-extern void catalog_prefer_own(Stream *stream);
+extern bool catalog_may_show_stale_rows(void);
 extern bool catalog_find(const char *name, Snapshot snapshot, Stream *stream, TransactionId *creator);
 extern bool catalog_find_id(int64 id, Snapshot snapshot, Stream *stream);
 extern bool catalog_is_gone(const char *name, int64 id);

@@ -104,21 +104,35 @@ SQL_FUNCTION(stream_consume)
 	return (Datum) 0;
 }
 
-/* Where a checkpoint is to go; "after" may be NO_SEQ. */
+/* Finds the stream as it is now, and where "after", which may be NO_SEQ, is in it. */
 static int64
-checked_position(const Stream *stream, int64 after, Snapshot snapshot)
+find_position(const char *name, int64 after, Stream *stream)
 {
+	Snapshot snapshot = rows_register_latest();
 	LastEntry last;
+
+	if (!catalog_find(name, snapshot, stream, NULL))
+		raise_gone(name, ANY_STREAM_ID);
+	entries_last_visible(stream, snapshot, &last);
+	UnregisterSnapshot(snapshot);
 
 	if (after == NO_SEQ)
 		return stream->trimmed_seq;
 	if (after < stream->trimmed_seq)
-		raise_trimmed(stream->name, after, stream->trimmed_seq);
-
-	entries_last_visible(stream, snapshot, &last);
+		raise_trimmed(name, after, stream->trimmed_seq);
 	if (after > last.seq)
-		raise_past_end(stream->name, after, last.seq);
+		raise_past_end(name, after, last.seq);
 	return after;
+}
+
+static Checkpoint
+current_checkpoint(const Stream *stream, const char *consumer)
+{
+	Snapshot snapshot = rows_register_current();
+	Checkpoint checkpoint = checkpoint_find(stream, consumer, snapshot);
+
+	UnregisterSnapshot(snapshot);
+	return checkpoint;
 }
 
 /* Checks the consumer and the stream, and returns the stream's name. */
@@ -146,13 +160,8 @@ SQL_FUNCTION(stream_seek)
 
 	do
 	{
-		Snapshot snapshot = rows_register_current();
-
-		if (!catalog_find(name, snapshot, &stream, NULL))
-			raise_gone(name, ANY_STREAM_ID);
-		position = checked_position(&stream, after, snapshot);
-		checkpoint = checkpoint_find(&stream, consumer, snapshot);
-		UnregisterSnapshot(snapshot);
+		position = find_position(name, after, &stream);
+		checkpoint = current_checkpoint(&stream, consumer);
 	} while (checkpoint_lock(&checkpoint, true) != ROW_LOCKED);
 
 	checkpoint_move(&checkpoint, position);
@@ -168,12 +177,9 @@ SQL_FUNCTION(stream_drop_consumer)
 
 	do
 	{
-		Snapshot snapshot = rows_register_current();
-
-		checkpoint.exists = false;
-		if (catalog_find(name, snapshot, &stream, NULL))
-			checkpoint = checkpoint_find(&stream, consumer, snapshot);
-		UnregisterSnapshot(snapshot);
+		if (!catalog_find(name, LATEST, &stream, NULL))
+			PG_RETURN_BOOL(false);
+		checkpoint = current_checkpoint(&stream, consumer);
 		if (!checkpoint.exists)
 			PG_RETURN_BOOL(false);
 	} while (checkpoint_lock(&checkpoint, true) != ROW_LOCKED);

@@ -85,16 +85,26 @@ SQL_FUNCTION(stream_info)
 	return (Datum) 0;
 }
 
+static void
+add_listed(ReturnSetInfo *result, Stream *stream)
+{
+	if (access_allowed(PRIVILEGE_READ, stream->name) &&
+		(!catalog_may_show_stale_rows() || catalog_find(stream->name, GetActiveSnapshot(), stream, NULL)))
+		add_info(result, stream);
+}
+
+/* An old snapshot can show a name twice: see catalog_may_show_stale_rows(). */
 SQL_FUNCTION(stream_list)
 {
 	const char *prefix = prefix_argument(fcinfo, 0);
 	ReturnSetInfo *result = begin_result(fcinfo, INFO_COLUMNS);
 	MemoryContext scratch = AllocSetContextCreate(CurrentMemoryContext, "streams list", ALLOCSET_DEFAULT_SIZES);
-	int64 previous_id = ANY_STREAM_ID;
+	StringInfoData previous;
 	bool in_range = true;
 	ScanKeyData key;
 	RowScan rows;
 
+	initStringInfo(&previous);
 	key_text(&key, 1, BTGreaterEqualStrategyNumber, prefix);
 	rows_begin(&rows, INDEX_CATALOG_NAME, GetActiveSnapshot(), 1, &key);
 	while (in_range && rows_next(&rows, ForwardScanDirection))
@@ -104,12 +114,12 @@ SQL_FUNCTION(stream_list)
 
 		catalog_read_row(&rows, &stream);
 		in_range = has_prefix(stream.name, prefix);
-
-		/* An old snapshot can show our version of a row beside its own. */
-		catalog_prefer_own(&stream);
-		if (in_range && stream.name != NULL && stream.id != previous_id && access_allowed(PRIVILEGE_READ, stream.name))
-			add_info(result, &stream);
-		previous_id = stream.id;
+		if (in_range && strcmp(stream.name, previous.data) != 0)
+		{
+			resetStringInfo(&previous);
+			appendStringInfoString(&previous, stream.name);
+			add_listed(result, &stream);
+		}
 
 		MemoryContextSwitchTo(caller);
 		MemoryContextReset(scratch);
