@@ -123,7 +123,9 @@ subtest 'after a large batch was rolled back' => sub {
 	is(join(' ', map { append($_, 'tail') } $other, $writer, $other),
 		'2 3 4', 'its numbers are used again');
 
-	# The dead tail covers over 700 index pages.
+	# After any rollback the end has to be searched for, and the dead tail covers
+	# hundreds of index pages.
+	$other->run(q{BEGIN; SELECT stream_append('tail', 'x'); ROLLBACK});
 	my ($pages) =
 	  $writer->text(
 		q{EXPLAIN (ANALYZE, BUFFERS) SELECT stream_append('tail', 'x')}) =~
