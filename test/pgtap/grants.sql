@@ -173,6 +173,22 @@ RESET ROLE;
 SELECT is(data::jsonb -> 'new', '{"id": 2}', 'it uses the table owner''s') FROM stream_read('append', 1);
 SELECT is(may('regress_user', $$stream_append('append', 'x')$$), '42501', 'which does not rub off on the writer');
 
+\set create_trigger 'CREATE OR REPLACE TRIGGER capture AFTER DELETE ON captured FOR EACH ROW EXECUTE FUNCTION stream_capture(''append'')'
+SET ROLE regress_user;
+SELECT throws_ok(:'create_trigger', '42501', NULL, 'TRIGGER on a table does not lend its owner''s grant, to replace a trigger');
+RESET ROLE;
+DROP TRIGGER capture ON captured;
+SET ROLE regress_user;
+SELECT throws_ok(:'create_trigger', '42501', NULL, 'or to create one');
+RESET ROLE;
+SELECT stream_grant('regress_user', 'append', 'append'), stream_revoke('regress_group', 'append', 'append') \gset
+SET ROLE regress_user;
+SELECT lives_ok(:'create_trigger', 'a grant of one''s own allows that');
+SET ROLE regress_group;
+SELECT lives_ok(:'create_trigger', 'the table''s owner needs none until the trigger fires');
+RESET ROLE;
+SELECT stream_grant('regress_group', 'append', 'append'), stream_revoke('regress_user', 'append', 'append') \gset
+
 -- The database's owner, and stream_status
 SELECT datdba::regrole AS first_owner FROM pg_database WHERE datname = current_database() \gset
 SELECT is(may_read('regress_owner', 'none'), '42501', 'not yet the owner');

@@ -42,6 +42,9 @@ SELECT stream_configure('s', ttl => '1 day'), stream_touch('s'), stream_configur
 SELECT results_eq($$SELECT ttl, max_entries, metadata FROM stream_info('s')$$,
 	format($$VALUES (interval '1 day', 5::bigint, jsonb %L)$$, :'large'),
 	'toasted metadata survives several changes in one statement');
+SELECT stream_create('large', ttl => '1 day', metadata => :'large') \gset
+SELECT results_eq($$SELECT ttl, metadata FROM stream_list('large')$$,
+	format($$VALUES (interval '1 day', jsonb %L)$$, :'large'), 'toasted metadata at creation');
 
 -- streams.default_ttl
 SELECT is(settings('implicit'), '||||', 'by default a stream has no ttl');
@@ -52,11 +55,14 @@ SELECT is(settings(name), '02:00:00||||', 'default_ttl applies to a stream made 
 FROM unnest('{by append,by batch,by close,by touch}'::text[]) name;
 SELECT is(settings('explicit'), '||||', 'not to stream_create');
 SELECT is(settings('implicit'), '||||', 'nor to a stream that exists');
+SET streams.default_ttl = 'PT1H';
+SELECT stream_append('iso', 'x') \gset
+SELECT is(settings('iso'), '01:00:00||||', 'it takes ISO 8601 too');
 SET streams.default_ttl = '0';
 SELECT stream_append('no ttl', 'x') \gset
 SELECT is(settings('no ttl'), '||||', '0 turns it off');
 SELECT raises(format($$set_config('streams.default_ttl', %L, false)$$, value), '22023')
-FROM unnest('{soon,-1 hour,1001 years}'::text[]) value;
+FROM unnest('{soon,PT1X,PT-1H,-1 hour,1001 years}'::text[]) value;
 
 -- stream_trim
 CALL fill('t', 6);

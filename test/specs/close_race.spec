@@ -7,6 +7,7 @@ session s1
 setup				{ BEGIN; }
 step close1			{ SELECT stream_close('s', 'cancelled'); }
 step append1		{ SELECT stream_append('s', 'one'); }
+step configure1		{ SELECT stream_configure('s', ttl => '1 day'); }
 step commit1		{ COMMIT; }
 step rollback1		{ ROLLBACK; }
 
@@ -28,6 +29,10 @@ permutation close1 append2 rollback1 read
 permutation close1 touch2 commit1
 permutation close1 touch2 rollback1
 permutation snapshot2 close1 commit1 append2 commit2 read
+
+# The closer also needs the catalog row that a touch locks.
+permutation close1 touch2 configure1 commit1
+permutation configure1 touch2 close1 commit1
 
 # The append comes first.
 permutation append1 done2 read commit1 read

@@ -19,6 +19,7 @@ step guarded2		{ SELECT stream_append('s', 'two', stream_id => 1); }
 step create2		{ SELECT stream_create('s'); }
 step configure2		{ SELECT stream_configure('s', ttl => '1 day'); }
 step delete2		{ SELECT stream_delete('s'); }
+step consume2		{ SELECT seq FROM stream_consume('c', 's'); }
 step commit2		{ COMMIT; }
 
 session reader
@@ -36,6 +37,9 @@ permutation delete1 create2 rollback1
 permutation delete1 configure2 commit1
 permutation delete1 delete2 commit1
 permutation delete1 delete2 rollback1
+
+# A first consume has no time to wait for the outcome, and stores nothing.
+permutation delete1 consume2 rollback1 consumers consume2
 
 # The appender has used the old stream before, or has it in its snapshot.
 permutation append2 delete1 commit1 append2 read

@@ -22,6 +22,7 @@ step take_new2		{ SELECT seq FROM stream_consume('new', 's'); }
 step briefly2		{ SELECT seq FROM stream_consume('old', 's', wait => '20 ms'); }
 step briefly_new2	{ SELECT seq FROM stream_consume('new', 's', wait => '20 ms'); }
 step seek2			{ SELECT stream_seek('old', 's', 1); }
+step drop2			{ SELECT stream_drop_consumer('old', 's'); }
 step commit2		{ COMMIT; }
 step consumers		{ SELECT * FROM stream_consumers ORDER BY 1; }
 
@@ -47,3 +48,8 @@ permutation take1 drop1 take2 commit1 take2
 permutation snapshot2 take1 commit1 take2 commit2 consumers
 permutation snapshot2 take1 rollback1 take2 commit2 consumers
 permutation snapshot2 take_new1 commit1 take_new2 commit2 consumers
+
+# Nor may it move or drop a checkpoint that it has not seen.
+permutation snapshot2 take1 commit1 seek2 commit2 consumers
+permutation snapshot2 take1 commit1 drop2 commit2 consumers
+permutation snapshot2 take1 rollback1 seek2 consumers drop2 commit2 consumers

@@ -28,6 +28,8 @@ step commit			{ CALL await_reader(); COMMIT; }
 step rollback		{ CALL await_reader(); ROLLBACK; }
 step undo			{ CALL await_reader(); ROLLBACK TO p; }
 step lock			{ CALL await_reader(); LOCK stream_catalog, stream_entries, stream_checkpoints; SELECT stream_append('s', 'awaited'); COMMIT; }
+step lock_entries	{ LOCK stream_entries; }
+step commit_late	{ CALL await_reader(); SELECT FROM pg_sleep(0.05); COMMIT; }
 step cancel			{ CALL await_reader(); SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE application_name = 'isolation/waiting_reads/reader'; }
 step finish			{ COMMIT; }
 
@@ -36,7 +38,7 @@ step behind			{ SELECT stream_append('s', 'behind'); }
 step register		{ SELECT stream_seek('c', 's', 1); }
 
 session reader
-setup				{ SET statement_timeout = '30 s'; }
+setup				{ SET statement_timeout = '30 s'; SET deadlock_timeout = '1 ms'; }
 step read			{ SELECT seq, data, end_status FROM stream_read('s', 1, wait => '1 hour'); }
 step read_many		{ SELECT stream, seq, data, error FROM stream_read_many(ARRAY['s', 'new'], ARRAY[1, 0], wait => '1 hour', raise_errors => false); }
 step consume		{ SELECT seq, data FROM stream_consume('c', 's', wait => '1 hour'); }
@@ -61,3 +63,8 @@ permutation register behind take consume(*) rollback
 permutation read(*) lock
 permutation register consume(*) lock
 permutation read(*) cancel finish
+
+# The wake-up comes in mid-read, during a wait for a lock.  That wait outlasts
+# deadlock_timeout, whose timer would else rouse the reader later on.
+permutation lock_entries append read(*) commit_late
+permutation register lock_entries append consume(*) commit_late
