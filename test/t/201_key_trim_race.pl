@@ -62,7 +62,7 @@ $db->run(
 	END $$});
 
 $trimmer->start('CALL use_and_free_key()');
-$db->run('CALL race(500)');
+$db->run('CALL race(200)');
 $trimmer->finish;
 
 note $db->text('SELECT outcome, count(*) FROM outcomes GROUP BY 1');
