@@ -37,6 +37,11 @@ sub with_busy_workers
 			stream_append_batch('capped', array_fill('x'::text, ARRAY[20000]))});
 	$db->disconnect;
 
+	# The owner may not terminate our own sessions, so they must be gone.
+	$admin->wait_for(
+		q{SELECT count(*) = 0 FROM pg_stat_activity
+		WHERE datname = $1 AND backend_type = 'client backend'}, $dbname);
+
 	my $outcome = $keeper->attempt($command);
 	return is($outcome->{message}, undef, $command);
 }
