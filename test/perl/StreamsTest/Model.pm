@@ -448,12 +448,11 @@ sub _consume_answers
 	my $floor      = $stream->floor($client);
 	my $checkpoint = _checkpoint($client, $stream, $call->{consumer});
 	my $after      = $checkpoint // $floor;
+	my @turned_away = @rivals ? answer('') : ();
 
 	# A new checkpoint cannot be stored while a delete is undecided.
-	my $is_contested = @rivals
-	  || (!defined $checkpoint && $client->awaits($stream->{deleted}));
-	my @turned_away = $is_contested ? answer('') : ();
-
+	return answer('')
+	  if !defined $checkpoint && $client->awaits($stream->{deleted});
 	return error('ST003'), @turned_away if $after < $floor;
 	return @turned_away if any { !$_->{idle} } @rivals;
 
