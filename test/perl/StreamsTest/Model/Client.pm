@@ -31,8 +31,9 @@ sub begin
 
 sub new_write
 {
-	my ($self, $name) = @_;
-	my $write = { owner => $self->{label}, name => $name, state => 'open' };
+	my ($self, $call) = @_;
+	my $write =
+	  { owner => $self->{label}, state => 'open', %$call{qw(name function)} };
 
 	push @{ $self->{writes} }, $write;
 	return $write;

@@ -10,7 +10,7 @@ package StreamsTest::Model::Run;
 use strict;
 use warnings;
 
-use List::Util qw(first);
+use List::Util qw(any first);
 use StreamsTest;
 use StreamsTest::Model;
 use StreamsTest::Model::Calls qw(random_call chance pick pick_weighted);
@@ -186,7 +186,7 @@ sub _check_answer
 	  (join("\nor: ", map { "[$_->{text}]" } @answers) || 'a wait'), "\n";
 
 	$self->{counts}{ $succeeded ? $call->{function} : $outcome->{state} }++;
-	my $write = $client->new_write($call->{name});
+	my $write = $client->new_write($call);
 	$answer->{apply}->($write) if $answer->{apply};
 	$self->_learn_id($client, $call->{name});
 	return $self->_end_statement($client, $call, $succeeded);
@@ -204,10 +204,24 @@ sub _cancel
 	return $self->_end_statement($client, $call, 0);
 }
 
+# A seek or drop_consumer looks at the stream before it waits for the
+# checkpoint.  If a trim or delete commits meanwhile, either may count as the
+# first, and the answer does not tell.  So the wait is cancelled instead.
+sub _is_ambiguous_wait
+{
+	my ($call, @others) = @_;
+
+	return $call->{function} =~ /^(seek|drop_consumer)$/
+	  && any { $_->{name} eq $call->{name} && $_->{function} =~ /^(trim|delete)$/ }
+	  @others;
+}
+
 sub _call
 {
 	my ($self, $client, $call) = @_;
-	my $blocked = $self->{blocked};
+
+	$self->_cancel(@{ delete $self->{blocked} })
+	  if $self->{blocked} && _is_ambiguous_wait($self->{blocked}[1], $call);
 
 	# Otherwise each expected error would cut a transaction short.
 	$call->{has_savepoint} = $client->in_transaction && chance(0.5);
@@ -222,7 +236,10 @@ sub _call
 	$self->{counts}{blocked}++;
 	die "$call->{sql}\nwaits, with nothing to wait for\n"
 	  unless $self->{model}->may_wait($client, $call);
-	return $self->_cancel($client, $call) if $blocked;
+	return $self->_cancel($client, $call)
+	  if $self->{blocked}
+	  || _is_ambiguous_wait($call,
+		map { $_->open_writes } @{ $self->{clients} });
 	$self->{blocked} = [ $client, $call ];
 	return;
 }
