@@ -29,13 +29,15 @@ static void
 add_row(StringInfo json, HeapTuple row, Relation table)
 {
 	const text *converted;
+	Datum record;
 
 	if (row == NULL)
 	{
 		appendStringInfoString(json, "null");
 		return;
 	}
-	converted = DatumGetTextPP(DirectFunctionCall1(row_to_json, heap_copy_tuple_as_datum(row, RelationGetDescr(table))));
+	record = heap_copy_tuple_as_datum(row, RelationGetDescr(table));
+	converted = DatumGetTextPP(DirectFunctionCall1(row_to_json, record));
 	appendBinaryStringInfo(json, VARDATA_ANY(converted), VARSIZE_ANY_EXHDR(converted));
 }
 

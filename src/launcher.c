@@ -224,7 +224,9 @@ schedule_first_visit(TimestampTz now)
 static bool
 start_worker(Launch launch, TimestampTz now)
 {
-	BackgroundWorker worker = launch.kind == WORKER_NOTIFIER ? describe_worker("streams notifier", "streams_notifier_main") : describe_worker("streams retention", "streams_retention_main");
+	bool notifier = launch.kind == WORKER_NOTIFIER;
+	BackgroundWorker worker = describe_worker(notifier ? "streams notifier" : "streams retention",
+											  notifier ? "streams_notifier_main" : "streams_retention_main");
 	TimestampTz previous_launch = schedule_launching(launch, now);
 
 	snprintf(worker.bgw_name, sizeof(worker.bgw_name), "%.40s for database %u", worker.bgw_type, launch.dbid);

@@ -54,7 +54,9 @@ wanted_from(const DatabaseSlot *slot, WorkerKind kind, TimestampTz now)
 
 	if (from == NEVER || databases_is_held(slot->dbid))
 		return NEVER;
-	return state->not_before > TimestampTzPlusMilliseconds(now, 2 * MAX_RESTART_DELAY_MS) ? from : Max(from, state->not_before);
+	if (state->not_before > TimestampTzPlusMilliseconds(now, 2 * MAX_RESTART_DELAY_MS))
+		return from;
+	return Max(from, state->not_before);
 }
 
 static void

@@ -186,8 +186,10 @@ index_has_shape(HeapTuple tuple, TupleDesc desc, const IndexShape *shape)
 {
 	const FormData_pg_index *form = (Form_pg_index) GETSTRUCT(tuple);
 	bool isnull;
-	const oidvector *collations = (oidvector *) DatumGetPointer(heap_getattr(tuple, Anum_pg_index_indcollation, desc, &isnull));
-	const int2vector *options = (int2vector *) DatumGetPointer(heap_getattr(tuple, Anum_pg_index_indoption, desc, &isnull));
+	Datum collation_vector = heap_getattr(tuple, Anum_pg_index_indcollation, desc, &isnull);
+	Datum option_vector = heap_getattr(tuple, Anum_pg_index_indoption, desc, &isnull);
+	const oidvector *collations = (oidvector *) DatumGetPointer(collation_vector);
+	const int2vector *options = (int2vector *) DatumGetPointer(option_vector);
 
 	if (!form->indisvalid || form->indnatts != shape->nkeys || form->indnkeyatts != shape->nkeys ||
 		heap_attisnull(tuple, Anum_pg_index_indpred, desc) == shape->partial)

@@ -65,6 +65,10 @@ PG_NOTIFY = replace(
 STREAM_NOTIFY = replace(
     INSERT, name="INSERT + stream_notify",
     append_sql=f"{INSERT.append_sql} RETURNING stream_notify('streams', stream_id::text)")
+# A control: what the RETURNING clause costs with a function that sends nothing.
+IDLE_CALL = replace(
+    INSERT, name="INSERT + idle call",
+    append_sql=f"{INSERT.append_sql} RETURNING starts_with('streams', stream_id::text)")
 
 MAX_SEQ = Contender(
     "max(seq)+1 INSERT", Store.TABLE,

@@ -76,7 +76,8 @@ STANDARD = (
         _cases(Load(readers=2), *_FOLLOWERS), FOLLOWING),
     Scenario(
         "notify", "A notification beside each INSERT, 64 writers",
-        _cases(Load(), c.STREAM_NOTIFY, c.INSERT, c.PG_NOTIFY), WRITING, BOTH_DISKS),
+        _cases(Load(), c.STREAM_NOTIFY, c.INSERT, c.IDLE_CALL, c.PG_NOTIFY),
+        WRITING, BOTH_DISKS),
     Scenario(
         "catch-up", "Reading a stream of 100,000 entries, 1,000 a call",
         _cases(Load(streams=1, writers=1, batch=c.BATCH, catch_up=100_000),
