@@ -45,12 +45,17 @@ install_from_conda_forge() {
 		"postgresql=$major" || die "could not install PostgreSQL $major"
 }
 
-# select_cassert
-#	Set PG_CONFIG to a build with assertions and valgrind's annotations, and
-#	VALGRIND_SUPPRESSIONS to its suppressions.  The source is the release
-#	tarball PG_TARBALL, by default the one in Debian's latest point release.
+# select_cassert [valgrind]
+#	Set PG_CONFIG to a build with assertions, and VALGRIND_SUPPRESSIONS to its
+#	suppressions.  The source is the release tarball PG_TARBALL, by default the
+#	one in Debian's latest point release.
+#
+#	Valgrind's annotations get a build of their own.  With them PostgreSQL
+#	copies a list on every append, which a million notifications do not survive.
 select_cassert() {
-	cached "cassert${PG_TARBALL:+-${PG_TARBALL##*/}}" build_with_assertions
+	local annotations=${1:+-DUSE_VALGRIND}
+
+	cached "${1:-cassert}${PG_TARBALL:+-${PG_TARBALL##*/}}" build_with_assertions
 	# shellcheck disable=SC2034
 	VALGRIND_SUPPRESSIONS=${PG_CONFIG%/bin/*}/valgrind.supp
 }
@@ -72,7 +77,7 @@ build_with_assertions() {
 		unset MAKEFLAGS MAKELEVEL COPT PG_CONFIG
 		cd "$source" &&
 			quietly ./configure --prefix="$prefix" --enable-cassert --enable-debug --enable-tap-tests \
-				--without-icu --without-readline CFLAGS=-Og CPPFLAGS=-DUSE_VALGRIND &&
+				--without-icu --without-readline CFLAGS=-Og CPPFLAGS="$annotations" &&
 			quietly make -s -j"$(nproc)" world-bin &&
 			quietly make -s install-world-bin
 	) || die "could not build PostgreSQL"
