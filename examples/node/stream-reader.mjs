@@ -1,5 +1,5 @@
 /*
- * Follow any number of streams over one connection.  Node 18, pg 8.
+ * Follow any number of streams over one connection.  Node 20, pg 8.
  *
  *   const reader = new StreamReader({ database: "app" });
  *   for await (const entry of reader.follow("chat:42", 0)) {
