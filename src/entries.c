@@ -18,8 +18,8 @@
 
 #include "entries.h"
 
-EntryKind
-entries_kind(const RowScan *rows)
+static EntryKind
+kind_of(const RowScan *rows)
 {
 	if (!rows->nulls[ENTRIES_DATA] || !rows->nulls[ENTRIES_BYTES])
 		return ENTRY_PAYLOAD;
@@ -71,7 +71,7 @@ find_last(Snapshot snapshot, int64 stream_id, int64 above, int64 at_most, LastEn
 	entries_begin_range(&rows, snapshot, stream_id, above + 1, at_most);
 	if (rows_next(&rows, BackwardScanDirection))
 	{
-		last->kind = entries_kind(&rows);
+		last->kind = kind_of(&rows);
 		last->seq = DatumGetInt64(rows.values[ENTRIES_SEQ]);
 		last->created_at = DatumGetTimestampTz(rows.values[ENTRIES_CREATED_AT]);
 		if (last->kind == ENTRY_END)
@@ -154,7 +154,7 @@ entries_next(EntryScan *scan)
 	}
 
 	scan->seq = seq;
-	scan->kind = entries_kind(&scan->rows);
+	scan->kind = kind_of(&scan->rows);
 	return true;
 }
 

@@ -35,7 +35,6 @@ typedef struct EntryScan
 	int64 stream_id;
 } EntryScan;
 
-extern EntryKind entries_kind(const RowScan *rows);
 extern void entries_begin_range(RowScan *rows, Snapshot snapshot, int64 stream_id, int64 first, int64 last);
 extern int64 entries_first_seq(int64 stream_id, int64 after, Snapshot snapshot);
 extern void entries_last_visible(const Stream *stream, Snapshot snapshot, LastEntry *last);
