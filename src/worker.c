@@ -13,6 +13,7 @@
 #include "postmaster/bgworker.h"
 #include "postmaster/interrupt.h"
 #include "storage/ipc.h"
+#include "storage/pmsignal.h"
 #include "tcop/tcopprot.h"
 #include "utils/guc.h"
 #include "utils/memutils.h"
@@ -138,9 +139,13 @@ worker_start(WorkerKind kind, Oid dbid)
 	return my_slot;
 }
 
+/* A worker with a backlog never waits, so it must ask after the postmaster. */
 void
 worker_handle_interrupts(void)
 {
+	if (!PostmasterIsAlive())
+		proc_exit(1);
+
 	CHECK_FOR_INTERRUPTS();
 	if (ConfigReloadPending)
 	{
