@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "storage/procarray.h"
 #include "utils/builtins.h"
 #include "utils/jsonb.h"
 #include "utils/snapmgr.h"
@@ -119,21 +120,29 @@ static int64
 try_append(const AppendCall *call, Tail *tail, const NewEntries *stored)
 {
 	bool guarded = call->expected_seq != NO_SEQ;
+	bool keyed = stored->key != NULL;
+	TransactionId writer;
 	KeyUse use;
 	int64 seq;
 
-	if (!tail_lock(tail, TAIL_CREATE | (guarded ? TAIL_INSPECT : 0)))
+	if (!tail_lock(tail, TAIL_CREATE | (guarded || keyed ? TAIL_INSPECT : 0)))
 		raise_gone(call->stream, call->stream_id);
 
-	if (stored->key != NULL && find_key(tail->stream_id, stored->key, &use))
+	if (keyed && find_key(tail->stream_id, stored->key, &use))
 	{
 		tail_unlock_and_wait(tail, use.writer);
 		return !TransactionIdIsValid(use.writer) && confirm_retry(call, tail->stream_id, &use) ? use.seq : NO_SEQ;
 	}
 
-	if (TransactionIdIsValid(tail->last.writer) && (guarded || tail->last.kind == ENTRY_END))
+	/*
+	 * If the last entry's writer has ended since we saw it, the key may be free
+	 * only because that very entry was rolled back.  Its seq is then ours.
+	 */
+	writer = tail->last.writer;
+	if (TransactionIdIsValid(writer) &&
+		(guarded || tail->last.kind == ENTRY_END || (keyed && !TransactionIdIsInProgress(writer))))
 	{
-		tail_unlock_and_wait(tail, tail->last.writer);
+		tail_unlock_and_wait(tail, writer);
 		return NO_SEQ;
 	}
 
