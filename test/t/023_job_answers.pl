@@ -82,10 +82,10 @@ sub read_with_reconnects
 
 sub answer
 {
-	my ($tokens, $status) = @_;
+	my ($tokens, $status, $end) = @_;
 	return [
 		(map { [ $_, "t$_", undef ] } 1 .. $tokens),
-		[ $tokens + 1, undef, $status ]
+		[ $end // $tokens + 1, undef, $status ]
 	];
 }
 
@@ -131,7 +131,15 @@ for my $answer (101, 102)
 
 		my $status = $listener->until_end->[-1][2];
 		like($status, qr/^cancelled by [01]$/, 'the reader learns how it ended');
-		is_deeply($listener->entries, answer($end - 1, $status),
+
+		# The chunk that the close overlapped may have been rolled back.
+		my $tokens = $admin->value(
+			q{SELECT count(data) FROM stream_entries
+			JOIN stream_info($1) USING (stream_id)}, $stream);
+		like($end - 1 - $tokens, qr/^[013]$/, 'at most one chunk leaves a hole');
+		is_deeply(
+			$listener->entries,
+			answer($tokens, $status, $end),
 			'after every token before that');
 		is($admin->value('SELECT last_seq FROM stream_info($1)', $stream),
 			$end, 'nothing got in behind the end');
