@@ -192,7 +192,7 @@ catalog_lock(const char *name, int64 id, Stream *stream)
 
 	do
 	{
-		if (!catalog_find(name, LATEST, stream, NULL) || (id != ANY_STREAM_ID && id != stream->id))
+		if (!catalog_find(name, LATEST, stream, NULL) || !stream_id_matches(id, stream->id))
 			return false;
 	} while (rows_lock(TABLE_CATALOG, &stream->tid, true) != ROW_LOCKED);
 	return true;

@@ -57,8 +57,7 @@ consume_at(Consume *call, Snapshot snapshot, bool last)
 	Relation checkpoints;
 	Stream stream;
 
-	if (!catalog_find(call->stream, snapshot, &stream, NULL) ||
-		(call->stream_id != ANY_STREAM_ID && call->stream_id != stream.id))
+	if (!catalog_find(call->stream, snapshot, &stream, NULL) || !stream_id_matches(call->stream_id, stream.id))
 	{
 		if (call->stream_id != ANY_STREAM_ID && catalog_is_gone(call->stream, call->stream_id))
 			raise_gone(call->stream, call->stream_id);

@@ -150,6 +150,14 @@ databases_set_held(Oid dbid)
 	held_databases[compat_proc_number()] = dbid;
 }
 
+/* The worker, which must have signed on, exits after its current batch. */
+void
+databases_ask_to_yield(WorkerState *state)
+{
+	state->yield = true;
+	SetLatch(state->latch);
+}
+
 /* A launcher that starts later looks at everything anyway. */
 void
 databases_wake_launcher(void)

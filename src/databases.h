@@ -118,6 +118,7 @@ extern DatabaseSlot *databases_claim(Oid dbid);
 extern bool databases_try_free(DatabaseSlot *slot);
 extern bool databases_is_held(Oid dbid);
 extern void databases_set_held(Oid dbid);
+extern void databases_ask_to_yield(WorkerState *state);
 
 extern DatabaseSlot *databases_my_slot(void);
 extern void databases_wake_launcher(void);

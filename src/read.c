@@ -112,8 +112,7 @@ read_stream(Read *call, const char *name, Cursor *cursor, Snapshot snapshot, int
 		return;
 	}
 
-	if (!catalog_find(name, snapshot, &stream, NULL) ||
-		(cursor->stream_id != ANY_STREAM_ID && cursor->stream_id != stream.id))
+	if (!catalog_find(name, snapshot, &stream, NULL) || !stream_id_matches(cursor->stream_id, stream.id))
 	{
 		check_unreached(call, name, cursor);
 		return;

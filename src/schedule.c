@@ -59,13 +59,6 @@ wanted_from(const DatabaseSlot *slot, WorkerKind kind, TimestampTz now)
 	return Max(from, state->not_before);
 }
 
-static void
-ask_to_yield(WorkerState *state)
-{
-	state->yield = true;
-	SetLatch(state->latch);
-}
-
 static WorkerState *
 running_retention(TimestampTz now)
 {
@@ -113,7 +106,7 @@ share_retention(Schedule *schedule, WorkerState *running, TimestampTz now)
 	if (now < turn_ends)
 		schedule->wake_at = Min(schedule->wake_at, turn_ends);
 	else if (running->pid != 0)
-		ask_to_yield(running);
+		databases_ask_to_yield(running);
 }
 
 Schedule
@@ -243,7 +236,7 @@ schedule_make_room(int wanted, TimestampTz now)
 				choice = state;
 		}
 	if (choice != NULL && wanted > 0)
-		ask_to_yield(choice);
+		databases_ask_to_yield(choice);
 	queue_unlock();
 	return any;
 }

@@ -18,6 +18,12 @@
 /* In place of a stream_id: whichever stream has the name.  Ids start at 1. */
 #define ANY_STREAM_ID 0
 
+static inline bool
+stream_id_matches(int64 wanted, int64 id)
+{
+	return wanted == ANY_STREAM_ID || wanted == id;
+}
+
 /* A time that never comes. */
 #define NEVER DT_NOEND
 

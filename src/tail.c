@@ -62,12 +62,6 @@ take_hint(Tail *tail)
 		tail->hint = (TailHint){.origin = origin};
 }
 
-static bool
-is_required(const Tail *tail, int64 stream_id)
-{
-	return tail->required_id == ANY_STREAM_ID || tail->required_id == stream_id;
-}
-
 static void
 set_stream(Tail *tail, const Stream *stream)
 {
@@ -111,7 +105,8 @@ find_tail(Tail *tail, int options, TransactionId *wait_for)
 	TransactionId creator;
 	Stream stream;
 
-	if (tail->hint.appendable && !(options & TAIL_INSPECT) && is_required(tail, tail->hint.stream_id))
+	if (tail->hint.appendable && !(options & TAIL_INSPECT) &&
+		stream_id_matches(tail->required_id, tail->hint.stream_id))
 	{
 		tail->stream_id = tail->hint.stream_id;
 		tail->last = (LastEntry){.kind = ENTRY_PAYLOAD, .seq = tail->hint.seq};
@@ -122,7 +117,7 @@ find_tail(Tail *tail, int options, TransactionId *wait_for)
 
 	if (catalog_find(tail->name, LATEST, &stream, &creator))
 	{
-		if (!is_required(tail, stream.id))
+		if (!stream_id_matches(tail->required_id, stream.id))
 			return TAIL_MISSING;
 		set_stream(tail, &stream);
 		return find_last_entry(tail, &stream, wait_for);

@@ -118,8 +118,7 @@ urge_workers(Oid dbid, bool terminate)
 		if (state->pid == 0)
 			continue;
 
-		state->yield = true;
-		SetLatch(state->latch);
+		databases_ask_to_yield(state);
 		if (terminate)
 			(void) kill(state->pid, SIGTERM);
 	}
