@@ -2,7 +2,6 @@
 
 import hashlib
 import itertools
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from subprocess import PIPE
 
@@ -115,7 +114,7 @@ def test_listeners_go_to_the_shard(router, shards, stream, monkeypatch):
         router.append(stream, "routed")
         eventually(lambda: listener.execute("SELECT") and payloads)
     assert payloads[0] == stream
-    with running(sys.executable, "python/tail.py", stream, stdout=PIPE) as tail:
+    with running("node", EXAMPLES / "tail/tail.mjs", stream, stdout=PIPE) as tail:
         router.close(stream)
         assert tail.communicate(timeout=DEADLINE)[0] == "routed [done]\n"
 

@@ -1,1 +1,0 @@
-../../clients/python/src/pg_streams/reader.py
