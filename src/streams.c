@@ -67,14 +67,18 @@ void
 _PG_init(void)
 {
 	settings_define();
-	shmem_define(shmem_parts, lengthof(shmem_parts));
 	transaction_install_callbacks();
 	direct_changes_install_callback();
 	group_changes_install_callbacks();
-	database_commands_install_hook();
 	new_triggers_install_hook();
 	enabled_triggers_install_hook();
+
+	/* Loaded by one session, the library can read, and refuses to write. */
+	if (!process_shared_preload_libraries_in_progress)
+		return;
+
+	shmem_define(shmem_parts, lengthof(shmem_parts));
+	database_commands_install_hook();
 	capture_settings_install_hook();
-	if (shmem_is_preloaded())
-		launcher_register();
+	launcher_register();
 }

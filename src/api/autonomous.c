@@ -23,7 +23,6 @@
 #include "base/wait_events.h"
 #include "commit/changes.h"
 #include "commit/transaction.h"
-#include "shmem/launcher_request.h"
 #include "shmem/requests.h"
 
 /* Far longer than a database waits for its turn at a worker slot. */
@@ -98,7 +97,6 @@ await_answer(Answer *answer)
 		unserved_since = requests_are_served() ? NEVER : Min(unserved_since, now);
 		if (unserved_since <= TimestampTzPlusMilliseconds(now, -NO_WRITER_TIMEOUT_MS) && requests_withdraw_if_queued())
 			return false;
-		launcher_start_on_demand();
 		wait_for_latch(TimestampTzPlusMilliseconds(now, LOOK_AGAIN_MS), WAIT_AUTONOMOUS_APPEND);
 	}
 	return true;

@@ -95,9 +95,11 @@ stream_of(const Capture *capture, TupleTableSlot *row)
 static void
 append_event(const Capture *capture, const char *stream, const char *op, TupleTableSlot *old, TupleTableSlot *new)
 {
-	int level = capture_settings_fix_formats();
 	StringInfoData json;
+	int level;
 
+	transaction_begin_write("stream_capture()");
+	level = capture_settings_fix_formats();
 	initStringInfo(&json);
 	appendStringInfo(&json, "{\"op\": \"%s\", \"schema\": ", op);
 	escape_json(&json, get_namespace_name(RelationGetNamespace(capture->table)));
@@ -110,7 +112,6 @@ append_event(const Capture *capture, const char *stream, const char *op, TupleTa
 	appendStringInfoChar(&json, '}');
 	capture_settings_restore(level);
 
-	transaction_begin_write("stream_capture()");
 	append_text(stream, cstring_to_text_with_len(json.data, json.len));
 }
 

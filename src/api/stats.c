@@ -143,7 +143,7 @@ worker_wanted_since(void)
 	const DatabaseSlot *slot;
 	TimestampTz since;
 
-	if (!shmem_attach())
+	if (!shmem_is_preloaded())
 		return NEVER;
 	registry_lock(LW_SHARED);
 	slot = registry_find(MyDatabaseId);

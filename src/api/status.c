@@ -78,7 +78,7 @@ copy_slots(DatabaseSlot *copies, bool all)
 	int count = 1;
 
 	copies[0] = (DatabaseSlot){.dbid = MyDatabaseId};
-	if (!shmem_attach())
+	if (!shmem_is_preloaded())
 		return count;
 
 	registry_lock(LW_SHARED);

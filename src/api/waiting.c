@@ -215,7 +215,7 @@ wait_for_streams(const Waiting *waiting, Detachment *detachment, bool deliver)
 		.waiting = waiting,
 		.detachment = detachment,
 		.deliver = deliver,
-		.watching = will_wait && shmem_attach(),
+		.watching = will_wait && shmem_is_preloaded(),
 		.watches = waiting->count * (waiting->consumer != NULL ? 2 : 1),
 		.deadline = will_wait ? GetCurrentTimestamp() + waiting->microseconds : DT_NOBEGIN,
 	};

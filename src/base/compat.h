@@ -66,18 +66,12 @@ typedef bool IndexUpdates;
 
 #if PG_VERSION_NUM >= 170000
 
-#include "storage/dsm_registry.h"
-
-#define HAVE_NAMED_SEGMENTS true
-#define compat_named_segment(name, size, init, found) GetNamedDSMSegment(name, size, init, found)
 #define compat_wait_event(name) WaitEventExtensionNew(name)
 #define compat_proc_number() MyProcNumber
 #define compat_lock_is_held(tag, mode) LockHeldByMe(tag, mode, false)
 
 #else
 
-#define HAVE_NAMED_SEGMENTS false
-#define compat_named_segment(name, size, init, found) ((void) (init), (void) (found), NULL)
 #define compat_wait_event(name) ((void) (name), PG_WAIT_EXTENSION)
 #define compat_proc_number() (MyProc->pgprocno)
 #define compat_lock_is_held(tag, mode) LockHeldByMe(tag, mode)

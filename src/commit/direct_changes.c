@@ -36,7 +36,7 @@ direct_changes_begin(void)
 {
 	DatabaseSlot *slot;
 
-	if (counted || !shmem_attach())
+	if (counted || !shmem_is_preloaded())
 		return;
 	slot = databases_my_slot();
 	registry_lock(LW_EXCLUSIVE);

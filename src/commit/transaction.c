@@ -19,7 +19,6 @@
 #include "commit/pending_messages.h"
 #include "commit/transaction.h"
 #include "shmem/databases.h"
-#include "shmem/launcher_request.h"
 
 static TimestampTz retention_due = NEVER;
 static bool has_written = false;
@@ -29,14 +28,13 @@ static bool must_be_durable = false;
 void
 transaction_join_queue(const char *function)
 {
-	if (!shmem_attach())
+	if (!shmem_is_preloaded())
 		ereport(ERROR,
 				errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("cannot execute %s because the streams library is not preloaded", function),
 				errhint("Add streams to shared_preload_libraries, and restart the server."));
 
 	(void) databases_my_slot();
-	launcher_start_on_demand();
 }
 
 /* For those whose finding nothing to do promises nothing: consumers and workers. */

@@ -2,8 +2,7 @@
  * chain.h
  *	  Lists of elements of a shared pool, linked by index.
  *
- * Postgres's own lists hold pointers, which a dynamic segment cannot.  "links"
- * is the pool's array of successors.
+ * "links" is the pool's array of successors.
  */
 #ifndef STREAMS_CHAIN_H
 #define STREAMS_CHAIN_H

@@ -28,15 +28,6 @@ launcher_describe_worker(const char *type, const char *function)
 	return worker;
 }
 
-static BackgroundWorker
-describe_launcher(void)
-{
-	BackgroundWorker worker = launcher_describe_worker("streams launcher", "streams_launcher_main");
-
-	worker.bgw_restart_time = LAUNCHER_RESTART_SECONDS;
-	return worker;
-}
-
 /* Tells each of the databases, and the log for all at once.  Frees the list. */
 static void
 report(List *databases, const char *message, const char *detail)
@@ -76,36 +67,9 @@ launcher_report_shortage(List *databases)
 void
 launcher_register(void)
 {
-	BackgroundWorker worker = describe_launcher();
+	BackgroundWorker worker = launcher_describe_worker("streams launcher", "streams_launcher_main");
 
+	worker.bgw_restart_time = LAUNCHER_RESTART_SECONDS;
 	if (!IsBinaryUpgrade)
 		RegisterBackgroundWorker(&worker);
-}
-
-/* Without preloading, every write tries this until it has succeeded. */
-void
-launcher_start_on_demand(void)
-{
-	static bool registered = false;
-	BackgroundWorker worker;
-
-	if (registered || shmem_is_preloaded() || IsBinaryUpgrade)
-		return;
-
-	registry_lock(LW_SHARED);
-	registered = streams_registry->launcher_registered;
-	registry_unlock();
-	if (registered)
-		return;
-
-	/* If two get here at once, the second launcher exits. */
-	worker = describe_launcher();
-	if (!RegisterDynamicBackgroundWorker(&worker, NULL))
-	{
-		launcher_report_no_slot(list_make1_oid(MyDatabaseId));
-		return;
-	}
-	registry_lock(LW_EXCLUSIVE);
-	streams_registry->launcher_registered = true;
-	registry_unlock();
 }

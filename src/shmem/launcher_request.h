@@ -9,7 +9,6 @@
 #include "postmaster/bgworker.h"
 
 extern void launcher_register(void);
-extern void launcher_start_on_demand(void);
 extern BackgroundWorker launcher_describe_worker(const char *type, const char *function);
 extern void launcher_report_no_slot(List *databases);
 extern void launcher_report_shortage(List *databases);

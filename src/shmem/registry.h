@@ -111,10 +111,9 @@ typedef struct DatabaseSlot
 typedef struct Registry
 {
 	LWLock lock;
-	bool launcher_registered; /* used if the library is not preloaded */
-	Latch *launcher_latch;	  /* NULL unless a launcher runs */
-	bool databases_unsure;	  /* the launcher should read pg_database now */
-	TimestampTz evicted_due;  /* earliest retention_due lost to eviction */
+	Latch *launcher_latch;	 /* NULL unless a launcher runs */
+	bool databases_unsure;	 /* the launcher should read pg_database now */
+	TimestampTz evicted_due; /* earliest retention_due lost to eviction */
 	uint64 last_epoch;
 	int nslots; /* slots beyond these have never been used */
 	DatabaseSlot slots[FLEXIBLE_ARRAY_MEMBER];

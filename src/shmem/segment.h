@@ -22,12 +22,10 @@ typedef struct ShmemPart
 	void (*attach)(void *area, bool initialize);
 } ShmemPart;
 
-/* Links between elements are indexes: the address differs between processes. */
+/* Links between elements are indexes, and this one stands for none. */
 #define NO_INDEX (-1)
 
 extern void shmem_define(const ShmemPart *all_parts, int count);
-extern bool shmem_attach(void);
-extern bool shmem_is_attached(void);
 extern bool shmem_is_preloaded(void);
 extern void shmem_init_lock(LWLock *lock, Tranche tranche);
 

@@ -59,7 +59,7 @@ hints_shortcuts(const Stream *stream, Snapshot snapshot)
 	Shortcuts shortcuts = {.at_most = PG_INT64_MAX};
 	TailHint hint;
 
-	if (snapshot == LATEST || stream->name == NULL || !shmem_is_attached() || !tail_cache_peek(stream->name, &hint) ||
+	if (snapshot == LATEST || stream->name == NULL || !shmem_is_preloaded() || !tail_cache_peek(stream->name, &hint) ||
 		!(hint.dead_end || history_has_long_run(&hint.history)) || !is_about(&hint, stream))
 		return shortcuts;
 
@@ -116,7 +116,7 @@ hints_settled_seq(const Stream *stream, Snapshot snapshot)
 		return counted_seq;
 
 	/* Without shared memory nobody can append. */
-	if (!shmem_attach())
+	if (!shmem_is_preloaded())
 		return PG_INT64_MAX;
 
 	/* An entry that is being inserted by SQL is in no history. */

@@ -158,7 +158,7 @@ note_new_settings(const char *database)
 	Oid dbid = get_database_oid(database, true);
 	MemoryContext caller;
 
-	if (!OidIsValid(dbid) || !shmem_attach())
+	if (!OidIsValid(dbid))
 		return;
 	caller = MemoryContextSwitchTo(TopTransactionContext);
 	reconfigured = list_append_unique_oid(reconfigured, dbid);
@@ -203,7 +203,7 @@ run_command(PlannedStmt *statement, const char *text, bool read_only_tree, Proce
 	if (IsA(command, AlterDatabaseSetStmt))
 		note_new_settings(castNode(AlterDatabaseSetStmt, command)->dbname);
 
-	if (!OidIsValid(dbid) || !may_run(command, dbid) || !shmem_attach())
+	if (!OidIsValid(dbid) || !may_run(command, dbid))
 	{
 		next(statement, text, read_only_tree, context, parameters, environment, destination, completion);
 		return;

@@ -222,20 +222,12 @@ sign_off(int code, Datum arg)
 	registry_unlock();
 }
 
-static bool
+static void
 sign_on(void)
 {
-	bool first;
-
 	registry_lock(LW_EXCLUSIVE);
-	first = streams_registry->launcher_latch == NULL;
-	if (first)
-	{
-		streams_registry->launcher_latch = MyLatch;
-		streams_registry->launcher_registered = true;
-	}
+	streams_registry->launcher_latch = MyLatch;
 	registry_unlock();
-	return first;
 }
 
 /* An error or a signal ends the process with status 1, which restarts it. */
@@ -245,8 +237,7 @@ streams_launcher_main(Datum arg)
 	TimestampTz followed_at = 0;
 
 	worker_set_up_process();
-	if (!shmem_attach() || !sign_on())
-		proc_exit(0);
+	sign_on();
 	before_shmem_exit(sign_off, (Datum) 0);
 
 	BackgroundWorkerInitializeConnection(NULL, NULL, 0);

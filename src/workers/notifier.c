@@ -20,10 +20,7 @@
 #include "workers/announcements.h"
 #include "workers/worker.h"
 
-/*
- * Longer saves process starts.  But where no hook stops us, DROP DATABASE
- * waits five seconds for us to leave.
- */
+/* Longer saves process starts, and keeps a worker slot from other uses. */
 #define IDLE_EXIT_MS 3000
 
 /*

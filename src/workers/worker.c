@@ -135,7 +135,7 @@ worker_start(WorkerKind kind, Oid dbid)
 {
 	worker_set_up_process();
 	my_kind = kind;
-	if (!shmem_attach() || !sign_on(dbid))
+	if (!sign_on(dbid))
 		proc_exit(0);
 
 	/* Registered before connecting, it runs after our transaction is aborted. */

@@ -16,14 +16,9 @@ my $crowded = start_node('crowded', conf => worker_slots(0));
 my $hopeful = session($crowded);
 $hopeful->start($APPEND);
 
-# From PostgreSQL 17 on, without preloading.
-my $node = new_node('main', preload => 0,
+my $node = start_node('main',
 	conf => "dynamic_shared_memory_type = mmap\nautovacuum = off");
-$node->append_conf('postgresql.conf', "shared_preload_libraries = 'streams'")
-  if major_version($node) < 17;
-$node->start;
 my $db = session($node);
-$db->run('CREATE EXTENSION streams');
 
 is( $db->value(q{SELECT count(*) FROM pg_stat_activity WHERE backend_type = 'streams writer'}),
 	0, 'no writer runs before the first call');

@@ -1,5 +1,5 @@
-# Without shared_preload_libraries: before PostgreSQL 17 writes are refused,
-# and on every version the data stays within reach.
+# Without shared_preload_libraries writes are refused, and the data stays
+# within reach.
 
 use strict;
 use warnings;
@@ -11,38 +11,46 @@ my $node = start_node('main');
 
 session($node)->run(
 	q{SELECT stream_append_batch('kept', '{one,two}');
-	SELECT stream_consume('c', 'kept', 1)});
+	SELECT stream_consume('c', 'kept', 1);
+	SELECT stream_create_group('g', 'kept');
+	CREATE TABLE captured (at timestamptz);
+	CREATE TRIGGER capture AFTER INSERT ON captured
+	FOR EACH ROW EXECUTE FUNCTION stream_capture('kept')});
 $node->append_conf('postgresql.conf', "shared_preload_libraries = ''");
 $node->restart;
 
 my $session = session($node);
 
-SKIP:
-{
-	skip 'from PostgreSQL 17 on, writes need no preloading', 1
-	  if major_version($node) >= 17;
-
-	subtest 'writes' => sub {
-		for my $call (
-			q{stream_append('kept', 'x')},
-			q{stream_append('new', '\x00'::bytea)},
-			q{stream_append_batch('kept', '{x}')},
-			q{stream_close('kept')},
-			q{stream_touch('kept')},
-			q{stream_notify('channel', 'x')},
-			q{stream_create('new')},
-			q{stream_configure('kept', ttl => '1 day')},
-			q{stream_trim('kept', 2)},
-			q{stream_delete('kept')})
-		{
-			is($session->sqlstate("SELECT $call"), '55000', $call);
-		}
-		like(
-			$session->attempt(q{SELECT stream_append('kept', 'x')})->{message},
-			qr/shared_preload_libraries/,
-			'the error names the setting');
-	};
-}
+subtest 'writes' => sub {
+	for my $call (
+		q{stream_append('kept', 'x')},
+		q{stream_append('new', '\x00'::bytea)},
+		q{stream_append_batch('kept', '{x}')},
+		q{stream_append_many('{kept}', '{x}')},
+		q{stream_append_autonomous('kept', 'x')},
+		q{stream_close('kept')},
+		q{stream_touch('kept')},
+		q{stream_notify('channel', 'x')},
+		q{stream_create('new')},
+		q{stream_configure('kept', ttl => '1 day')},
+		q{stream_set_defaults('kept', ttl => '1 day')},
+		q{stream_consume('c', 'kept')},
+		q{stream_create_group('new', 'kept')},
+		q{stream_claim('g')},
+		q{stream_trim('kept', 2)},
+		q{stream_delete('kept')})
+	{
+		is($session->sqlstate("SELECT * FROM $call"), '55000', $call);
+	}
+	is($session->sqlstate('INSERT INTO captured VALUES (now())'),
+		'55000', 'a captured row');
+	like($session->attempt(q{SELECT stream_append('kept', 'x')})->{message},
+		qr/shared_preload_libraries/, 'the error names the setting');
+	is( $session->value(
+			q{SELECT count(*) FROM pg_stat_activity WHERE backend_type LIKE 'streams %'}),
+		0,
+		'no worker is started');
+};
 
 is($session->text(q{SELECT seq, data FROM stream_read('kept')}),
 	"1|one\n2|two", 'stream_read');
@@ -64,7 +72,7 @@ $node->command_like(
 	qr/^COPY public\.stream_entries .*\n.*\tone\t.*\n.*\ttwo\t/m,
 	'pg_dump has the entries');
 
-is($session->sqlstate('DROP EXTENSION streams'),   '00000', 'DROP EXTENSION');
+is($session->sqlstate('DROP EXTENSION streams CASCADE'), '00000', 'DROP EXTENSION');
 is($session->sqlstate('CREATE EXTENSION streams'), '00000', 'CREATE EXTENSION');
 is($session->value('SELECT count(*) FROM stream_list()'), 0, 'starts empty');
 
