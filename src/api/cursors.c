@@ -8,6 +8,7 @@
 #include "postgres.h"
 
 #include "access/xlog.h"
+#include "utils/builtins.h"
 
 #include "api/arguments.h"
 #include "api/cursors.h"
@@ -78,6 +79,40 @@ check_unreached(Visit *visit)
 		raise_past_end(visit->name, cursor->after, last.seq);
 }
 
+/*
+ * Adds entries to the result, from the scan's current one on.  A caller that
+ * has asked for errors as rows shares the call among readers, so an entry that
+ * could not be sent to it is the error of that one stream.
+ */
+static void
+deliver_entries(Visit *visit, const Stream *stream, EntryScan *scan)
+{
+	ReadResult *result = &visit->call->result;
+	Datum name = CStringGetTextDatum(stream->name);
+	bool bounded = visit->call->max_bytes > 0;
+
+	for (int64 count = 0; count == 0 || entries_next(scan);)
+	{
+		if (bounded && (count == result->max_entries || result->bytes >= visit->call->max_bytes))
+		{
+			read_result_add_owed(result, stream->name);
+			return;
+		}
+		if (!visit->call->raise_errors && !entries_fit_client(scan, &visit->call->client_encoding))
+		{
+			if (count == 0)
+				read_result_add_error(result, stream->name, ERRCODE_UNTRANSLATABLE_CHARACTER);
+			else if (bounded)
+				read_result_add_owed(result, stream->name);
+			return;
+		}
+		read_result_add_entry(result, name, scan, NULL);
+		count++;
+		if (!bounded && (count == result->max_entries || result->bytes >= visit->max_bytes))
+			return;
+	}
+}
+
 /* Returns false if the snapshot shows nothing at or behind the cursor. */
 static bool
 read_entries(Visit *visit, const Stream *stream, int64 after)
@@ -94,7 +129,7 @@ read_entries(Visit *visit, const Stream *stream, int64 after)
 		visit->found = entries_next(&scan);
 
 	if (visit->found && visit->look->deliver)
-		(void) read_result_add_entries(&visit->call->result, stream, &scan, visit->max_bytes);
+		deliver_entries(visit, stream, &scan);
 	else if (!visit->found && reached)
 		look_found_nothing(visit->look, visit->index, scan.held_at);
 	entries_end(&scan);
@@ -137,9 +172,10 @@ visit_stream(Visit *visit)
 }
 
 /*
- * A LookFunction.  Half of the size limit goes to whoever comes first, and the
- * other half is kept in equal shares.  And any stream with entries returns at
- * least one, so that no rows always means that there is nothing to read.
+ * A LookFunction.  Unless the read is bounded, half of the size limit goes to
+ * whoever comes first, and the other half is kept in equal shares.  And any
+ * stream with entries returns at least one, so that no rows always means that
+ * there is nothing to read.
  */
 bool
 cursors_look(void *arg, Look *look)
@@ -150,6 +186,8 @@ cursors_look(void *arg, Look *look)
 	MemoryContext caller = MemoryContextSwitchTo(scratch);
 	bool found = false;
 
+	if (look->deliver && !call->raise_errors)
+		call->client_encoding = client_encoding_of_result();
 	for (int i = 0; i < call->count; i++)
 	{
 		Visit visit = {call, look, i, call->streams[i], &call->cursors[i],
@@ -158,6 +196,7 @@ cursors_look(void *arg, Look *look)
 		CHECK_FOR_INTERRUPTS();
 		if (!look_includes(look, i))
 			continue;
+		call->result.element = i + 1;
 		visit_stream(&visit);
 		if (call->ready != NULL)
 			call->ready[i] = visit.found;

@@ -23,11 +23,14 @@ typedef struct Cursors
 	const char **streams;
 	Cursor *cursors;
 	bool raise_errors;
+	int64 max_bytes;	  /* for stream_read_bounded, and else 0 */
 	const char *consumer; /* whose checkpoints stand in for "after", or NULL */
 
 	/* Where a look puts what it finds. */
 	ReadResult result; /* if it delivers */
 	bool *ready;	   /* if not; may be NULL */
+
+	ClientEncoding client_encoding; /* set by a look that delivers errors as rows */
 } Cursors;
 
 /* stream_read_many could never take more than this. */

@@ -1,6 +1,6 @@
 /*
  * lifecycle.c
- *	  stream_create, stream_configure, stream_touch, stream_trim, stream_delete.
+ *	  stream_create, stream_configure, stream_touch, the trims and stream_delete.
  *
  * These work on the latest state of a stream, at any isolation level.
  */
@@ -10,6 +10,7 @@
 #include "api/stream_settings.h"
 #include "base/errors.h"
 #include "commit/transaction.h"
+#include "groups/chores.h"
 #include "groups/enrolment.h"
 #include "store/access.h"
 #include "store/tail.h"
@@ -96,23 +97,44 @@ SQL_FUNCTION(stream_touch)
 	PG_RETURN_VOID();
 }
 
+/* Returns how many entries it removed.  The caller has locked the catalog row. */
+static int64
+trim_before(Stream *stream, int64 before_seq)
+{
+	Trim trim = {.before_seq = before_seq, .budget = PG_INT64_MAX};
+
+	enrolment_add_stream(stream);
+	trim_entries(stream, &trim);
+	if (trim.removed > 0)
+		catalog_update(stream);
+	return trim.removed;
+}
+
 SQL_FUNCTION(stream_trim)
 {
 	const char *name = begin_call(fcinfo, PRIVILEGE_MANAGE, "stream_trim()");
-	Trim trim = {.budget = PG_INT64_MAX};
+	int64 before_seq;
 	Stream stream;
 
 	require_argument(fcinfo, 1, "before_seq");
-	trim.before_seq = seq_argument(fcinfo, 1, "before_seq", name);
+	before_seq = seq_argument(fcinfo, 1, "before_seq", name);
+	PG_RETURN_INT64(catalog_lock(name, ANY_STREAM_ID, &stream) ? trim_before(&stream, before_seq) : 0);
+}
+
+SQL_FUNCTION(stream_trim_finished)
+{
+	const char *name = begin_call(fcinfo, PRIVILEGE_MANAGE, "stream_trim_finished()");
+	int64 by_consumers;
+	int64 by_groups;
+	int64 finished;
+	Stream stream;
 
 	if (!catalog_lock(name, ANY_STREAM_ID, &stream))
 		PG_RETURN_INT64(0);
-
-	enrolment_add_stream(&stream);
-	trim_entries(&stream, &trim);
-	if (trim.removed > 0)
-		catalog_update(&stream);
-	PG_RETURN_INT64(trim.removed);
+	by_consumers = checkpoints_lowest(stream.id);
+	by_groups = chores_lowest_position(&stream);
+	finished = Min(by_consumers, by_groups);
+	PG_RETURN_INT64(finished == PG_INT64_MAX ? 0 : trim_before(&stream, finished + 1));
 }
 
 /*

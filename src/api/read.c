@@ -1,6 +1,6 @@
 /*
  * read.c
- *	  stream_read and stream_read_many.
+ *	  stream_read, stream_read_many and stream_read_bounded.
  */
 #include "postgres.h"
 
@@ -46,5 +46,20 @@ SQL_FUNCTION(stream_read_many)
 	call.raise_errors = PG_GETARG_BOOL(4);
 	cursors_arguments(&call, fcinfo, 5, MAX_READ_STREAMS);
 	run_read(&call, fcinfo);
+	return (Datum) 0;
+}
+
+SQL_FUNCTION(stream_read_bounded)
+{
+	Look look = {.snapshot = GetActiveSnapshot(), .deliver = true, .last = true};
+	Cursors call = {0};
+
+	require_argument(fcinfo, 3, "max_bytes");
+	require_argument(fcinfo, 4, "raise_errors");
+	call.max_bytes = checked_number(PG_GETARG_INT64(3), 1, "max_bytes", NULL);
+	call.raise_errors = PG_GETARG_BOOL(4);
+	cursors_arguments(&call, fcinfo, 5, MAX_READ_STREAMS);
+	read_result_begin(&call.result, fcinfo, limit_argument(fcinfo, 2, NULL));
+	(void) cursors_look(&call, &look);
 	return (Datum) 0;
 }

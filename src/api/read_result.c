@@ -10,7 +10,7 @@
 #include "api/read_result.h"
 #include "api/result_set.h"
 
-/* stream_read_many and stream_claim each declare more, in the same place. */
+/* The columns from RESULT_ERROR on are the batch reads'.  stream_claim has others in their place. */
 enum
 {
 	RESULT_STREAM,
@@ -21,6 +21,8 @@ enum
 	RESULT_CREATED_AT,
 	RESULT_STREAM_ID,
 	RESULT_ERROR,
+	RESULT_ELEMENT,
+	RESULT_OWED,
 	RESULT_COLUMNS = RESULT_ERROR + MAX_EXTRA_COLUMNS
 };
 
@@ -54,6 +56,7 @@ read_result_add_entry(ReadResult *result, Datum name, const EntryScan *scan, con
 		[RESULT_SEQ] = rows->values[ENTRIES_SEQ],
 		[RESULT_CREATED_AT] = rows->values[ENTRIES_CREATED_AT],
 		[RESULT_STREAM_ID] = rows->values[ENTRIES_STREAM_ID],
+		[RESULT_ELEMENT] = Int64GetDatum(result->element),
 	};
 
 	if (extra != NULL)
@@ -98,17 +101,34 @@ read_result_add_entries(ReadResult *result, const Stream *stream, EntryScan *sca
 	return last;
 }
 
-void
-read_result_add_error(ReadResult *result, const char *stream, int sqlstate)
+/* Adds a row without an entry.  It has the SQLSTATE, unless that is 0. */
+static void
+add_remark(ReadResult *result, const char *stream, int sqlstate, bool owed)
 {
 	Datum values[RESULT_COLUMNS] = {
 		[RESULT_STREAM] = CStringGetTextDatum(stream),
-		[RESULT_ERROR] = CStringGetTextDatum(unpack_sql_state(sqlstate)),
+		[RESULT_ERROR] = sqlstate == 0 ? (Datum) 0 : CStringGetTextDatum(unpack_sql_state(sqlstate)),
+		[RESULT_ELEMENT] = Int64GetDatum(result->element),
+		[RESULT_OWED] = BoolGetDatum(owed),
 	};
 	bool nulls[RESULT_COLUMNS];
 
 	memset(nulls, true, sizeof(nulls));
-	nulls[RESULT_STREAM] = nulls[RESULT_ERROR] = false;
+	nulls[RESULT_STREAM] = nulls[RESULT_ELEMENT] = nulls[RESULT_OWED] = false;
+	nulls[RESULT_ERROR] = sqlstate == 0;
 	tuplestore_putvalues(result->set->setResult, result->set->setDesc, values, nulls);
 	result->rows++;
+}
+
+void
+read_result_add_error(ReadResult *result, const char *stream, int sqlstate)
+{
+	add_remark(result, stream, sqlstate, false);
+}
+
+/* Tells the caller that the stream has entries which the result had no room for. */
+void
+read_result_add_owed(ReadResult *result, const char *stream)
+{
+	add_remark(result, stream, 0, true);
 }

@@ -19,6 +19,7 @@ typedef struct ReadResult
 {
 	ReturnSetInfo *set;
 	int64 max_entries; /* per stream */
+	int64 element;	   /* the place, from 1, of the cursor that rows are being added for */
 	int64 rows;
 	int64 bytes;
 } ReadResult;
@@ -27,5 +28,6 @@ extern void read_result_begin(ReadResult *result, FunctionCallInfo fcinfo, int64
 extern void read_result_add_entry(ReadResult *result, Datum name, const EntryScan *scan, const Datum *extra);
 extern int64 read_result_add_entries(ReadResult *result, const Stream *stream, EntryScan *scan, int64 max_bytes);
 extern void read_result_add_error(ReadResult *result, const char *stream, int sqlstate);
+extern void read_result_add_owed(ReadResult *result, const char *stream);
 
 #endif /* STREAMS_READ_RESULT_H */

@@ -6,6 +6,8 @@
  */
 #include "postgres.h"
 
+#include "utils/snapmgr.h"
+
 #include "base/intervals.h"
 #include "commit/transaction.h"
 #include "groups/chores.h"
@@ -139,6 +141,41 @@ chores_lag(const Stream *stream, int64 last_seq)
 	if (lag == LAG_BEHIND)
 		enrolment_add_stream(stream);
 	return lag;
+}
+
+/*
+ * The last seq that every group which covers the stream has finished, or
+ * PG_INT64_MAX if none covers it.  Where an open transaction has moved a group,
+ * the lower of its two positions counts.
+ */
+int64
+chores_lowest_position(const Stream *stream)
+{
+	int64 lowest = PG_INT64_MAX;
+	ListCell *cell;
+
+	foreach(cell, group_list_covering(stream->name))
+	{
+		Progress written;
+		Progress committed;
+		Snapshot snapshot;
+		Work work;
+
+		work_begin(&work, lfirst(cell), LATEST);
+		progress_find(&work, stream->id, &written);
+		if (written.exists)
+			lowest = Min(lowest, written.seq);
+
+		snapshot = work.desk.snapshot = rows_register_latest();
+		work.sight = SIGHT_SNAPSHOT;
+		progress_find(&work, stream->id, &committed);
+		if (!committed.exists)
+			progress_set_first(&work, stream, &committed);
+		lowest = Min(lowest, committed.seq);
+		work_end(&work);
+		UnregisterSnapshot(snapshot);
+	}
+	return lowest;
 }
 
 /* The caller has the position, if the group still exists. */

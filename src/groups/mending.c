@@ -70,7 +70,7 @@ should_keep(Work *work, IndexId index, const Probe *probe)
 static void
 set_idle(Work *work, Probe *position)
 {
-	bool nulls[POSITIONS_COLUMNS] = {[POSITIONS_CLAIM] = true, [POSITIONS_DUE_AT] = true};
+	bool nulls[POSITIONS_COLUMNS] = {[POSITIONS_CLAIM] = true, [POSITIONS_DUE_AT] = true, [POSITIONS_STATE] = true};
 
 	if (!position->rows.nulls[POSITIONS_DUE_AT])
 		(void) desk_update(&work->desk, TABLE_POSITIONS, position->rows.values, nulls, &position->rows.tid, true);

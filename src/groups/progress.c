@@ -126,6 +126,7 @@ progress_store(Work *work, Progress *progress, bool wait)
 	const bool nulls[POSITIONS_COLUMNS] = {
 		[POSITIONS_CLAIM] = !progress->claimed,
 		[POSITIONS_DUE_AT] = progress->due_at == IDLE,
+		[POSITIONS_STATE] = true,
 	};
 
 	group_changes_touch(work->group->id);

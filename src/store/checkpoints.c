@@ -10,6 +10,7 @@
 
 #include "access/xact.h"
 #include "utils/builtins.h"
+#include "utils/snapmgr.h"
 
 #include "base/intervals.h"
 #include "commit/changes.h"
@@ -200,6 +201,39 @@ checkpoints_lag(int64 stream_id, int64 last_seq)
 	if (changing || TransactionIdIsValid(rows.pending))
 		return LAG_CHANGING;
 	return behind ? LAG_BEHIND : LAG_NONE;
+}
+
+static int64
+lowest_in(Snapshot snapshot, int64 stream_id)
+{
+	int64 lowest = PG_INT64_MAX;
+	ScanKeyData key;
+	RowScan rows;
+
+	key_int64(&key, 1, BTEqualStrategyNumber, stream_id);
+	rows_begin(&rows, INDEX_CHECKPOINTS, snapshot, 1, &key);
+	while (rows_next(&rows, ForwardScanDirection))
+		lowest = Min(lowest, DatumGetInt64(rows.values[CHECKPOINTS_SEQ]));
+	rows_end(&rows);
+	return lowest;
+}
+
+/*
+ * The lowest checkpoint that the stream has, or will have if an open transaction
+ * commits; PG_INT64_MAX if there is none.  The dirty scan shows the latter, and
+ * the second scan finds a row that the first missed during an update.
+ */
+int64
+checkpoints_lowest(int64 stream_id)
+{
+	SnapshotData dirty;
+	int64 written;
+	int64 committed;
+
+	InitDirtySnapshot(dirty);
+	written = lowest_in(&dirty, stream_id);
+	committed = lowest_in(LATEST, stream_id);
+	return Min(written, committed);
 }
 
 /* Deletes a deleted stream's checkpoints.  Returns false if some are in use. */

@@ -30,6 +30,7 @@ extern void checkpoint_move(Checkpoint *checkpoint, int64 seq);
 extern void checkpoint_delete(Checkpoint *checkpoint);
 
 extern Lag checkpoints_lag(int64 stream_id, int64 last_seq);
+extern int64 checkpoints_lowest(int64 stream_id);
 extern bool checkpoints_sweep(int64 stream_id);
 
 #endif /* STREAMS_CHECKPOINTS_H */

@@ -265,6 +265,23 @@ entries_next(EntryScan *scan)
 	return true;
 }
 
+/* Can the text or end status of the scan's current entry be sent to the client? */
+bool
+entries_fit_client(const EntryScan *scan, const ClientEncoding *encoding)
+{
+	int column = scan->kind == ENTRY_END ? ENTRIES_END_STATUS : ENTRIES_DATA;
+	text *value;
+	bool fits;
+
+	if (!encoding->restricts || scan->rows.nulls[column])
+		return true;
+	value = DatumGetTextPP(scan->rows.values[column]);
+	fits = client_encoding_holds(encoding, VARDATA_ANY(value), VARSIZE_ANY_EXHDR(value));
+	if (PointerGetDatum(value) != scan->rows.values[column])
+		pfree(value);
+	return fits;
+}
+
 void
 entries_end(EntryScan *scan)
 {

@@ -5,6 +5,7 @@
 #ifndef STREAMS_ENTRIES_H
 #define STREAMS_ENTRIES_H
 
+#include "base/client_encoding.h"
 #include "store/catalog.h"
 
 typedef enum EntryKind
@@ -53,6 +54,7 @@ extern void entries_last_written(const Stream *stream, int64 at_most, LastEntry 
 extern void entries_begin(EntryScan *scan, Snapshot snapshot, const Stream *stream, int64 after, bool inclusive);
 extern void entries_restart(EntryScan *scan, const Stream *stream, int64 after);
 extern bool entries_next(EntryScan *scan);
+extern bool entries_fit_client(const EntryScan *scan, const ClientEncoding *encoding);
 extern void entries_end(EntryScan *scan);
 
 #endif /* STREAMS_ENTRIES_H */

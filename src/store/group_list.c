@@ -242,6 +242,7 @@ group_list_store(StreamGroup *group)
 		[GROUPS_NAME] = group->name == NULL,
 		[GROUPS_MAX_ATTEMPTS] = group->max_attempts == 0,
 		[GROUPS_DEAD_LETTERS] = group->dead_letters == NULL,
+		[GROUPS_DEAD_LETTERS_ROLE] = true,
 	};
 
 	if (ItemPointerIsValid(&group->tid))

@@ -308,7 +308,8 @@ index_row(TableId id, Relation table, TupleTableSlot *slot)
 		bool nulls[INDEX_MAX_KEYS];
 		Relation index;
 
-		if (tables_table_of(i) != id || !tables_index_key(i, slot->tts_values, slot->tts_isnull, values, nulls))
+		if (tables_table_of(i) != id || !tables_have_index(i) ||
+			!tables_index_key(i, slot->tts_values, slot->tts_isnull, values, nulls))
 			continue;
 		index = tables_open_index(i, RowExclusiveLock);
 		index_insert(index, values, nulls, &slot->tts_tid, table,

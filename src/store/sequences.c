@@ -25,13 +25,14 @@
 
 typedef struct Sequence
 {
-	const char *names[2]; /* by SchemaVersion */
+	const char *name;
+	const char *name_at_0_1;
 	Oid relid;
 	uint64 version; /* of the catalog table, when relid was looked up */
 } Sequence;
 
-static Sequence last_id = {.names = {"stream_last_id", "stream_last_id"}};
-static Sequence activated = {.names = {"stream_activated", "stream_activations"}};
+static Sequence last_id = {.name = "stream_last_id", .name_at_0_1 = "stream_last_id"};
+static Sequence activated = {.name = "stream_activations", .name_at_0_1 = "stream_activated"};
 
 /* The sequences come and go with the catalog table, so its version serves. */
 static Oid
@@ -41,7 +42,7 @@ sequence_oid(Sequence *sequence)
 
 	if (sequence->version != tables_version(TABLE_CATALOG) || get_rel_relkind(sequence->relid) != RELKIND_SEQUENCE)
 	{
-		sequence->relid = tables_find_member(sequence->names[tables_schema_version()]);
+		sequence->relid = tables_find_member(tables_schema_version() == SCHEMA_0_1 ? sequence->name_at_0_1 : sequence->name);
 		sequence->version = tables_version(TABLE_CATALOG);
 	}
 	table_close(catalog, AccessShareLock);

@@ -35,6 +35,7 @@ typedef struct TableShape
 	int required; /* this many leading columns are NOT NULL */
 	const Oid *types;
 	SchemaVersion since;
+	int added; /* this many trailing columns are missing until the update to 0.3.0 */
 } TableShape;
 
 typedef struct IndexShape
@@ -44,6 +45,7 @@ typedef struct IndexShape
 	bool partial; /* it holds just the rows in which none of its columns is NULL */
 	int nkeys;
 	int keys[3];
+	bool added; /* it came with the table's added columns */
 } IndexShape;
 
 static const Oid catalog_types[CATALOG_COLUMNS] = {
@@ -55,10 +57,10 @@ static const Oid checkpoints_types[CHECKPOINTS_COLUMNS] = {INT8OID, INT8OID, TEX
 static const Oid rechecks_types[RECHECKS_COLUMNS] = {INT8OID};
 static const Oid grants_types[GRANTS_COLUMNS] = {REGROLEOID, TEXTOID, TEXTOID};
 static const Oid prefixes_types[PREFIXES_COLUMNS] = {TEXTOID, INTERVALOID, INT8OID, INTERVALOID, INTERVALOID};
-static const Oid groups_types[GROUPS_COLUMNS] = {INT8OID, TIMESTAMPTZOID, TIMESTAMPTZOID, TEXTOID, TEXTOID, INT8OID, TEXTOID};
+static const Oid groups_types[GROUPS_COLUMNS] = {INT8OID, TIMESTAMPTZOID, TIMESTAMPTZOID, TEXTOID, TEXTOID, INT8OID, TEXTOID, REGROLEOID};
 static const Oid enrolments_types[ENROLMENTS_COLUMNS] = {INT8OID, BOOLOID, TEXTOID};
 static const Oid markers_types[MARKERS_COLUMNS] = {INT8OID, TIMESTAMPTZOID, INT8OID, INT8OID};
-static const Oid positions_types[POSITIONS_COLUMNS] = {INT8OID, INT8OID, INT8OID, INT8OID, BOOLOID, UUIDOID, TIMESTAMPTZOID};
+static const Oid positions_types[POSITIONS_COLUMNS] = {INT8OID, INT8OID, INT8OID, INT8OID, BOOLOID, UUIDOID, TIMESTAMPTZOID, CHAROID};
 static const Oid failures_types[FAILURES_COLUMNS] = {INT8OID, INT8OID, INT8OID, INT8OID, TIMESTAMPTZOID, BOOLOID, BOOLOID, TEXTOID};
 static const Oid claims_types[CLAIMS_COLUMNS] = {UUIDOID, INT8OID, INT8ARRAYOID, TEXTARRAYOID};
 static const Oid leases_types[LEASES_COLUMNS] = {INT8OID, TIMESTAMPTZOID, UUIDOID};
@@ -71,10 +73,10 @@ static const TableShape table_shapes[NUM_TABLES] = {
 	[TABLE_RECHECKS] = {"stream_rechecks", RECHECKS_COLUMNS, 1, rechecks_types, SCHEMA_0_1},
 	[TABLE_GRANTS] = {"stream_grants", GRANTS_COLUMNS, 3, grants_types, SCHEMA_0_1},
 	[TABLE_PREFIXES] = {"stream_prefixes", PREFIXES_COLUMNS, 1, prefixes_types, SCHEMA_0_2},
-	[TABLE_GROUPS] = {"stream_group_catalog", GROUPS_COLUMNS, 4, groups_types, SCHEMA_0_2},
+	[TABLE_GROUPS] = {"stream_group_catalog", GROUPS_COLUMNS, 4, groups_types, SCHEMA_0_2, .added = 1},
 	[TABLE_ENROLMENTS] = {"stream_group_enrolments", ENROLMENTS_COLUMNS, 2, enrolments_types, SCHEMA_0_2},
 	[TABLE_MARKERS] = {"stream_group_markers", MARKERS_COLUMNS, 4, markers_types, SCHEMA_0_2},
-	[TABLE_POSITIONS] = {"stream_group_positions", POSITIONS_COLUMNS, 5, positions_types, SCHEMA_0_2},
+	[TABLE_POSITIONS] = {"stream_group_positions", POSITIONS_COLUMNS, 5, positions_types, SCHEMA_0_2, .added = 1},
 	[TABLE_FAILURES] = {"stream_group_failures", FAILURES_COLUMNS, 7, failures_types, SCHEMA_0_2},
 	[TABLE_CLAIMS] = {"stream_group_claims", CLAIMS_COLUMNS, 2, claims_types, SCHEMA_0_2},
 	[TABLE_LEASES] = {"stream_group_leases", LEASES_COLUMNS, 3, leases_types, SCHEMA_0_2},
@@ -92,10 +94,12 @@ static const IndexShape index_shapes[NUM_INDEXES] = {
 	[INDEX_GRANTS] = {"stream_grants_pkey", TABLE_GRANTS, false, 3, {GRANTS_ROLE, GRANTS_PRIVILEGE, GRANTS_PREFIX}},
 	[INDEX_PREFIXES] = {"stream_prefixes_pkey", TABLE_PREFIXES, false, 1, {PREFIXES_PREFIX}},
 	[INDEX_GROUPS] = {"stream_group_catalog_pkey", TABLE_GROUPS, false, 1, {GROUPS_ID}},
+	[INDEX_GROUPS_NAME] = {"stream_group_catalog_name", TABLE_GROUPS, false, 1, {GROUPS_NAME}},
 	[INDEX_ENROLMENTS] = {"stream_group_enrolments_group", TABLE_ENROLMENTS, false, 1, {ENROLMENTS_GROUP_ID}},
 	[INDEX_MARKERS_DUE] = {"stream_group_markers_due", TABLE_MARKERS, false, 2, {MARKERS_GROUP_ID, MARKERS_DUE_AT}},
 	[INDEX_MARKERS_STREAM] = {"stream_group_markers_stream", TABLE_MARKERS, false, 3, {MARKERS_STREAM_ID, MARKERS_GROUP_ID, MARKERS_DUE_AT}},
 	[INDEX_POSITIONS] = {"stream_group_positions_pkey", TABLE_POSITIONS, false, 2, {POSITIONS_STREAM_ID, POSITIONS_GROUP_ID}},
+	[INDEX_POSITIONS_GROUP] = {"stream_group_positions_group", TABLE_POSITIONS, false, 1, {POSITIONS_GROUP_ID}, .added = true},
 	[INDEX_FAILURES] = {"stream_group_failures_pkey", TABLE_FAILURES, false, 3, {FAILURES_STREAM_ID, FAILURES_GROUP_ID, FAILURES_SEQ}},
 	[INDEX_CLAIMS] = {"stream_group_claims_pkey", TABLE_CLAIMS, false, 1, {CLAIMS_CLAIM}},
 	[INDEX_LEASES_DUE] = {"stream_group_leases_due", TABLE_LEASES, false, 2, {LEASES_GROUP_ID, LEASES_DEADLINE}},
@@ -179,7 +183,7 @@ static SchemaVersion
 read_schema_version(void)
 {
 	Relation table = table_open(ExtensionRelationId, AccessShareLock);
-	bool oldest = false;
+	SchemaVersion schema = SCHEMA_0_3;
 	ScanKeyData key;
 	SysScanDesc scan;
 	HeapTuple tuple;
@@ -190,13 +194,16 @@ read_schema_version(void)
 	tuple = systable_getnext(scan);
 	if (tuple != NULL)
 	{
-		Datum version = heap_getattr(tuple, Anum_pg_extension_extversion, RelationGetDescr(table), &isnull);
+		const char *version = TextDatumGetCString(heap_getattr(tuple, Anum_pg_extension_extversion, RelationGetDescr(table), &isnull));
 
-		oldest = strcmp(TextDatumGetCString(version), "0.1.0") == 0;
+		if (strcmp(version, "0.1.0") == 0)
+			schema = SCHEMA_0_1;
+		else if (strcmp(version, "0.2.0") == 0)
+			schema = SCHEMA_0_2;
 	}
 	systable_endscan(scan);
 	table_close(table, AccessShareLock);
-	return oldest ? SCHEMA_0_1 : SCHEMA_0_2;
+	return schema;
 }
 
 /* The OID of the extension's table or sequence of this name. */
@@ -224,12 +231,12 @@ static void
 check_columns(Relation table, const TableShape *shape)
 {
 	TupleDesc desc = RelationGetDescr(table);
-	bool same = desc->natts == shape->columns;
+	bool same = desc->natts == shape->columns || desc->natts == shape->columns - shape->added;
 
 	if (table->rd_rel->relkind != RELKIND_RELATION || table->rd_rel->relam != HEAP_TABLE_AM_OID)
 		raise_altered(shape->name, "It is not a heap table.");
 
-	for (int i = 0; same && i < shape->columns; i++)
+	for (int i = 0; same && i < desc->natts; i++)
 	{
 		const FormData_pg_attribute *column = TupleDescAttr(desc, i);
 
@@ -338,8 +345,14 @@ check_table(TableId id, LOCKMODE mode)
 
 	check_columns(table, &table_shapes[id]);
 	for (IndexId index = 0; index < NUM_INDEXES; index++)
-		if (index_shapes[index].table == id)
-			known_indexes[index] = find_index(known->relid, &index_shapes[index]);
+	{
+		const IndexShape *shape = &index_shapes[index];
+
+		if (shape->table == id)
+			known_indexes[index] = shape->added && RelationGetNumberOfAttributes(table) < table_shapes[id].columns ?
+									   InvalidOid :
+									   find_index(known->relid, shape);
+	}
 
 	if (id == TABLE_CATALOG)
 	{
@@ -413,6 +426,13 @@ bool
 tables_have(TableId id)
 {
 	return table_shapes[id].since <= tables_schema_version();
+}
+
+/* Is the index there, or is it still to come with an update?  The caller has its table open. */
+bool
+tables_have_index(IndexId id)
+{
+	return OidIsValid(known_indexes[id]);
 }
 
 /* The caller has the index's table open. */

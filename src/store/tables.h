@@ -12,7 +12,8 @@
 typedef enum SchemaVersion
 {
 	SCHEMA_0_1,
-	SCHEMA_0_2
+	SCHEMA_0_2,
+	SCHEMA_0_3
 } SchemaVersion;
 
 typedef enum TableId
@@ -46,10 +47,12 @@ typedef enum IndexId
 	INDEX_GRANTS,
 	INDEX_PREFIXES,
 	INDEX_GROUPS,
+	INDEX_GROUPS_NAME,
 	INDEX_ENROLMENTS,
 	INDEX_MARKERS_DUE,
 	INDEX_MARKERS_STREAM,
 	INDEX_POSITIONS,
+	INDEX_POSITIONS_GROUP,
 	INDEX_FAILURES,
 	INDEX_CLAIMS,
 	INDEX_LEASES_DUE,
@@ -131,6 +134,7 @@ enum
 	GROUPS_NAME,
 	GROUPS_MAX_ATTEMPTS,
 	GROUPS_DEAD_LETTERS,
+	GROUPS_DEAD_LETTERS_ROLE,
 	GROUPS_COLUMNS
 };
 
@@ -160,6 +164,7 @@ enum
 	POSITIONS_FAILING,
 	POSITIONS_CLAIM,
 	POSITIONS_DUE_AT,
+	POSITIONS_STATE,
 	POSITIONS_COLUMNS
 };
 
@@ -203,6 +208,7 @@ enum
 extern bool tables_exist(void);
 extern SchemaVersion tables_schema_version(void);
 extern bool tables_have(TableId id);
+extern bool tables_have_index(IndexId id);
 extern Oid tables_find_member(const char *name);
 extern Relation tables_open(TableId id, LOCKMODE mode);
 extern Relation tables_open_index(IndexId id, LOCKMODE mode);

@@ -1,33 +1,37 @@
 # shellcheck shell=bash
 #
-# The files of an earlier release, for the tests of updates.  Source it after
+# The files of the earlier releases, for the tests of updates.  Source it after
 # harness.sh.
 
-RELEASED_COMMIT=c81d7ea
+declare -A RELEASED_COMMITS=([0.1.0]=c81d7ea [0.2.0]=486f450)
 
 # install_releases
 #	After install_private: make one more private installation, in which the
 #	tests may replace the extension's files (StreamsTest::Releases), and export
 #
 #	STREAMS_RELEASES		a folder with "server", that installation, and the
-#							files to put there: "released" and "current"
+#							files to put there: "current", and each release
+#							under its version
 #	STREAMS_RELEASES_BINDIR	its programs
 #
-#	Without the release's commit, as in an archive, it exports nothing.
+#	Without the releases' commits, as in an archive, it exports nothing.
 install_releases() {
-	local folder=$WORK/releases sources=$BUILD/released-$RELEASED_COMMIT lock PG_BINDIR
+	local folder=$WORK/releases version commit sources lock PG_BINDIR
 
-	git -C "$REPO" cat-file -e "$RELEASED_COMMIT^{commit}" 2>/dev/null || return 0
+	for version in "${!RELEASED_COMMITS[@]}"; do
+		commit=${RELEASED_COMMITS[$version]} sources=$BUILD/released-$version
+		git -C "$REPO" cat-file -e "$commit^{commit}" 2>/dev/null || return 0
 
-	exec {lock}>"$sources.lock"
-	flock "$lock"
-	if [[ ! -f $sources/streams.so ]]; then
-		say "Building the released version"
-		mkdir -p "$sources"
-		git -C "$REPO" archive "$RELEASED_COMMIT" Makefile streams.control src sql | tar -xm -C "$sources"
-	fi
-	COPT=-O0 make_install "$sources" "$folder/released"
-	exec {lock}>&-
+		exec {lock}>"$sources.lock"
+		flock "$lock"
+		if [[ ! -f $sources/streams.so ]]; then
+			say "Building version $version"
+			mkdir -p "$sources"
+			git -C "$REPO" archive "$commit" Makefile streams.control src sql | tar -xm -C "$sources"
+		fi
+		COPT=-O0 make_install "$sources" "$folder/$version"
+		exec {lock}>&-
+	done
 
 	build_into "$folder/current"
 	build_into "$folder/server"

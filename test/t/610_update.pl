@@ -16,7 +16,7 @@ use Test::More;
 my $installation = use_releases();
 my $dump         = PostgreSQL::Test::Utils::tempdir . '/released.dump';
 
-install_files('released');
+install_files('0.1.0');
 my $primary = start_node(
 	'primary',
 	install_path => $installation,
@@ -139,7 +139,7 @@ session($primary)->run(
 );
 my $before = describe_streams(session($primary));
 
-install_files('released');
+install_files('0.1.0');
 $primary->append_conf('postgresql.conf', worker_slots(4));
 $primary->restart;
 

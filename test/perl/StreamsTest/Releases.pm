@@ -6,8 +6,8 @@ package StreamsTest::Releases;
 # use_releases()          Skips the test file if there is none.  Else waits
 #                         for other tests to finish with it, and returns the
 #                         install_path for nodes.
-# install_files(which)    "released", which is 0.1.0, or "current".  Processes
-#                         keep the library that they have loaded.
+# install_files(which)    A released version, or "current".  Processes keep
+#                         the library that they have loaded.
 # extension_version(db)
 
 use strict;
@@ -27,7 +27,7 @@ my $lock;
 
 sub use_releases
 {
-	plan skip_all => 'needs the git history, to build the library of 0.1.0'
+	plan skip_all => 'needs the git history, to build the released libraries'
 	  unless $folder;
 
 	## no critic (RequireBriefOpen)

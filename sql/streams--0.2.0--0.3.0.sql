@@ -1,0 +1,89 @@
+\echo Use "ALTER EXTENSION streams UPDATE" to load this file. \quit
+
+-- The result must be what streams--0.3.0.sql creates, and that file's rule on
+-- names holds here too.  Dumps of earlier versions must restore into it, so a
+-- column that is added comes last and may be NULL.
+
+-- Every write locks stream_entries first, so that lock keeps writers out while
+-- reads go on.  A transaction that has looked at one of the other relations may
+-- go on to write, so we never wait for a lock while we hold one.
+DO $$
+DECLARE
+	altered text;
+BEGIN
+	LOOP
+		BEGIN
+			altered := NULL;
+			LOCK TABLE stream_entries IN EXCLUSIVE MODE;
+			FOREACH altered IN ARRAY '{stream_groups, stream_group_catalog, stream_group_positions}'::text[] LOOP
+				EXECUTE pg_catalog.format('LOCK TABLE %I NOWAIT'::text, altered);
+			END LOOP;
+			EXIT;
+		EXCEPTION WHEN lock_not_available THEN
+			IF altered IS NULL THEN
+				RAISE;
+			END IF;
+		END;
+
+		-- Wait for the one that was in use, and let go of it by rolling back.
+		BEGIN
+			EXECUTE pg_catalog.format('LOCK TABLE %I'::text, altered);
+			RAISE raise_exception;
+		EXCEPTION WHEN raise_exception THEN
+		END;
+	END LOOP;
+END
+$$;
+
+-- This changes nothing, but it invalidates the table, which makes every session
+-- look at the extension's version again.
+ALTER TABLE stream_catalog SET (toast.vacuum_truncate = off);
+
+--
+-- Reading and trimming
+--
+
+CREATE FUNCTION stream_read_bounded(streams text[], after bigint[] DEFAULT NULL,
+	max_entries bigint DEFAULT 1000, max_bytes bigint DEFAULT 16777216,
+	raise_errors boolean DEFAULT true, stream_ids bigint[] DEFAULT NULL)
+RETURNS TABLE (stream text, seq bigint, data text, bytes bytea, end_status text,
+	created_at timestamptz, stream_id bigint, error text, element bigint, owed boolean)
+AS 'MODULE_PATHNAME' LANGUAGE C;
+COMMENT ON FUNCTION stream_read_bounded(text[], bigint[], bigint, bigint, boolean, bigint[]) IS 'stream_read_many in a reply of bounded size, which says whose entries it left out';
+
+CREATE FUNCTION stream_trim_finished(stream text)
+RETURNS bigint AS 'MODULE_PATHNAME' LANGUAGE C;
+COMMENT ON FUNCTION stream_trim_finished(text) IS 'remove the entries that every consumer and group has finished; returns how many';
+
+--
+-- Groups.  The library of 0.2.0 refuses to write once these tables have changed.
+--
+
+ALTER TABLE stream_group_catalog ADD COLUMN dead_letters_role regrole;
+COMMENT ON COLUMN stream_group_catalog.dead_letters_role IS 'whose grants each dead letter needs; NULL if an owner of the database chose the stream';
+
+ALTER TABLE stream_group_positions ADD COLUMN state "char";
+CREATE INDEX stream_group_positions_group ON stream_group_positions (group_id);
+COMMENT ON COLUMN stream_group_positions.state IS 'idle, ready, claimed, delayed, letter owed or parked, by the initial; NULL in rows of 0.2.0';
+
+CREATE OR REPLACE VIEW stream_groups AS
+SELECT * FROM stream_get_groups() g
+LEFT JOIN LATERAL (
+	SELECT pg_catalog.max(ready_streams) AS ready_streams, pg_catalog.max(claimed_streams) AS claimed_streams,
+		pg_catalog.max(retrying_streams) AS retrying_streams, pg_catalog.max(parked_streams) AS parked_streams,
+		pg_catalog.max(lag) AS lag, pg_catalog.max(lag_time) AS lag_time,
+		pg_catalog.max(ready_time) AS ready_time, pg_catalog.max(missed) AS missed
+	FROM stream_get_group_state(g.group_name)) s ON true;
+
+-- In 0.2.0, an UPDATE of an entry beside an acknowledgement could leave a stream
+-- with work that its group did not know of.  So each group looks through its
+-- streams again, as a new one does.
+INSERT INTO stream_group_enrolments (group_id, provisional, next_name)
+SELECT id, true, prefix FROM stream_group_catalog WHERE name IS NOT NULL;
+
+--
+-- Privileges.  ALTER DEFAULT PRIVILEGES must not close the new functions.
+--
+
+GRANT EXECUTE ON FUNCTION stream_read_bounded(text[], bigint[], bigint, bigint, boolean, bigint[]),
+	stream_trim_finished(text) TO PUBLIC;

@@ -1,0 +1,70 @@
+/*
+ * client_encoding.c
+ *	  Whether a text can be sent to the client.
+ *
+ * Postgres converts a value to the client's encoding as it sends the row, and
+ * fails the whole statement if it cannot.  A function that serves many streams
+ * asks here beforehand, so that one such entry does not stop all of them.
+ */
+#include "postgres.h"
+
+#include "catalog/namespace.h"
+#include "mb/pg_wchar.h"
+#include "miscadmin.h"
+#include "tcop/pquery.h"
+#include "tcop/tcopprot.h"
+
+#include "base/client_encoding.h"
+
+/*
+ * Can the client's statement return rows?  If not, as with most CALLs, entries
+ * are handled inside the server.  The active portal may be that of a PL/pgSQL
+ * loop, so the unnamed one, in which most statements run, is asked first.
+ */
+static bool
+statement_returns_rows(void)
+{
+	Portal portal = GetPortalByName("");
+
+	if (portal == NULL || portal->status != PORTAL_ACTIVE)
+		portal = ActivePortal;
+	return whereToSendOutput == DestRemote && portal != NULL &&
+		   (portal->tupDesc != NULL || portal->commandTag == CMDTAG_COPY);
+}
+
+/* What the rows of the current statement will go through.  It follows pg_server_to_any(). */
+ClientEncoding
+client_encoding_of_result(void)
+{
+	int client = pg_get_client_encoding();
+	int server = GetDatabaseEncoding();
+
+	if (client == server || client == PG_SQL_ASCII || !statement_returns_rows())
+		return (ClientEncoding){.restricts = false};
+	return (ClientEncoding){true, server == PG_SQL_ASCII ? InvalidOid : FindDefaultConversionProc(server, client)};
+}
+
+/* For an encoding that restricts. */
+bool
+client_encoding_holds(const ClientEncoding *encoding, const char *string, int length)
+{
+	unsigned char converted[8192];
+
+	if (!OidIsValid(encoding->conversion))
+		return pg_verify_mbstr(pg_get_client_encoding(), string, length, true);
+
+	/* Each round converts as much as fits the buffer, and stops before a character that it cannot. */
+	while (length > 0)
+	{
+		int done = pg_do_encoding_conversion_buf(encoding->conversion, GetDatabaseEncoding(), pg_get_client_encoding(),
+												 (unsigned char *) unconstify(char *, string), length,
+												 converted, sizeof(converted), true);
+
+		CHECK_FOR_INTERRUPTS();
+		if (done == 0)
+			return false;
+		string += done;
+		length -= done;
+	}
+	return true;
+}
