@@ -23,7 +23,7 @@ PG_CFLAGS += -MMD -MP
 PG_CONFIG ?= pg_config
 
 # These install what they need, PostgreSQL included, so they do without PGXS.
-TASKS = test test-matrix test-cassert test-valgrind test-examples test-clients \
+TASKS = test test-matrix test-19 test-cassert test-valgrind test-examples test-clients \
 	demo demo-web bench soak lint lint-examples lint-clients format deb dist
 
 ifneq ($(filter-out $(TASKS),$(or $(MAKECMDGOALS),all)),)
@@ -40,6 +40,7 @@ endif
 .PHONY: $(TASKS)
 test:          ; @test/run $(TESTS)
 test-matrix:   ; @test/matrix $(VERSIONS)
+test-19:       ; @test/matrix 19
 test-cassert:  ; @test/cassert $(TESTS)
 test-valgrind: ; @test/cassert --valgrind $(or $(TESTS),regress isolation)
 test-examples: ; @examples/test

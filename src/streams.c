@@ -25,6 +25,7 @@
 #include "api/capture_settings.h"
 #include "api/enabled_triggers.h"
 #include "api/new_triggers.h"
+#include "api/repack.h"
 #include "base/common.h"
 #include "base/settings.h"
 #include "commit/direct_changes.h"
@@ -72,6 +73,7 @@ _PG_init(void)
 	group_changes_install_callbacks();
 	new_triggers_install_hook();
 	enabled_triggers_install_hook();
+	repack_install_hook();
 
 	/* Loaded by one session, the library can read, and refuses to write. */
 	if (!process_shared_preload_libraries_in_progress)

@@ -10,8 +10,11 @@
 #endif
 
 #include "access/heapam.h"
+#include "access/tableam.h"
 #include "executor/executor.h"
 #include "miscadmin.h"
+#include "storage/bufmgr.h"
+#include "storage/lwlock.h"
 #include "storage/proc.h"
 #include "utils/acl.h"
 #include "utils/backend_status.h"
@@ -29,10 +32,6 @@ extern bool pq_check_connection(void);
 typedef TU_UpdateIndexes IndexUpdates;
 
 #define compat_updates_indexes(updates) ((updates) != TU_None)
-#define compat_index_row(info, slot, estate, updates) \
-	ExecInsertIndexTuples(info, slot, estate, false, false, NULL, NIL, (updates) == TU_Summarizing)
-#define compat_index_unique_row(info, slot, estate, conflict) \
-	ExecInsertIndexTuples(info, slot, estate, false, true, conflict, NIL, false)
 #define compat_owns_database(dbid) object_ownercheck(DatabaseRelationId, dbid, GetUserId())
 #define compat_owns_table(relid) object_ownercheck(RelationRelationId, relid, GetUserId())
 #define compat_file_number(rel) ((rel)->rd_locator.relNumber)
@@ -52,10 +51,6 @@ extern PGDLLEXPORT void _PG_init(void);
 typedef bool IndexUpdates;
 
 #define compat_updates_indexes(updates) (updates)
-#define compat_index_row(info, slot, estate, updates) \
-	((void) (updates), ExecInsertIndexTuples(info, slot, estate, false, false, NULL, NIL))
-#define compat_index_unique_row(info, slot, estate, conflict) \
-	ExecInsertIndexTuples(info, slot, estate, false, true, conflict, NIL)
 #define compat_owns_database(dbid) pg_database_ownercheck(dbid, GetUserId())
 #define compat_owns_table(relid) pg_class_ownercheck(relid, GetUserId())
 #define compat_file_number(rel) ((rel)->rd_node.relNode)
@@ -81,13 +76,90 @@ typedef bool IndexUpdates;
 #if PG_VERSION_NUM >= 180000
 #define NORETURN pg_noreturn
 #define compat_fast_path_slots() FastPathLockSlotsPerBackend()
-#define compat_index_beginscan(table, index, snapshot, nkeys) \
-	index_beginscan(table, index, snapshot, NULL, nkeys, 0)
 #else
 #define NORETURN pg_attribute_noreturn()
 #define compat_fast_path_slots() FP_LOCK_SLOTS_PER_BACKEND
+#endif
+
+#if PG_VERSION_NUM >= 190000
+#define compat_index_beginscan(table, index, snapshot, nkeys) \
+	index_beginscan(table, index, snapshot, NULL, nkeys, 0, SO_NONE)
+#elif PG_VERSION_NUM >= 180000
+#define compat_index_beginscan(table, index, snapshot, nkeys) \
+	index_beginscan(table, index, snapshot, NULL, nkeys, 0)
+#else
 #define compat_index_beginscan(table, index, snapshot, nkeys) \
 	index_beginscan(table, index, snapshot, nkeys, 0)
+#endif
+
+#if PG_VERSION_NUM >= 190000
+#define compat_index_row(info, slot, estate, updates) \
+	ExecInsertIndexTuples(info, estate, (updates) == TU_Summarizing ? EIIT_ONLY_SUMMARIZING : 0, slot, NIL, NULL)
+#define compat_index_unique_row(info, slot, estate, conflict) \
+	ExecInsertIndexTuples(info, estate, EIIT_NO_DUPE_ERROR, slot, NIL, conflict)
+#elif PG_VERSION_NUM >= 160000
+#define compat_index_row(info, slot, estate, updates) \
+	ExecInsertIndexTuples(info, slot, estate, false, false, NULL, NIL, (updates) == TU_Summarizing)
+#define compat_index_unique_row(info, slot, estate, conflict) \
+	ExecInsertIndexTuples(info, slot, estate, false, true, conflict, NIL, false)
+#else
+#define compat_index_row(info, slot, estate, updates) \
+	((void) (updates), ExecInsertIndexTuples(info, slot, estate, false, false, NULL, NIL))
+#define compat_index_unique_row(info, slot, estate, conflict) \
+	ExecInsertIndexTuples(info, slot, estate, false, true, conflict, NIL)
+#endif
+
+#if PG_VERSION_NUM >= 190000
+
+/* For passing on what a signal handler was called with. */
+#define SIGNAL_ARG_NAMES postgres_signal_arg, pg_siginfo
+
+#define compat_update_row(table, tid, slot, failure, mode, updates) \
+	table_tuple_update(table, tid, slot, GetCurrentCommandId(true), 0, InvalidSnapshot, InvalidSnapshot, true, failure, mode, updates)
+#define compat_delete_row(table, tid, wait, failure) \
+	table_tuple_delete(table, tid, GetCurrentCommandId(true), 0, InvalidSnapshot, InvalidSnapshot, wait, failure)
+
+/* A tranche's name is kept in shared memory, so no process needs to register it. */
+#define compat_new_tranche(name) LWLockNewTrancheId(name)
+#define compat_register_tranche(id, name) ((void) 0)
+
+#define HAVE_CONCURRENT_REPACK true
+
+/* The one table that a REPACK statement names, with its options; else NULL. */
+static inline const RangeVar *
+compat_repacked_table(const Node *statement, const List **options)
+{
+	const RepackStmt *repack = (const RepackStmt *) statement;
+
+	if (!IsA(statement, RepackStmt) || repack->relation == NULL)
+		return NULL;
+	*options = repack->params;
+	return repack->relation->relation;
+}
+
+static inline void
+compat_prune_page(Relation table, Buffer buffer)
+{
+	Buffer visibility_map = InvalidBuffer;
+
+	heap_page_prune_opt(table, buffer, &visibility_map, false);
+	if (BufferIsValid(visibility_map))
+		ReleaseBuffer(visibility_map);
+}
+
+#else
+
+#define SIGNAL_ARG_NAMES postgres_signal_arg
+#define compat_update_row(table, tid, slot, failure, mode, updates) \
+	table_tuple_update(table, tid, slot, GetCurrentCommandId(true), InvalidSnapshot, InvalidSnapshot, true, failure, mode, updates)
+#define compat_delete_row(table, tid, wait, failure) \
+	table_tuple_delete(table, tid, GetCurrentCommandId(true), InvalidSnapshot, InvalidSnapshot, wait, failure, false)
+#define compat_new_tranche(name) LWLockNewTrancheId()
+#define compat_register_tranche(id, name) LWLockRegisterTranche(id, name)
+#define HAVE_CONCURRENT_REPACK false
+#define compat_repacked_table(statement, options) ((void) (options), NULL)
+#define compat_prune_page(table, buffer) heap_page_prune_opt(table, buffer)
+
 #endif
 
 #endif /* STREAMS_COMPAT_H */

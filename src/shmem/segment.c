@@ -53,8 +53,8 @@ attach_parts(void *area, bool initialize)
 	for (int i = 0; i < NUM_TRANCHES; i++)
 	{
 		if (initialize)
-			header->tranches[i] = LWLockNewTrancheId();
-		LWLockRegisterTranche(header->tranches[i], tranche_names[i]);
+			header->tranches[i] = compat_new_tranche(tranche_names[i]);
+		compat_register_tranche(header->tranches[i], tranche_names[i]);
 	}
 
 	for (int i = 0; i < num_parts; i++)

@@ -298,8 +298,7 @@ desk_update(Desk *desk, TableId id, const Datum *values, const bool *nulls, Item
 
 	/* An update always waits, so not to wait takes a row lock first. */
 	if ((!wait && !try_lock_row(desk, id, tid)) ||
-		table_tuple_update(table, tid, fill_slot(desk, id, values, nulls), GetCurrentCommandId(true),
-						   InvalidSnapshot, InvalidSnapshot, true, &failure, &mode, &updates) != TM_Ok)
+		compat_update_row(table, tid, fill_slot(desk, id, values, nulls), &failure, &mode, &updates) != TM_Ok)
 		return false;
 	index_row(desk, id, updates, tid);
 	return true;
@@ -310,7 +309,7 @@ delete_row(Relation table, ItemPointer tid, bool wait)
 {
 	TM_FailureData failure;
 
-	return table_tuple_delete(table, tid, GetCurrentCommandId(true), InvalidSnapshot, InvalidSnapshot, wait, &failure, false);
+	return compat_delete_row(table, tid, wait, &failure);
 }
 
 bool

@@ -85,7 +85,7 @@ fetch_from(RowScan *rows, ItemPointerData tid, Snapshot snapshot, int nkeys, Sca
 
 	/* As an index scan would, which leaves room for a HOT update. */
 	buffer = ReadBuffer(rows->table, ItemPointerGetBlockNumber(&tid));
-	heap_page_prune_opt(rows->table, buffer);
+	compat_prune_page(rows->table, buffer);
 	ReleaseBuffer(buffer);
 
 	while (ItemPointerGetBlockNumber(&tid) < pages &&

@@ -40,7 +40,7 @@ static void
 handle_cancel(SIGNAL_ARGS)
 {
 	was_cancelled = true;
-	StatementCancelHandler(postgres_signal_arg);
+	StatementCancelHandler(SIGNAL_ARG_NAMES);
 }
 
 static bool

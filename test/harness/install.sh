@@ -40,6 +40,24 @@ is_conda() {
 	[[ -d $("$PG_CONFIG" --bindir)/../conda-meta ]]
 }
 
+# Whether this is a build that brings its own C library; see unpack_from_debian.
+is_unpacked() {
+	[[ -d $("$PG_CONFIG" --pkglibdir)/runtime ]]
+}
+
+# unpacked_programs HOME
+#	List the compiled programs of such a build, given the folder that holds its bin/.
+unpacked_programs() {
+	find "$1/bin" "$1/lib/pgxs/src/test" -type f -executable ! -exec grep -qI . {} \; -print
+}
+
+# use_own_loader HOME
+#	Have those programs started by their C library's loader, whose path must be
+#	absolute.
+use_own_loader() {
+	unpacked_programs "$1" | xargs -d '\n' -n 1 patchelf --set-interpreter "$1"/lib/runtime/ld-linux*
+}
+
 build_into() {
 	local root=$1 lock
 
@@ -63,6 +81,9 @@ make_install() {
 		echo '#include <locale.h>' >"$sources/include/xlocale.h"
 		arguments+=(CC=gcc PG_CPPFLAGS=-Iinclude
 			"CFLAGS=$("$PG_CONFIG" --cflags | sed 's/-Wmissing-variable-declarations//') -g -MMD -MP ${COPT:-}")
+	elif is_unpacked; then
+		# Its flags are those of a newer compiler than the system's.
+		arguments+=("CFLAGS=$("$PG_CONFIG" --cflags | sed 's/-Wmissing-variable-declarations//') -MMD -MP ${COPT:-}")
 	fi
 	MAKEFLAGS='' make -s -C "$sources" -j"$(nproc)" "${arguments[@]}" DESTDIR="$root" install >&2 ||
 		die "the build failed"
@@ -96,7 +117,9 @@ mirror_installation() {
 	done
 
 	# Links are of no use if the servers' user cannot follow them.
-	if ! as_server_user test -x "$bindir/postgres"; then
+	if is_unpacked; then
+		borrow=(cp -R)
+	elif ! as_server_user test -x "$bindir/postgres"; then
 		borrow=(cp -R)
 		# Unlike conda's programs, a source build's find libpq by an absolute path.
 		is_conda || export LD_LIBRARY_PATH=$root${bindir%/*}/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
@@ -104,6 +127,7 @@ mirror_installation() {
 	for folder in "$bindir" "$("$PG_CONFIG" --pkglibdir)" "$("$PG_CONFIG" --sharedir)" "${bindir%/*}/lib"; do
 		[[ ! -d $folder ]] || fill_folder "$folder" "$root$folder" "${borrow[@]}"
 	done
+	! is_unpacked || use_own_loader "${PG_BINDIR%/bin}"
 	chmod -R a+rX "$root"
 }
 
