@@ -87,3 +87,36 @@ SELECT id, true, prefix FROM stream_group_catalog WHERE name IS NOT NULL;
 
 GRANT EXECUTE ON FUNCTION stream_read_bounded(text[], bigint[], bigint, bigint, boolean, bigint[]),
 	stream_trim_finished(text) TO PUBLIC;
+
+--
+-- From here on, LISTEN on the shared channel takes a privilege.  The client
+-- packages of 0.2.0 listen there for whoever reads, so say whom that concerns.
+--
+
+DO $$
+DECLARE
+	readers text;
+BEGIN
+	WITH allowed AS (
+		SELECT role::oid FROM stream_grants WHERE prefix = ''::text AND privilege = ANY ('{read,listen}'::text[])
+		UNION SELECT 'pg_database_owner'::regrole::oid),
+	grantees AS (
+		SELECT DISTINCT g.role::oid, CASE g.role::oid WHEN 0::oid THEN 'public'::text ELSE g.role::text END AS name
+		FROM stream_grants g
+		WHERE g.privilege = 'read'::text
+		  AND g.role::oid IN (SELECT oid FROM pg_catalog.pg_roles UNION ALL SELECT 0::oid))
+	SELECT pg_catalog.string_agg(g.name, ', '::text ORDER BY g.name COLLATE pg_catalog."C") INTO readers
+	FROM grantees g
+	WHERE NOT EXISTS (
+		SELECT FROM allowed a
+		WHERE a.role = 0::oid OR pg_catalog.pg_has_role(g.role, a.role, 'USAGE'::text));
+
+	IF readers IS NOT NULL AND pg_catalog.current_setting('streams.shared_channel'::text) <> ''::text THEN
+		RAISE WARNING 'these roles may no longer listen on the shared channel: %', readers USING
+			DETAIL = 'The client packages of 0.2.0 listen there, and will fail with 42501 when they next connect.',
+			HINT = 'Give each role the packages of 0.3.0, or stream_grant(role, ''listen''), which shows it the name of every stream.';
+	END IF;
+END
+$$;
+
+COMMENT ON FUNCTION stream_grant(text, text, text) IS 'allow read, append, consume or manage on names with a prefix, or listen on the shared channel';

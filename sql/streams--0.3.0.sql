@@ -534,7 +534,7 @@ COMMENT ON VIEW stream_defaults IS 'settings of the prefixes on which the caller
 
 CREATE FUNCTION stream_grant(role text, privilege text, prefix text DEFAULT '')
 RETURNS void AS 'MODULE_PATHNAME' LANGUAGE C;
-COMMENT ON FUNCTION stream_grant(text, text, text) IS 'allow read, append, consume or manage on names with a prefix';
+COMMENT ON FUNCTION stream_grant(text, text, text) IS 'allow read, append, consume or manage on names with a prefix, or listen on the shared channel';
 
 CREATE FUNCTION stream_revoke(role text, privilege text, prefix text DEFAULT '')
 RETURNS void AS 'MODULE_PATHNAME' LANGUAGE C;

@@ -22,6 +22,7 @@
  */
 #include "postgres.h"
 
+#include "api/access_commands.h"
 #include "api/capture_settings.h"
 #include "api/enabled_triggers.h"
 #include "api/new_triggers.h"
@@ -43,6 +44,7 @@
 #include "shmem/registry.h"
 #include "shmem/requests.h"
 #include "shmem/segment.h"
+#include "shmem/shared_channel.h"
 #include "shmem/tail_cache.h"
 #include "shmem/waiters.h"
 #include "workers/database_commands.h"
@@ -51,6 +53,7 @@ PG_MODULE_MAGIC;
 
 static const ShmemPart shmem_parts[] = {
 	{registry_shmem_size, registry_shmem_attach},
+	{shared_channel_shmem_size, shared_channel_shmem_attach},
 	{queue_shmem_size, queue_shmem_attach},
 	{id_pool_shmem_size, id_pool_shmem_attach},
 	{message_pool_shmem_size, message_pool_shmem_attach},
@@ -67,6 +70,7 @@ static const ShmemPart shmem_parts[] = {
 void
 _PG_init(void)
 {
+	shared_channel_define_setting();
 	settings_define();
 	transaction_install_callbacks();
 	direct_changes_install_callback();
@@ -80,6 +84,7 @@ _PG_init(void)
 		return;
 
 	shmem_define(shmem_parts, lengthof(shmem_parts));
+	access_commands_install_hook();
 	database_commands_install_hook();
 	capture_settings_install_hook();
 	launcher_register();

@@ -10,20 +10,16 @@
  */
 #include "postgres.h"
 
-#include "access/genam.h"
-#include "access/table.h"
-#include "catalog/pg_db_role_setting.h"
-#include "utils/array.h"
 #include "utils/builtins.h"
 #include "utils/bytea.h"
 #include "utils/float.h"
-#include "utils/fmgroids.h"
 #include "utils/guc.h"
 #include "utils/memutils.h"
 #include "utils/xml.h"
 
 #include "api/capture_settings.h"
 #include "base/common.h"
+#include "base/settings.h"
 
 /* As in libpq/auth.h, which cannot be included without the headers of Kerberos and OpenSSL. */
 typedef void (*ClientAuthentication_hook_type)(struct Port *port, int status);
@@ -73,52 +69,17 @@ capture_settings_install_hook(void)
 	ClientAuthentication_hook = on_authentication;
 }
 
-/* From an array of "name=value". */
-static void
-remember_assignments(Datum assignments)
-{
-	ArrayIterator iterator = array_create_iterator(DatumGetArrayTypeP(assignments), 0, NULL);
-	Datum assignment;
-	bool isnull;
-
-	while (array_iterate(iterator, &assignment, &isnull) && !isnull)
-	{
-		const char *line = TextDatumGetCString(assignment);
-
-		for (int i = 0; i < lengthof(regional); i++)
-		{
-			size_t length = strlen(regional[i].name);
-
-			if (pg_strncasecmp(line, regional[i].name, length) == 0 && line[length] == '=')
-				remember(&regional[i], line + length + 1);
-		}
-	}
-	array_free_iterator(iterator);
-}
-
 /* Those set for all roles in this database, or with InvalidOid in all. */
 static void
 remember_database_values(Oid database)
 {
-	Relation table = table_open(DbRoleSettingRelationId, AccessShareLock);
-	ScanKeyData keys[2];
-	SysScanDesc scan;
-	HeapTuple tuple;
-
-	ScanKeyInit(&keys[0], Anum_pg_db_role_setting_setdatabase, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(database));
-	ScanKeyInit(&keys[1], Anum_pg_db_role_setting_setrole, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(InvalidOid));
-	scan = systable_beginscan(table, DbRoleSettingDatidRolidIndexId, true, NULL, lengthof(keys), keys);
-	tuple = systable_getnext(scan);
-	if (tuple != NULL)
+	for (int i = 0; i < lengthof(regional); i++)
 	{
-		bool isnull;
-		Datum assignments = heap_getattr(tuple, Anum_pg_db_role_setting_setconfig, RelationGetDescr(table), &isnull);
+		const char *value = settings_stored_value(database, InvalidOid, regional[i].name);
 
-		if (!isnull)
-			remember_assignments(assignments);
+		if (value != NULL)
+			remember(&regional[i], value);
 	}
-	systable_endscan(scan);
-	table_close(table, AccessShareLock);
 }
 
 /*

@@ -1,6 +1,6 @@
 /*
  * grants.c
- *	  stream_grant and stream_revoke.
+ *	  Changing the grants: stream_grant, stream_revoke, and our part of DROP OWNED.
  */
 #include "postgres.h"
 
@@ -16,6 +16,7 @@
 #include "utils/syscache.h"
 
 #include "api/arguments.h"
+#include "api/grants.h"
 #include "commit/transaction.h"
 #include "store/access.h"
 
@@ -44,7 +45,12 @@ grant_arguments(FunctionCallInfo fcinfo)
 		ereport(ERROR,
 				errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("unrecognized stream privilege \"%s\"", name),
-				errhint("Use \"read\", \"append\", \"consume\" or \"manage\"."));
+				errhint("Use \"read\", \"append\", \"consume\", \"manage\" or \"listen\"."));
+	if (privilege == PRIVILEGE_LISTEN && grant.prefix[0] != '\0')
+		ereport(ERROR,
+				errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("stream privilege \"listen\" takes no prefix"),
+				errdetail("The shared channel names every stream."));
 	grant.privilege = access_privilege_name(privilege);
 
 	/* No role can be named "public", but one can be named "PUBLIC". */
@@ -170,4 +176,43 @@ SQL_FUNCTION(stream_revoke)
 				errhint("Name the role, privilege and prefix exactly as they were granted; see stream_grants."));
 	end_grant_change(table);
 	PG_RETURN_VOID();
+}
+
+/* Counts the role's own grants, and deletes them if asked to.  That takes begin_grant_change(). */
+static int64
+scan_grants_of(Oid role, bool delete)
+{
+	int64 count = 0;
+	ScanKeyData key;
+	RowScan rows;
+
+	ScanKeyInit(&key, 1, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(role));
+	rows_begin(&rows, INDEX_GRANTS, LATEST, 1, &key);
+	for (; rows_next(&rows, ForwardScanDirection); count++)
+		if (delete)
+			rows_delete(TABLE_GRANTS, &rows.tid);
+	rows_end(&rows);
+	return count;
+}
+
+/* For DROP OWNED.  As with Postgres's own privileges, a caller who may not revoke gets a warning. */
+void
+grants_revoke_all(Oid role)
+{
+	Relation table;
+
+	if (scan_grants_of(role, false) == 0)
+		return;
+	if (!access_is_owner(GetUserId()))
+	{
+		ereport(WARNING,
+				errcode(ERRCODE_WARNING_PRIVILEGE_NOT_REVOKED),
+				errmsg("stream grants of role \"%s\" could not be revoked", GetUserNameFromId(role, false)),
+				errdetail("Only superusers and the database's owner may revoke them."));
+		return;
+	}
+
+	table = begin_grant_change("DROP OWNED");
+	(void) scan_grants_of(role, true);
+	end_grant_change(table);
 }

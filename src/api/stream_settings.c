@@ -67,7 +67,7 @@ static bool
 has_any_grant(const char *prefix)
 {
 	for (Privilege privilege = 0; privilege < NUM_PRIVILEGES; privilege++)
-		if (access_allowed(privilege, prefix))
+		if (privilege != PRIVILEGE_LISTEN && access_allowed(privilege, prefix))
 			return true;
 	return false;
 }

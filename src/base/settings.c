@@ -1,9 +1,15 @@
 /*
  * settings.c
- *	  The library's configuration parameters.
+ *	  The library's configuration parameters, and reading a database's stored settings.
  */
 #include "postgres.h"
 
+#include "access/genam.h"
+#include "access/table.h"
+#include "catalog/pg_db_role_setting.h"
+#include "utils/array.h"
+#include "utils/builtins.h"
+#include "utils/fmgroids.h"
 #include "utils/guc.h"
 
 #include "base/common.h"
@@ -11,7 +17,6 @@
 #include "base/settings.h"
 
 int streams_tick = 1;
-char *streams_shared_channel = NULL;
 int streams_maintenance_interval = 10000;
 Interval streams_default_ttl;
 int streams_max_entry_size = 16 * 1024 * 1024;
@@ -39,16 +44,7 @@ assign_default_ttl(const char *value, void *extra)
 		streams_default_ttl = ttl;
 }
 
-static bool
-check_shared_channel(char **value, void **extra, GucSource source)
-{
-	if (strlen(*value) < NAMEDATALEN)
-		return true;
-
-	GUC_check_errdetail("A channel name has at most %d bytes.", NAMEDATALEN - 1);
-	return false;
-}
-
+/* Reserves the prefix, so settings that other modules define must come first. */
 void
 settings_define(void)
 {
@@ -56,12 +52,6 @@ settings_define(void)
 							"Least time between two NOTIFY transactions of a database.",
 							NULL, &streams_tick, 1, 0, 10000,
 							PGC_SUSET, GUC_UNIT_MS, NULL, NULL, NULL);
-
-	DefineCustomStringVariable("streams.shared_channel",
-							   "Channel that announces every stream of a database.",
-							   "An empty string turns it off.",
-							   &streams_shared_channel, "streams",
-							   PGC_SUSET, 0, check_shared_channel, NULL, NULL);
 
 	DefineCustomIntVariable("streams.maintenance_interval",
 							"Time within which retention settings are enforced.",
@@ -81,4 +71,56 @@ settings_define(void)
 							PGC_SUSET, GUC_UNIT_BYTE, NULL, NULL, NULL);
 
 	MarkGUCPrefixReserved(EXTENSION_NAME);
+}
+
+/* Looks for a setting in an array of "name=value".  Returns NULL if it is not there. */
+static char *
+find_assignment(Datum assignments, const char *name)
+{
+	ArrayIterator iterator = array_create_iterator(DatumGetArrayTypeP(assignments), 0, NULL);
+	size_t length = strlen(name);
+	char *value = NULL;
+	Datum assignment;
+	bool isnull;
+
+	while (array_iterate(iterator, &assignment, &isnull) && !isnull)
+	{
+		char *line = TextDatumGetCString(assignment);
+
+		if (pg_strncasecmp(line, name, length) == 0 && line[length] == '=')
+			value = line + length + 1;
+	}
+	array_free_iterator(iterator);
+	return value;
+}
+
+/*
+ * Returns the value that ALTER DATABASE or ALTER ROLE has stored for exactly
+ * this database and role, or NULL.  InvalidOid stands for the row that applies
+ * to all databases, or to all roles.
+ */
+char *
+settings_stored_value(Oid database, Oid role, const char *name)
+{
+	Relation table = table_open(DbRoleSettingRelationId, AccessShareLock);
+	char *value = NULL;
+	ScanKeyData keys[2];
+	SysScanDesc scan;
+	HeapTuple tuple;
+
+	ScanKeyInit(&keys[0], Anum_pg_db_role_setting_setdatabase, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(database));
+	ScanKeyInit(&keys[1], Anum_pg_db_role_setting_setrole, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(role));
+	scan = systable_beginscan(table, DbRoleSettingDatidRolidIndexId, true, NULL, lengthof(keys), keys);
+	tuple = systable_getnext(scan);
+	if (tuple != NULL)
+	{
+		bool isnull;
+		Datum assignments = heap_getattr(tuple, Anum_pg_db_role_setting_setconfig, RelationGetDescr(table), &isnull);
+
+		if (!isnull)
+			value = find_assignment(assignments, name);
+	}
+	systable_endscan(scan);
+	table_close(table, AccessShareLock);
+	return value;
 }

@@ -1,6 +1,6 @@
 /*
  * settings.h
- *	  The library's configuration parameters.
+ *	  The library's configuration parameters, and reading a database's stored settings.
  */
 #ifndef STREAMS_SETTINGS_H
 #define STREAMS_SETTINGS_H
@@ -8,11 +8,11 @@
 #include "datatype/timestamp.h"
 
 extern int streams_tick;
-extern char *streams_shared_channel;
 extern int streams_maintenance_interval;
 extern Interval streams_default_ttl;
 extern int streams_max_entry_size;
 
 extern void settings_define(void);
+extern char *settings_stored_value(Oid database, Oid role, const char *name);
 
 #endif /* STREAMS_SETTINGS_H */

@@ -89,7 +89,7 @@ typedef struct DatabaseSlot
 	int64 resume_requests_at;  /* where an interrupted retention worker was */
 	TimestampTz resume_idle_at;
 	TimestampTz last_retry_at; /* furthest that a failing stream was postponed */
-	uint64 settings_version;   /* advanced by ALTER DATABASE ... SET */
+	uint64 settings_version;   /* advanced by ALTER DATABASE or ROLE ... SET */
 
 	int64 ticks;
 	int64 notifications_sent;

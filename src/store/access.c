@@ -5,7 +5,9 @@
  * Each backend keeps the grants that apply to the roles it has acted as, and
  * reads no others: it goes from a role to those that it is a member of.
  * Changing a grant invalidates the table in the relation cache, which reaches
- * every backend, also on standbys, when the change commits.
+ * every backend, also on standbys, when the change commits.  A change by SQL
+ * does so through the table's guard triggers.  While those are disabled, nothing
+ * that was read from the table is kept from one check to the next.
  */
 #include "postgres.h"
 
@@ -46,13 +48,14 @@ typedef struct RoleAccess
 	List *shared[NUM_PRIVILEGES]; /* of PrefixSet */
 } RoleAccess;
 
-static const char *const privilege_names[NUM_PRIVILEGES] = {"read", "append", "consume", "manage"};
+static const char *const privilege_names[NUM_PRIVILEGES] = {"read", "append", "consume", "manage", "listen"};
 
 static MemoryContext cache_context = NULL;
 static HTAB *cached_grantees = NULL;
 static HTAB *cached_roles = NULL; /* NULL if nothing is cached */
 static uint64 role_changes = 0;
 static uint64 cached_version = 0;
+static bool cached_unguarded = false; /* the cache holds grants that can change unannounced */
 
 /* Superusers have the privileges of every role. */
 bool
@@ -90,6 +93,7 @@ reset_cache(uint64 version)
 	cached_grantees = make_table("streams grantees", sizeof(Grantee));
 	cached_roles = make_table("streams roles", sizeof(RoleAccess));
 	cached_version = version;
+	cached_unguarded = false;
 }
 
 /* For a change of our own that no invalidation announces. */
@@ -216,6 +220,7 @@ load_access(Oid role)
 	if (access.owner)
 		return access;
 
+	cached_unguarded |= tables_stamp(TABLE_GRANTS) == 0;
 	access.monitor = has_privs_of_role(role, ROLE_PG_MONITOR);
 	roles = lappend_oid(inherited_roles(role), ACL_ID_PUBLIC);
 	foreach(cell, roles)
@@ -298,8 +303,8 @@ access_require_of(Oid role, Privilege privilege, const char *stream)
 	if (role_is_allowed(role, privilege, stream))
 		return;
 
-	/* Without the guard triggers, grants that a restore or replication wrote invalidate nothing. */
-	if (tables_schema_version() == SCHEMA_0_1 || tables_stamp(TABLE_GRANTS) == 0)
+	/* 0.1.0 has no guard triggers, so grants that a restore or replication wrote invalidate nothing. */
+	if (tables_schema_version() == SCHEMA_0_1)
 		access_forget();
 	if (!role_is_allowed(role, privilege, stream))
 		ereport(ERROR,
@@ -320,5 +325,9 @@ access_require(Privilege privilege, const char *stream)
 uint64
 access_version(void)
 {
-	return role_changes + tables_version(TABLE_GRANTS);
+	static uint64 unannounced_changes = 0;
+
+	if (cached_unguarded)
+		unannounced_changes++;
+	return role_changes + unannounced_changes + tables_version(TABLE_GRANTS);
 }

@@ -13,6 +13,7 @@ typedef enum Privilege
 	PRIVILEGE_APPEND,
 	PRIVILEGE_CONSUME,
 	PRIVILEGE_MANAGE,
+	PRIVILEGE_LISTEN, /* on the shared channel; it has no prefix, and covers no stream */
 	NUM_PRIVILEGES
 } Privilege;
 

@@ -15,7 +15,7 @@
 
 #include "base/message.h"
 #include "base/names.h"
-#include "base/settings.h"
+#include "shmem/shared_channel.h"
 #include "store/entries.h"
 #include "workers/announcements.h"
 #include "workers/worker.h"

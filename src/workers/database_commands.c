@@ -13,6 +13,7 @@
 
 #include "access/xact.h"
 #include "access/xlog.h"
+#include "catalog/pg_authid.h"
 #include "catalog/pg_database.h"
 #include "commands/dbcommands.h"
 #include "commands/defrem.h"
@@ -34,7 +35,7 @@
 
 static ProcessUtility_hook_type previous_hook = NULL;
 
-/* Databases whose settings this transaction changed, in TopTransactionContext. */
+/* Databases whose settings this transaction changed, InvalidOid for all.  In TopTransactionContext. */
 static List *reconfigured = NIL;
 
 static DefElem *
@@ -152,13 +153,21 @@ let_workers_in(int code, Datum arg)
 	registry_wake_launcher();
 }
 
+/* Workers connect as the bootstrap superuser, and so get that role's settings too. */
+static bool
+sets_for_workers(const AlterRoleSetStmt *command)
+{
+	return superuser() && (command->role == NULL || get_rolespec_oid(command->role, true) == BOOTSTRAP_SUPERUSERID);
+}
+
+/* NULL stands for all databases. */
 static void
 note_new_settings(const char *database)
 {
-	Oid dbid = get_database_oid(database, true);
+	Oid dbid = database != NULL ? get_database_oid(database, true) : InvalidOid;
 	MemoryContext caller;
 
-	if (!OidIsValid(dbid))
+	if (database != NULL && !OidIsValid(dbid))
 		return;
 	caller = MemoryContextSwitchTo(TopTransactionContext);
 	reconfigured = list_append_unique_oid(reconfigured, dbid);
@@ -178,12 +187,12 @@ on_transaction_event(XactEvent event, void *arg)
 		reconfigured = NIL;
 	foreach(cell, reconfigured)
 	{
-		DatabaseSlot *slot;
+		Oid dbid = lfirst_oid(cell);
 
 		registry_lock(LW_EXCLUSIVE);
-		slot = registry_find(lfirst_oid(cell));
-		if (slot != NULL)
-			slot->settings_version++;
+		for (int i = 0; i < streams_registry->nslots; i++)
+			if (!OidIsValid(dbid) || streams_registry->slots[i].dbid == dbid)
+				streams_registry->slots[i].settings_version++;
 		registry_unlock();
 	}
 	reconfigured = NIL;
@@ -202,6 +211,8 @@ run_command(PlannedStmt *statement, const char *text, bool read_only_tree, Proce
 	/* Not afterwards: some commands, such as ROLLBACK, free their statement. */
 	if (IsA(command, AlterDatabaseSetStmt))
 		note_new_settings(castNode(AlterDatabaseSetStmt, command)->dbname);
+	if (IsA(command, AlterRoleSetStmt) && sets_for_workers(castNode(AlterRoleSetStmt, command)))
+		note_new_settings(castNode(AlterRoleSetStmt, command)->database);
 
 	if (!OidIsValid(dbid) || !may_run(command, dbid))
 	{

@@ -1,0 +1,17 @@
+/*
+ * shared_channel.h
+ *	  The name of the channel that announces every stream of a database.
+ */
+#ifndef STREAMS_SHARED_CHANNEL_H
+#define STREAMS_SHARED_CHANNEL_H
+
+/* The setting as this process has it.  Only a notifier may go by that. */
+extern char *streams_shared_channel;
+
+extern Size shared_channel_shmem_size(void);
+extern void shared_channel_shmem_attach(void *area, bool initialize);
+
+extern void shared_channel_define_setting(void);
+extern char *shared_channel_of_database(void);
+
+#endif /* STREAMS_SHARED_CHANNEL_H */
