@@ -45,7 +45,8 @@ search_range(List *blockers, int64 stream_id, int64 first, int64 last, bool one_
 	entries_begin_range(&rows, &dirty, stream_id, first, last);
 	while (rows_next(&rows, ForwardScanDirection))
 	{
-		if (!TransactionIdIsValid(dirty.xmin))
+		/* An open UPDATE holds no reader back. */
+		if (!TransactionIdIsValid(dirty.xmin) || rows_is_from_update(&rows))
 			continue;
 		blockers = note_open_entry(blockers, SubTransGetTopmostTransaction(dirty.xmin),
 								   DatumGetInt64(rows.values[ENTRIES_SEQ]));

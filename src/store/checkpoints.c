@@ -66,6 +66,8 @@ is_being_deleted(const Stream *stream)
 	LastEntry last;
 
 	entries_last_dirty(stream, PG_INT64_MAX, &last);
+	if (last.blank)
+		entries_find_updated(stream->id, PG_INT64_MAX, &last);
 	return last.blank && TransactionIdIsValid(last.writer);
 }
 

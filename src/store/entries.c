@@ -142,13 +142,19 @@ entries_last_dirty(const Stream *stream, int64 at_most, LastEntry *last)
 		last->writer = dirty.xmin;
 }
 
-/* Makes up for that. */
+/*
+ * Corrects what entries_last_dirty() found beside an UPDATE by SQL.
+ *
+ * A dirty scan can miss both versions of a row that an UPDATE replaces during
+ * the scan, and takes the new version of an open UPDATE for an open entry.  A
+ * fresh snapshot shows the committed version in either case.
+ */
 void
 entries_find_updated(int64 stream_id, int64 at_most, LastEntry *last)
 {
 	LastEntry missed;
 
-	find_last(LATEST, stream_id, last->seq, at_most, &missed);
+	find_last(LATEST, stream_id, TransactionIdIsValid(last->writer) ? last->seq - 1 : last->seq, at_most, &missed);
 	if (missed.kind != ENTRY_NONE)
 		*last = missed;
 }

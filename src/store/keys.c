@@ -5,7 +5,6 @@
 #include "postgres.h"
 
 #include "utils/builtins.h"
-#include "utils/snapmgr.h"
 
 #include "base/names.h"
 #include "store/entries.h"
@@ -70,9 +69,17 @@ compare_with_new(const NewEntries *first, const NewEntries *retry)
 	return same ? KEY_SAME_DATA : KEY_OTHER_DATA;
 }
 
-/* Compares with as much as is still kept.  If that is nothing, a trim has just come. */
 static KeyState
-compare_with_stored(int64 stream_id, int64 last_seq, const NewEntries *retry)
+compare_with_row(const RowScan *rows, const NewEntries *retry, int64 n)
+{
+	bool same = !rows->nulls[retry->column] && same_bytes(rows->values[retry->column], retry->values[n]);
+
+	return same ? KEY_SAME_DATA : KEY_OTHER_DATA;
+}
+
+/* Compares a batch with as much of it as is still kept.  If that is nothing, a trim has just committed. */
+static KeyState
+compare_with_batch(int64 stream_id, int64 last_seq, const NewEntries *retry)
 {
 	int64 first_seq = last_seq - retry->count + 1;
 	KeyState state = KEY_FREED;
@@ -80,47 +87,50 @@ compare_with_stored(int64 stream_id, int64 last_seq, const NewEntries *retry)
 
 	entries_begin_range(&rows, LATEST, stream_id, first_seq, last_seq);
 	while (state != KEY_OTHER_DATA && rows_next(&rows, ForwardScanDirection))
-	{
-		int64 n = DatumGetInt64(rows.values[ENTRIES_SEQ]) - first_seq;
-		bool same = !rows.nulls[retry->column] && same_bytes(rows.values[retry->column], retry->values[n]);
-
-		state = same ? KEY_SAME_DATA : KEY_OTHER_DATA;
-	}
+		state = compare_with_row(&rows, retry, DatumGetInt64(rows.values[ENTRIES_SEQ]) - first_seq);
 	rows_end(&rows);
 	return state;
 }
 
-static KeyUse
-find_stored(int64 stream_id, const NewEntries *entries)
+/*
+ * Looks the key up in the table.  Returns false if its entry was trimmed during
+ * the comparison: the trimming transaction may have used the key again.
+ *
+ * A dirty scan would miss both versions of an entry whose UPDATE commits during
+ * the scan, and would take an open UPDATE for an open append.  A LATEST scan
+ * shows exactly one version of a committed entry.
+ */
+static bool
+find_stored(int64 stream_id, const NewEntries *entries, KeyUse *use)
 {
-	KeyUse use = {.state = KEY_FREED};
-	SnapshotData dirty;
 	ScanKeyData keys[2];
 	RowScan rows;
+	bool found;
 
-	InitDirtySnapshot(dirty);
 	key_int64(&keys[0], 1, BTEqualStrategyNumber, stream_id);
 	key_text(&keys[1], 2, BTEqualStrategyNumber, entries->key);
-	rows_begin(&rows, INDEX_ENTRIES_KEY, &dirty, 2, keys);
-	if (rows_next(&rows, ForwardScanDirection))
+	rows_begin(&rows, INDEX_ENTRIES_KEY, LATEST, 2, keys);
+	found = rows_next(&rows, ForwardScanDirection);
+	if (found)
 	{
 		int batch_size = rows.nulls[ENTRIES_BATCH_SIZE] ? 1 : DatumGetInt32(rows.values[ENTRIES_BATCH_SIZE]);
 
-		use.seq = DatumGetInt64(rows.values[ENTRIES_SEQ]);
-		use.writer = dirty.xmin;
-		if (TransactionIdIsValid(use.writer))
-			use.state = KEY_OPEN;
-		else
-			use.state = batch_size == entries->count ? compare_with_stored(stream_id, use.seq, entries) : KEY_OTHER_DATA;
+		*use = (KeyUse){.state = KEY_OTHER_DATA, .seq = DatumGetInt64(rows.values[ENTRIES_SEQ])};
+		if (batch_size == entries->count)
+			use->state = batch_size == 1 ? compare_with_row(&rows, entries, 0) : compare_with_batch(stream_id, use->seq, entries);
 	}
+	else
+		*use = (KeyUse){.state = TransactionIdIsValid(rows.pending) ? KEY_OPEN : KEY_FREED, .writer = rows.pending};
 	rows_end(&rows);
-	return use;
+	return !found || use->state != KEY_FREED;
 }
 
 /* The caller holds the stream's short lock.  "new_keys" may be NULL. */
 KeyUse
 keys_find(Inserter *inserter, int64 stream_id, NewKeys *new_keys, const NewEntries *entries)
 {
+	KeyUse use;
+
 	if (new_keys != NULL && new_keys->table != NULL)
 	{
 		const NewKey *first = new_key_lookup(new_keys->table, entries->key);
@@ -130,5 +140,7 @@ keys_find(Inserter *inserter, int64 stream_id, NewKeys *new_keys, const NewEntri
 	}
 	if (stream_id == ANY_STREAM_ID || insert_key_is_unheard_of(inserter, stream_id, entries->key))
 		return (KeyUse){.state = KEY_UNUSED};
-	return find_stored(stream_id, entries);
+	while (!find_stored(stream_id, entries, &use))
+		CHECK_FOR_INTERRUPTS();
+	return use;
 }

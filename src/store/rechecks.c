@@ -49,7 +49,10 @@ rechecks_request(int64 stream_id)
 	return committed;
 }
 
-/* For retention, which must do this before it looks at the stream. */
+/*
+ * For retention, which must do this before it looks at the stream.  A request
+ * that a user's transaction holds is left, and brings retention back.
+ */
 void
 rechecks_clear(int64 stream_id)
 {
@@ -59,6 +62,6 @@ rechecks_clear(int64 stream_id)
 	key_int64(&key, 1, BTEqualStrategyNumber, stream_id);
 	rows_begin(&rows, INDEX_RECHECKS, LATEST, 1, &key);
 	while (rows_next(&rows, ForwardScanDirection))
-		rows_delete(TABLE_RECHECKS, &rows.tid);
+		rows_delete_if_free(TABLE_RECHECKS, &rows.tid);
 	rows_end(&rows);
 }

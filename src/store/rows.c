@@ -217,13 +217,20 @@ rows_is_own(const RowScan *rows)
 	return TransactionIdIsCurrentTransactionId(HeapTupleHeaderGetXmin(tuple->t_data));
 }
 
+/* Did an UPDATE make the current row version? */
+bool
+rows_is_from_update(const RowScan *rows)
+{
+	HeapTuple tuple = ((BufferHeapTupleTableSlot *) rows->slot)->base.tuple;
+
+	return (tuple->t_data->t_infomask & HEAP_UPDATED) != 0;
+}
+
 /* rows_is_own(), but not by an UPDATE. */
 bool
 rows_is_inserted_by_us(const RowScan *rows)
 {
-	HeapTuple tuple = ((BufferHeapTupleTableSlot *) rows->slot)->base.tuple;
-
-	return rows_is_own(rows) && !(tuple->t_data->t_infomask & HEAP_UPDATED);
+	return rows_is_own(rows) && !rows_is_from_update(rows);
 }
 
 /* Has this transaction deleted or replaced the current row? */
@@ -362,6 +369,18 @@ rows_delete(TableId id, ItemPointer tid)
 
 	CommandCounterIncrement();
 	simple_heap_delete(table, tid);
+	table_close(table, NoLock);
+}
+
+/* Deletes a row, unless another transaction has locked or changed it.  Never waits. */
+void
+rows_delete_if_free(TableId id, ItemPointer tid)
+{
+	Relation table = tables_open(id, RowExclusiveLock);
+	TM_FailureData failure;
+
+	CommandCounterIncrement();
+	(void) compat_delete_row(table, tid, false, &failure);
 	table_close(table, NoLock);
 }
 

@@ -72,6 +72,7 @@ extern RowStep rows_step(RowScan *rows);
 extern RowFate rows_fate(const RowScan *rows, Snapshot snapshot);
 extern bool rows_is_locked(const RowScan *rows);
 extern bool rows_is_own(const RowScan *rows);
+extern bool rows_is_from_update(const RowScan *rows);
 extern bool rows_is_inserted_by_us(const RowScan *rows);
 extern bool rows_is_deleted_by_us(const RowScan *rows);
 extern XLogRecPtr rows_page_lsn(const RowScan *rows);
@@ -81,6 +82,7 @@ extern void rows_index(Relation table, TupleTableSlot **slots, int count, IndexU
 extern void rows_insert(TableId id, const Datum *values, const bool *nulls, ItemPointer tid);
 extern void rows_update(TableId id, const Datum *values, const bool *nulls, ItemPointer tid);
 extern void rows_delete(TableId id, ItemPointer tid);
+extern void rows_delete_if_free(TableId id, ItemPointer tid);
 extern RowLockResult rows_lock(TableId id, ItemPointer tid, bool wait);
 
 #endif /* STREAMS_ROWS_H */

@@ -10,6 +10,7 @@
 
 #include "access/detoast.h"
 #include "access/heaptoast.h"
+#include "access/xact.h"
 #include "utils/snapmgr.h"
 
 #include "store/trim.h"
@@ -48,16 +49,35 @@ account_for(Stream *stream, int64 seq, TimestampTz created_at)
 	stream->touched_at = Max(stream->touched_at, created_at);
 }
 
-/* The caller has locked the catalog row, and stores *stream afterwards. */
-void
-trim_entries(Stream *stream, Trim *trim)
+/* Deletes the scan's current entry, and returns TM_Ok, TM_BeingModified, TM_Updated or TM_Deleted. */
+static TM_Result
+remove_entry(Relation table, Stream *stream, Trim *trim, EntryScan *scan, TimestampTz created_at)
 {
-	Relation table = tables_open(TABLE_ENTRIES, RowExclusiveLock);
+	int64 cost = cost_of(&scan->rows);
+	TM_FailureData failure;
+	TM_Result result = compat_delete_row(table, &scan->rows.tid, !trim->no_wait, &failure);
+
+	if (result == TM_Ok)
+	{
+		trim->budget -= cost;
+		trim->removed++;
+		account_for(stream, scan->seq, created_at);
+	}
+	else if (result != TM_BeingModified && result != TM_Updated && result != TM_Deleted)
+		elog(ERROR, "unexpected result %d from deleting an entry", (int) result);
+	return result;
+}
+
+/* Trims what a fresh snapshot shows.  Returns false if it stopped at an entry that has changed since. */
+static bool
+trim_with_snapshot(Relation table, Stream *stream, Trim *trim)
+{
 	Snapshot snapshot = rows_register_latest();
+	TM_Result result = TM_Ok;
 	EntryScan scan;
 
 	entries_begin(&scan, snapshot, stream, stream->trimmed_seq, false);
-	while (entries_next(&scan))
+	while (result == TM_Ok && entries_next(&scan))
 	{
 		TimestampTz created_at = DatumGetTimestampTz(scan.rows.values[ENTRIES_CREATED_AT]);
 		bool remove = should_remove(stream, trim, &scan, created_at);
@@ -69,13 +89,27 @@ trim_entries(Stream *stream, Trim *trim)
 			trim->next_created_at = created_at;
 			break;
 		}
-
-		trim->budget -= cost_of(&scan.rows);
-		simple_heap_delete(table, &scan.rows.tid);
-		trim->removed++;
-		account_for(stream, scan.seq, created_at);
+		result = remove_entry(table, stream, trim, &scan, created_at);
 	}
 	entries_end(&scan);
 	UnregisterSnapshot(snapshot);
+
+	trim->held_up = result == TM_BeingModified;
+	return result == TM_Ok || trim->held_up;
+}
+
+/*
+ * The caller has locked the catalog row, and stores *stream afterwards.
+ *
+ * That lock does not keep SQL from updating an entry, as when it is erased.  The
+ * trim then goes on from that entry with a new snapshot, at any isolation level.
+ */
+void
+trim_entries(Stream *stream, Trim *trim)
+{
+	Relation table = tables_open(TABLE_ENTRIES, RowExclusiveLock);
+
+	while (!trim_with_snapshot(table, stream, trim))
+		CHECK_FOR_INTERRUPTS();
 	table_close(table, NoLock);
 }

@@ -16,10 +16,12 @@ typedef struct Trim
 	TimestampTz created_by; /* counts only with by_age: 0 is a time too */
 
 	int64 budget; /* stop after about this many table rows */
+	bool no_wait; /* stop at an entry that another transaction has locked or is changing */
 
 	/* Results. */
 	int64 removed;
 	bool unfinished;	 /* the budget ran out */
+	bool held_up;		 /* no_wait stopped it */
 	EntryKind next_kind; /* of the first entry kept, if it is readable */
 	TimestampTz next_created_at;
 } Trim;

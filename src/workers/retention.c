@@ -142,7 +142,10 @@ static void
 run_trim(Visit *visit, Trim *trim)
 {
 	trim->budget = visit->budget;
+	trim->no_wait = true;
 	trim_entries(&visit->stream, trim);
+	if (trim->held_up)
+		come_back_at(visit, visit->now);
 	visit->budget = trim->budget;
 	visit->unfinished |= trim->unfinished;
 }

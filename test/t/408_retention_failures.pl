@@ -57,7 +57,7 @@ sub abandoned
 	wait_until('all to be closed', sub { abandoned('s/') == 300 });
 }
 
-# Each of these takes a lock timeout to fail.
+# Retention does not wait for a locked entry.
 {
 	$db->run(
 		q{SELECT count(stream_append_batch('locked/' || n, '{a,b}'))
@@ -69,8 +69,23 @@ sub abandoned
 	);
 	wait_first_seq($db, 'free', 2);
 	is(kept($db, 'locked/20'), '1 2', 'streams with locked entries are passed over');
-	wait_until('that to be reported', sub { status($db)->{last_error} =~ /lock timeout/ });
 	$locker->run('COMMIT');
+}
+
+# Each of these takes a lock timeout to fail, in a unique index of the user's.
+{
+	my $first = $db->value('SELECT last_value + 1 FROM stream_last_id');
+
+	$db->run("CREATE UNIQUE INDEX one_end ON stream_entries (end_status) WHERE stream_id >= $first");
+	$locker->run(q{BEGIN; SELECT stream_close('ended', 'abandoned')});
+	$db->run(
+		q{SELECT count(stream_create('waits/' || n, idle_timeout => '1 ms')) FROM generate_series(1, 20) AS n;
+		SELECT stream_append('free', 'c')});
+	wait_first_seq($db, 'free', 3);
+	wait_until('that to be reported', sub { status($db)->{last_error} =~ /lock timeout/ });
+	is(abandoned('waits/'), 0, 'streams whose visit times out are passed over');
+	$locker->run('COMMIT');
+	$db->run('DROP INDEX one_end');
 }
 
 # Many fail at once.
