@@ -4,12 +4,8 @@
  */
 #include "postgres.h"
 
-#include "access/genam.h"
-#include "access/table.h"
 #include "access/xact.h"
 #include "access/xlog.h"
-#include "catalog/pg_foreign_table.h"
-#include "commands/async.h"
 #include "executor/spi.h"
 #include "tcop/pquery.h"
 #include "tcop/tcopprot.h"
@@ -17,7 +13,6 @@
 
 #include "api/caller.h"
 #include "base/common.h"
-#include "commit/pending_messages.h"
 
 /* Is this the target of an INSERT at the top of the plan? */
 static bool
@@ -88,27 +83,6 @@ caller_require_read_committed(void)
 				errhint("Use READ COMMITTED, or leave out \"wait\"."));
 }
 
-/* NOTIFY and LISTEN take no xid.  This check of PREPARE's is the only way to ask, and changes nothing. */
-static bool
-notifications_are_pending(void)
-{
-	MemoryContext caller = CurrentMemoryContext;
-	volatile bool pending = false;
-
-	PG_TRY();
-	{
-		AtPrepare_Notify();
-	}
-	PG_CATCH();
-	{
-		MemoryContextSwitchTo(caller);
-		FlushErrorState();
-		pending = true;
-	}
-	PG_END_TRY();
-	return pending || pending_messages_exist();
-}
-
 static bool
 holds_lock(Oid relid, LOCKMODE mode)
 {
@@ -132,39 +106,11 @@ holds_relation_lock(void)
 	return false;
 }
 
-/*
- * A write there, or FOR UPDATE, takes no xid either, nor does TRUNCATE at
- * wal_level = minimal.  This must be exact, so the fast path will not do.
- */
-static bool
-has_written_foreign_table(void)
-{
-	Relation tables;
-	SysScanDesc scan;
-	HeapTuple tuple;
-	bool found = false;
-
-	if (RecoveryInProgress())
-		return false;
-	tables = table_open(ForeignTableRelationId, AccessShareLock);
-	scan = systable_beginscan(tables, InvalidOid, false, NULL, 0, NULL);
-	while (!found && (tuple = systable_getnext(scan)) != NULL)
-	{
-		Oid relid = ((Form_pg_foreign_table) GETSTRUCT(tuple))->ftrelid;
-
-		found = holds_lock(relid, RowExclusiveLock) || holds_lock(relid, RowShareLock) ||
-				holds_lock(relid, AccessExclusiveLock);
-	}
-	systable_endscan(scan);
-	table_close(tables, AccessShareLock);
-	return found;
-}
-
+/* Is the transaction the CALL's alone, with no write by one of its arguments? */
 static bool
 may_commit(const Detachment *detachment)
 {
-	return !detachment->atomic && !TransactionIdIsValid(GetTopTransactionIdIfAny()) && !notifications_are_pending() &&
-		   !has_written_foreign_table();
+	return detachment->alone && !TransactionIdIsValid(GetTopTransactionIdIfAny());
 }
 
 static void
@@ -193,6 +139,9 @@ caller_prepare_to_detach(FunctionCallInfo fcinfo, const char *procedure, bool wi
 		.atomic = context == NULL || !IsA(context, CallContext) || context->atomic || IsSubTransaction(),
 	};
 
+	/* A DO block or procedure calls through SPI, and a pipeline shares a transaction up to its next Sync. */
+	detachment.alone = !detachment.atomic && !SPI_inside_nonatomic_context() && (MyXactFlags & XACT_FLAGS_PIPELINING) == 0;
+
 	if (will_wait && IsolationUsesXactSnapshot() && may_commit(&detachment))
 		commit();
 	else if (will_wait)
@@ -213,39 +162,34 @@ release_snapshots(void)
 }
 
 /*
- * Comes before each sleep, and leaves the backend without a snapshot if it can.
+ * Comes before each sleep.  Leaves the backend with no snapshot or table lock if
+ * it can, and warns once if it cannot.
  *
- * It commits only where it must, since that also ends the caller's SET LOCAL:
- * when the transaction has a snapshot of its own, and on a standby.  There a
- * recovery conflict that met one look waits for the whole virtual transaction.
- * It also must when the caller has used a table, whose lock would keep DDL waiting.
- * If an xmin is left then, it is that of a cursor, which a commit would close.
+ * Releasing the statement's snapshots is usually enough, and ends nothing of the
+ * caller's.  Three things go only with the transaction: its own snapshot above
+ * READ COMMITTED, the locks on tables that it has used, and on a standby its
+ * virtual xid, for which a recovery conflict that met one look goes on waiting.
+ * Only a CALL that has the transaction to itself commits to be rid of those.
  */
 void
 caller_detach(Detachment *detachment)
 {
-	bool keeps_locks = false;
+	bool needs_commit = IsolationUsesXactSnapshot() || RecoveryInProgress() || holds_relation_lock();
+	bool commits = needs_commit && may_commit(detachment);
 
-	if ((IsolationUsesXactSnapshot() || RecoveryInProgress()) && may_commit(detachment))
+	if (commits)
 		commit();
 	else if (!detachment->atomic)
 		release_snapshots();
 	InvalidateCatalogSnapshot();
 
-	if (!TransactionIdIsValid(MyProc->xmin) && holds_relation_lock())
-	{
-		keeps_locks = !may_commit(detachment);
-		if (!keeps_locks)
-			commit();
-		InvalidateCatalogSnapshot();
-	}
-
-	if (detachment->warned || (!keeps_locks && !TransactionIdIsValid(MyProc->xmin) && !TransactionIdIsValid(MyProc->xid)))
+	if (detachment->warned ||
+		(commits == needs_commit && !TransactionIdIsValid(MyProc->xmin) && !TransactionIdIsValid(MyProc->xid)))
 		return;
 	detachment->warned = true;
 	ereport(WARNING,
 			errcode(ERRCODE_ACTIVE_SQL_TRANSACTION),
 			errmsg("%s is waiting inside a transaction", detachment->procedure),
 			errdetail("That can hold back vacuum and DDL, and on a standby replay."),
-			errhint("Call it in autocommit, as a statement of its own."));
+			errhint("Call it in autocommit, as a statement of its own. In a procedure, COMMIT before it."));
 }

@@ -12,6 +12,7 @@ typedef struct Detachment
 {
 	const char *procedure;
 	bool atomic; /* it was called inside a transaction block or a function */
+	bool alone;	 /* no other statement has run in its transaction, or will */
 	bool warned;
 } Detachment;
 

@@ -59,12 +59,12 @@ subtest 'it holds nothing' => sub {
 		for (
 			[ 'simple protocol', "$call)" ],
 			[ 'extended protocol', "$call, consumer => \$1)", undef ],
-			[ 'a write of no rows', "DO \$\$ DECLARE r text[]; BEGIN DELETE FROM saved WHERE false;
-				CALL stream_wait('{idle}', ARRAY[stream_head('idle')], $HOUR, ready => r); END \$\$" ],
-			[ 'DO', "DO \$\$ DECLARE r text[]; BEGIN $call, ready => r); ASSERT r = '{idle}'; END \$\$" ])
+			[ 'DO', "DO \$\$ DECLARE r text[]; c bigint := saved_cursor(); h bigint := stream_head('idle'); BEGIN COMMIT;
+				CALL stream_wait('{idle,other}', ARRAY[h, c], $HOUR, ready => r); ASSERT r = '{idle}'; END \$\$" ])
 		{
 			my ($way, @query) = @$_;
 
+			next if $way eq 'DO' && $isolation ne 'read committed';
 			$waiter->start(@query);
 			$waiter->wait_asleep;
 			wait_until("$way to hold nothing", sub { held_by($waiter) eq '' });
@@ -92,48 +92,45 @@ subtest 'inside a transaction' => sub {
 	is($waiter->sqlstate("BEGIN ISOLATION LEVEL REPEATABLE READ; $call)"), '0A000', 'or refuses a fixed snapshot');
 	$waiter->run('ROLLBACK');
 
-	for my $isolation ('read committed', 'repeatable read')
+	$db->run(q{CREATE FUNCTION writes() RETURNS text[] BEGIN ATOMIC INSERT INTO churn VALUES (1) RETURNING '{never}'::text[]; END});
+	$waiter->start("CALL stream_wait(writes(), $HOUR)");
+	$waiter->wait_asleep;
+	$db->run('SELECT pg_cancel_backend($1)', $waiter->pid);
+	$waiter->outcome;
+	is($db->value('SELECT count(*) FROM churn'), 0, 'it commits no write of an argument');
+};
+
+# Returns the SQLSTATE of a DO block that makes the call, and "warned" if it did.  It fails if the call ends its transaction.
+sub outcome_in_block
+{
+	my ($session, $before, $call) = @_;
+
+	$session->notices;
+	my $state = $session->sqlstate(
+		"DO \$\$ DECLARE streams text[]; found_work boolean; BEGIN
+			SET LOCAL work_mem = '77kB';
+			PERFORM pg_advisory_xact_lock(7);
+			$before;
+			CALL $call;
+			ASSERT current_setting('work_mem') = '77kB';
+			ASSERT EXISTS (SELECT FROM pg_locks WHERE locktype = 'advisory' AND objid = 7);
+		END \$\$");
+	return join ' ', $state, map { /^WARNING: +\w+ is waiting inside a transaction/ ? 'warned' : $_ } @{ $session->notices };
+}
+
+my $WAIT_IN_BLOCK = q{stream_wait('{never}', timeout => '50 ms', ready => streams)};
+
+subtest 'in a DO block it ends nothing' => sub {
+	$db->run(q{SELECT stream_create_group('g', 'never')});
+	for my $call ($WAIT_IN_BLOCK, q{stream_wait_group('g', '50 ms', found_work)})
 	{
-		$waiter->run("SET default_transaction_isolation = '$isolation'");
-		$waiter->attempt(
-			"DO \$\$ DECLARE r text[]; BEGIN INSERT INTO churn VALUES (1); $call, ready => r); RAISE 'undo'; END \$\$");
-		is($db->value('SELECT count(*) FROM churn'), 0, "$isolation: it commits no write of its caller's");
+		is(outcome_in_block($waiter, 'NULL', $call), '00000', $call);
+		is(outcome_in_block($waiter, 'PERFORM FROM saved', $call), '00000 warned', 'it warns of a lock on a table');
+		is(outcome_in_block($waiter, 'PERFORM pg_current_xact_id()', $call), '00000 warned', 'and of a write');
+		$waiter->run(q{SET default_transaction_isolation = 'repeatable read'});
+		is(outcome_in_block($waiter, 'NULL', $call), '0A000', 'and refuses a fixed snapshot');
+		$waiter->run('RESET default_transaction_isolation');
 	}
-	is($waiter->sqlstate("DO \$\$ DECLARE r text[]; BEGIN NOTIFY early; $call, ready => r); END \$\$"),
-		'0A000', 'nor a NOTIFY');
-
-	my $link = sprintf q{CREATE EXTENSION postgres_fdw;
-		CREATE SERVER main FOREIGN DATA WRAPPER postgres_fdw OPTIONS (host '%s', port '%d', dbname 'postgres');
-		CREATE USER MAPPING FOR CURRENT_USER SERVER main;
-		CREATE FOREIGN TABLE remote (n int) SERVER main OPTIONS (table_name 'churn')}, $node->host, $node->port;
-	$db->run($link);
-	for my $isolation ('read committed', 'repeatable read')
-	{
-		$waiter->run("SET default_transaction_isolation = '$isolation'");
-		$waiter->attempt(
-			"DO \$\$ DECLARE r text[]; BEGIN INSERT INTO remote TABLE saved; $call, ready => r); RAISE 'undo'; END \$\$");
-		is($db->value('SELECT count(*) FROM churn'), 0, "$isolation: nor a write to a foreign table");
-	}
-	$waiter->run('RESET default_transaction_isolation');
-
-	# Their locks leave no room on the fast path for the foreign table's.
-	$db->run(join ';', map { "CREATE TABLE filler$_ ()" } 1 .. 300);
-	$waiter->notices;
-	$waiter->attempt(
-		sprintf "DO \$\$ DECLARE r text[]; BEGIN PERFORM FROM %s; INSERT INTO remote VALUES (1); $call, ready => r); RAISE 'undo'; END \$\$",
-		join ' UNION ALL SELECT FROM ', map { "filler$_" } 1 .. 300);
-	is($db->value('SELECT count(*) FROM churn'), 0, 'however many locks it holds');
-	like(join('', @{ $waiter->notices }), qr/waiting inside a transaction/, 'and it warns that it keeps them');
-	$waiter->run("DO \$\$ DECLARE r text[]; BEGIN PERFORM FROM remote FOR UPDATE; $call, ready => r); END \$\$");
-	like(join('', @{ $waiter->notices }), qr/waiting inside a transaction/, 'as it does locks on foreign rows');
-
-	# At any other wal_level the lock of a TRUNCATE takes an xid.
-	my $minimal = session(start_node('minimal', conf => "wal_level = minimal\nmax_wal_senders = 0"));
-	$minimal->run("$link; CREATE TABLE near (); INSERT INTO remote VALUES (1)");
-	$minimal->attempt(
-		"DO \$\$ DECLARE r text[]; BEGIN PERFORM FROM near; TRUNCATE remote; $call, ready => r); RAISE 'undo'; END \$\$");
-	is($db->value('WITH d AS (DELETE FROM churn RETURNING 1) SELECT count(*) FROM d'),
-		1, 'nor does it commit the TRUNCATE of a foreign table');
 };
 
 subtest 'on a standby' => sub {
@@ -148,6 +145,8 @@ subtest 'on a standby' => sub {
 	wait_until('a waiting read to hold no lock', sub { held_by($reader, $observer) =~ /^\d+$/ });
 	$observer->run('SELECT pg_cancel_backend($1)', $reader->pid);
 	is($reader->outcome->{state}, '57014', 'a waiting read keeps no lock on the sequence');
+
+	is(outcome_in_block($reader, 'NULL', $WAIT_IN_BLOCK), '00000 warned', 'a DO block keeps its transaction here too');
 
 	# With the default delay, one conflict would hold replay up for 30 s, and then cancel.
 	$_->start("CALL stream_wait('{later}', $HOUR)") for @waiters;
