@@ -25,6 +25,7 @@
 #include "api/access_commands.h"
 #include "api/capture_settings.h"
 #include "api/enabled_triggers.h"
+#include "api/handover.h"
 #include "api/new_triggers.h"
 #include "api/repack.h"
 #include "base/common.h"
@@ -87,5 +88,6 @@ _PG_init(void)
 	access_commands_install_hook();
 	database_commands_install_hook();
 	capture_settings_install_hook();
+	handover_install_hooks();
 	launcher_register();
 }

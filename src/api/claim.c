@@ -11,6 +11,7 @@
 
 #include "api/arguments.h"
 #include "api/groups.h"
+#include "api/handover.h"
 #include "api/read_result.h"
 #include "commit/transaction.h"
 #include "groups/dispatch.h"
@@ -60,7 +61,8 @@ lease_argument(FunctionCallInfo fcinfo, int n)
 	return lease;
 }
 
-SQL_FUNCTION(stream_claim)
+static Datum
+claim(PG_FUNCTION_ARGS)
 {
 	const char *name = name_argument(fcinfo, 0, "group name");
 	ClaimCall call = {.order = {.receive = receive_entry, .arg = &call, .max_streams = PG_INT64_MAX}};
@@ -93,6 +95,11 @@ SQL_FUNCTION(stream_claim)
 	work_end(&work);
 	PopActiveSnapshot();
 	return (Datum) 0;
+}
+
+SQL_FUNCTION(stream_claim)
+{
+	return handover_call(fcinfo, "stream_claim", claim, 1);
 }
 
 /* Checks the claim, which is the first argument, and begins work on its group. */

@@ -8,6 +8,7 @@
 
 #include "api/arguments.h"
 #include "api/consume.h"
+#include "api/handover.h"
 #include "api/seek.h"
 #include "base/errors.h"
 #include "commit/transaction.h"
@@ -131,7 +132,8 @@ consume_look(void *arg, Look *look)
 	return found;
 }
 
-SQL_FUNCTION(stream_consume)
+static Datum
+consume(PG_FUNCTION_ARGS)
 {
 	const char *consumer = name_argument(fcinfo, 0, "consumer name");
 	const char *stream = name_argument(fcinfo, 1, "stream name");
@@ -144,6 +146,11 @@ SQL_FUNCTION(stream_consume)
 	transaction_begin_attempt("stream_consume()");
 	wait_in_function(&waiting, fcinfo);
 	return (Datum) 0;
+}
+
+SQL_FUNCTION(stream_consume)
+{
+	return handover_call(fcinfo, "stream_consume", consume, 2);
 }
 
 static Checkpoint

@@ -35,7 +35,7 @@ SELECT is(take('c', 's'), '', 'a commit acknowledges');
 SELECT is(standing('c', 's'), '5+0', 'no lag is left');
 
 SELECT is(seq, 1::bigint, 'under LIMIT one row shows') FROM stream_consume('limited', 's') LIMIT 1;
-SELECT is(standing('limited', 's'), '5+0', 'but all that were fetched are acknowledged');
+SELECT is(standing('limited', 's'), '1+4', 'and no other is acknowledged');
 SELECT results_eq($$SELECT r.seq::int FROM generate_series(1, 3) i, stream_consume('lateral', 's', 1 + i - i) r$$,
 	ARRAY[1, 2, 3], 'calls in one statement move on');
 SELECT results_eq($$SELECT * FROM stream_consume('whole', 's')$$, $$SELECT * FROM stream_read('s')$$,

@@ -23,7 +23,7 @@ sub start_waiting
 }
 
 sub claim { return $db->value(q{SELECT claim FROM stream_claim('g', lease => $1)}, $_[0] // '1 hour'); }
-sub drain { return $db->run(q{SELECT stream_ack(claim) FROM stream_claim('g') LIMIT 1}); }
+sub drain { return $db->run(q{SELECT stream_ack(claim) FROM stream_claim('g') GROUP BY claim}); }
 
 # Returns true if the waiter, who slept before, finds something after "code".
 sub wakes

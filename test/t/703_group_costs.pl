@@ -57,7 +57,7 @@ $alone = pages_of_claim();
 $other->run('BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1');
 append_many($db, 'idle');
 $db->run(q{DO $$ BEGIN FOR i IN 1 .. 1500 LOOP
-	PERFORM stream_ack(claim) FROM stream_claim('g', 2) LIMIT 1; COMMIT; END LOOP; END $$});
+	PERFORM stream_ack(claim) FROM stream_claim('g', 2) GROUP BY claim; COMMIT; END LOOP; END $$});
 cheap_ok('beside the dead rows that an old snapshot keeps');
 $other->run('COMMIT');
 $db->run('VACUUM');

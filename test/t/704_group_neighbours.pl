@@ -15,7 +15,7 @@ sub append_to_all
 	return $db->run("SELECT count(stream_append('$prefix' || n, 'x')) FROM generate_series(101, 100 + $streams) n");
 }
 
-sub claim   { return $db->value('SELECT claim FROM stream_claim($1, 9999) LIMIT 1', @_); }
+sub claim   { return $db->value('SELECT DISTINCT claim FROM stream_claim($1, 9999)', @_); }
 sub claimed { return $db->text(q{SELECT stream || ':' || seq FROM stream_claim($1, 9999) ORDER BY 1}, @_); }
 
 subtest 'each stream ends up as it would alone' => sub {
