@@ -18,6 +18,7 @@
 #include "groups/endings.h"
 #include "store/access.h"
 #include "store/activation.h"
+#include "store/logical_copy.h"
 
 /* A longer error is cut: reporting a failure must not fail. */
 #define MAX_ERROR_BYTES (1024 * 1024)
@@ -83,6 +84,12 @@ claim(PG_FUNCTION_ARGS)
 				errmsg("cannot claim at this isolation level"),
 				errdetail("The transaction's snapshot would not show what other workers have done."),
 				errhint("Claim in READ COMMITTED. The acknowledgement can be at any level."));
+	if (logical_copy_is_subscribed())
+		ereport(ERROR,
+				errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("cannot claim on a logical copy"),
+				errdetail("A subscriber cannot tell whether missing entries were rolled back or are still to come."),
+				errhint("Claim on the publisher, or drop the subscription first."));
 	activation_note_write();
 	call.order.claim = *DatumGetUUIDP(DirectFunctionCall1(gen_random_uuid, (Datum) 0));
 

@@ -14,6 +14,7 @@
 #include "commit/transaction.h"
 #include "store/access.h"
 #include "store/checkpoints.h"
+#include "store/logical_copy.h"
 
 typedef enum Outcome
 {
@@ -50,6 +51,8 @@ consume_from(Cursors *call, int index, const Stream *stream, Look *look)
 	{
 		if (trimmed)
 			raise_trimmed(stream->name, checkpoint.seq, stream->trimmed_seq);
+		if (found && logical_copy_crossed_gap(&scan, checkpoint.seq))
+			logical_copy_raise_gap(stream->name, checkpoint.seq, scan.seq);
 		checkpoint_move(&checkpoint, read_result_add_entries(&call->result, stream, &scan, MAX_RESULT_BYTES));
 
 		/* In autocommit, that would acknowledge what nobody will get. */

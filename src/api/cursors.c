@@ -14,6 +14,7 @@
 #include "api/cursors.h"
 #include "base/errors.h"
 #include "store/access.h"
+#include "store/logical_copy.h"
 
 /* One stream in one look. */
 typedef struct Visit
@@ -90,9 +91,17 @@ deliver_entries(Visit *visit, const Stream *stream, EntryScan *scan)
 	ReadResult *result = &visit->call->result;
 	Datum name = CStringGetTextDatum(stream->name);
 	bool bounded = visit->call->max_bytes > 0;
+	int64 last = scan->seq;
 
 	for (int64 count = 0; count == 0 || entries_next(scan);)
 	{
+		/* The next read reports the gap. */
+		if (logical_copy_crossed_gap(scan, last))
+		{
+			if (bounded)
+				read_result_add_owed(result, stream->name);
+			return;
+		}
 		if (bounded && (count == result->max_entries || result->bytes >= visit->call->max_bytes))
 		{
 			read_result_add_owed(result, stream->name);
@@ -107,6 +116,7 @@ deliver_entries(Visit *visit, const Stream *stream, EntryScan *scan)
 			return;
 		}
 		read_result_add_entry(result, name, scan, NULL);
+		last = scan->seq;
 		count++;
 		if (!bounded && (count == result->max_entries || result->bytes >= visit->max_bytes))
 			return;
@@ -128,7 +138,12 @@ read_entries(Visit *visit, const Stream *stream, int64 after)
 	if (visit->found && scan.seq == after && scan.kind != ENTRY_END)
 		visit->found = entries_next(&scan);
 
-	if (visit->found && visit->look->deliver)
+	if (visit->found && logical_copy_crossed_gap(&scan, after))
+	{
+		if (!reported(visit, ERRCODE_GAP_IN_COPY))
+			logical_copy_raise_gap(visit->name, after, scan.seq);
+	}
+	else if (visit->found && visit->look->deliver)
 		deliver_entries(visit, stream, &scan);
 	else if (!visit->found && reached)
 		look_found_nothing(visit->look, visit->index, scan.held_at);

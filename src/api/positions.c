@@ -13,6 +13,7 @@
 #include "api/read_result.h"
 #include "store/access.h"
 #include "store/head.h"
+#include "store/logical_copy.h"
 
 /* Returns false if there is no such stream. */
 static bool
@@ -21,7 +22,10 @@ find_head(const char *name, Stream *stream, int64 *head)
 	access_require(PRIVILEGE_READ, name);
 	if (!catalog_find(name, GetActiveSnapshot(), stream, NULL))
 		return false;
-	*head = head_of_stream(stream, GetActiveSnapshot());
+	if (logical_copy_is_subscribed())
+		*head = logical_copy_head(stream, GetActiveSnapshot());
+	else
+		*head = head_of_stream(stream, GetActiveSnapshot());
 	return true;
 }
 

@@ -9,6 +9,7 @@
 
 #include "api/read_result.h"
 #include "api/result_set.h"
+#include "store/logical_copy.h"
 
 /* The columns from RESULT_ERROR on are the batch reads'.  stream_claim has others in their place. */
 enum
@@ -83,8 +84,9 @@ read_result_add_entry(ReadResult *result, Datum name, const EntryScan *scan, con
 }
 
 /*
- * Adds the scan's current entry, and more until there are max_entries of them
- * or the result holds max_bytes.  Returns the last seq added.
+ * Adds the scan's current entry, and more until there are max_entries of them,
+ * the result holds max_bytes, or a logical copy has a gap.  Returns the last seq
+ * added.
  */
 int64
 read_result_add_entries(ReadResult *result, const Stream *stream, EntryScan *scan, int64 max_bytes)
@@ -97,7 +99,8 @@ read_result_add_entries(ReadResult *result, const Stream *stream, EntryScan *sca
 	{
 		read_result_add_entry(result, name, scan, NULL);
 		last = scan->seq;
-	} while (++count < result->max_entries && result->bytes < max_bytes && entries_next(scan));
+	} while (++count < result->max_entries && result->bytes < max_bytes && entries_next(scan) &&
+			 !logical_copy_crossed_gap(scan, last));
 	return last;
 }
 

@@ -49,8 +49,61 @@ is($copy->text('SELECT stream FROM stream_list()'),
 $copy->run('RESET ROLE');
 is_deeply(complaints($subscriber, 0), [], 'nothing on the copy conflicts');
 
+subtest 'no reader skips on the copy' => sub {
+	my $slow = session($publisher);
+	my $seqs = sub { join ' ', @{ $copy->column("SELECT seq FROM $_[0]") } };
+	my $rows = sub { join ' ', @{ $copy->column("SELECT concat(stream, seq, '!' || error) FROM $_[0]") } };
+	my $ready = sub { join ' ', @{ $copy->value("CALL stream_wait('{gap}', $_[0], timeout => '5 ms')") } };
+
+	# Seqs 3 and 4 are open, and 6 was rolled back.
+	$db->run(q{SELECT stream_append_batch('gap', '{a,b}'), stream_append('whole', 'a'), stream_create_group('gaps', 'gap')});
+	$publisher->wait_for_catchup('everything');
+	$copy->start(q{SELECT stream_read('gap', 2, wait => '1 hour')});
+	$copy->wait_asleep;
+	$slow->run(q{BEGIN; SELECT stream_append_batch('gap', '{c,d}')});
+	$db->run(q{SELECT stream_append('gap', 'e')});
+	$slow->run(q{SAVEPOINT p; SELECT stream_append('gap', 'f')});
+	$db->run(q{SELECT stream_append('gap', 'g')});
+	$slow->run('ROLLBACK TO p');
+	$publisher->wait_for_catchup('everything');
+
+	is($copy->outcome->{state}, '55000', 'a gap that arrives ends a waiting read');
+	is($seqs->(q{stream_read('gap')}), '1 2', 'a read returns what lies before a gap');
+	my $error = $copy->attempt(q{SELECT stream_read('gap', 2)});
+	is($error->{state}, '55000', 'and then raises');
+	like($error->{message}, qr/gap after seq 2 on this logical copy.*after => 4 /s, 'with the cursor beyond the gap');
+	is($seqs->(q{stream_read('gap', 4)}), '5', 'from which a read goes on to the next');
+	is($copy->sqlstate("SELECT $_"), '55000', $_)
+	  for q{stream_read('gap', 3)}, q{stream_read_many('{whole,gap}', '{0,2}')}, q{stream_read_bounded('{gap}', '{2}')}, q{stream_claim('gaps')};
+	is($rows->("$_('{gap,gap,whole}', '{1,2,0}', raise_errors => false) WHERE seq > 0 OR error > ''"),
+		'gap2 gap!55000 whole1', "$_ has it as a row")
+	  for qw(stream_read_many stream_read_bounded);
+	is($copy->value(q{SELECT count(*) FROM stream_read_bounded('{gap}') WHERE owed}), 1, 'a bounded read says that more follows');
+	is($ready->(q{'{2}'}), 'gap', 'a wait ends at a gap');
+	is($copy->text(q{SELECT stream_head('gap'), stream_cursor_at('gap', 'infinity')}), '2|2', 'positions are before it');
+	is($seqs->(q{stream_read_last('gap', 1)}), '2', 'and so are the last entries');
+
+	$copy->run('BEGIN');
+	is($seqs->(q{stream_consume('local', 'gap')}), '1 2', 'a consumer stops there');
+	is($copy->sqlstate(q{SELECT stream_consume('local', 'gap')}), '55000', 'and raises');
+	$copy->run(q{ROLLBACK; BEGIN; SELECT stream_seek('local', 'gap', 4)});
+	is($seqs->(q{stream_consume('local', 'gap')}), '5', 'until it is moved');
+	$copy->run('ROLLBACK');
+
+	$slow->run('COMMIT');
+	$publisher->wait_for_catchup('everything');
+	is($seqs->(q{stream_read('gap', 2)}), '3 4 5', 'the late entries are read');
+	is($db->text(q{SELECT seq FROM stream_read('gap', 5)}), '7', 'the publisher steps over a rollback');
+
+	$db->run(q{SELECT stream_trim('gap', 6)});
+	$publisher->wait_for_catchup('everything');
+	is($copy->sqlstate(q{SELECT stream_read('gap')}), '55000', 'a gap before the oldest entry counts too');
+};
+
 # The copy takes over.  Sequences are not replicated, stream_last_id included.
 $copy->run('DROP SUBSCRIPTION everything');
+is($copy->text(q{SELECT seq, stream_head('gap') FROM stream_read('gap')}),
+	'7|7', 'without the subscription, gaps are final');
 is($copy->value(q{SELECT stream_append('text', 'x')}),
 	6, 'numbering goes on in the copy');
 is($copy->value(q{SELECT stream_append('born on the copy', 'x')}),

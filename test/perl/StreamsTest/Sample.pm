@@ -115,10 +115,16 @@ sub describe_streams
 {
 	my ($db) = @_;
 
+	# A read on a logical copy stops at each gap, so there every entry gets a cursor of its own.
+	my $reads =
+	  $db->value('SELECT count(*) FROM pg_subscription_rel')
+	  ? 'JOIN stream_entries AS e USING (stream_id), stream_read(l.stream, e.seq - 1, 1)'
+	  : ', stream_read(l.stream)';
+
 	return join "\n", map { $db->text($_) } (
 		'SELECT * FROM stream_list()',
-		q{SELECT r.stream, seq, md5(data), md5(bytes), r.end_status, r.created_at
-		FROM stream_list() AS l, stream_read(l.stream) AS r ORDER BY 1, 2},
+		qq{SELECT r.stream, r.seq, md5(r.data), md5(r.bytes), r.end_status, r.created_at
+		FROM stream_list() AS l $reads AS r ORDER BY 1, 2},
 		'SELECT * FROM stream_consumers ORDER BY 1, 2');
 }
 
