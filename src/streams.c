@@ -33,6 +33,8 @@
 #include "commit/direct_changes.h"
 #include "commit/group_changes.h"
 #include "commit/transaction.h"
+#include "groups/enrolment.h"
+#include "shmem/clock_steps.h"
 #include "shmem/floors.h"
 #include "shmem/group_waiters.h"
 #include "shmem/id_pool.h"
@@ -64,6 +66,7 @@ static const ShmemPart shmem_parts[] = {
 	{tail_cache_shmem_size, tail_cache_shmem_attach},
 	{requests_shmem_size, requests_shmem_attach},
 	{marker_cache_shmem_size, marker_cache_shmem_attach},
+	{clock_steps_shmem_size, clock_steps_shmem_attach},
 	{floors_shmem_size, floors_shmem_attach},
 	{group_waiters_shmem_size, group_waiters_shmem_attach},
 };
@@ -76,6 +79,7 @@ _PG_init(void)
 	transaction_install_callbacks();
 	direct_changes_install_callback();
 	group_changes_install_callbacks();
+	enrolment_install_callbacks();
 	new_triggers_install_hook();
 	enabled_triggers_install_hook();
 	repack_install_hook();

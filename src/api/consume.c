@@ -192,6 +192,8 @@ SQL_FUNCTION(stream_seek)
 	do
 	{
 		position = seek_find_position(name, after, &stream);
+		if (position < stream.trimmed_seq)
+			raise_trimmed(name, position, stream.trimmed_seq);
 		checkpoint = current_checkpoint(&stream, consumer);
 	} while (checkpoint_lock(&checkpoint, true) != ROW_LOCKED);
 

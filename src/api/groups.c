@@ -9,10 +9,13 @@
 #include "api/arguments.h"
 #include "api/groups.h"
 #include "api/seek.h"
+#include "base/errors.h"
 #include "commit/group_changes.h"
 #include "commit/transaction.h"
 #include "groups/endings.h"
 #include "groups/enrolment.h"
+#include "groups/letter_cycles.h"
+#include "groups/progress.h"
 #include "shmem/open_writers.h"
 #include "store/access.h"
 #include "store/activation.h"
@@ -44,34 +47,6 @@ groups_find_to_consume(const char *name)
 	return group;
 }
 
-/* Would a dead letter in this stream come to the group, or lead to one that does? */
-static bool
-leads_back(const StreamGroup *group, const char *stream)
-{
-	List *targets = list_make1(unconstify(char *, stream));
-	List *seen = NIL;
-
-	for (int i = 0; i < list_length(targets); i++)
-	{
-		ListCell *cell;
-
-		CHECK_FOR_INTERRUPTS();
-		if (has_prefix(list_nth(targets, i), group->prefix))
-			return true;
-		foreach(cell, group_list_covering(list_nth(targets, i)))
-		{
-			const StreamGroup *other = lfirst(cell);
-			String *name = makeString(unconstify(char *, other->name));
-
-			if (other->dead_letters == NULL || list_member(seen, name))
-				continue;
-			seen = lappend(seen, name);
-			targets = lappend(targets, unconstify(char *, other->dead_letters));
-		}
-	}
-	return false;
-}
-
 /* max_attempts and dead_letters, from the nth argument on.  NULL keeps a setting. */
 static void
 settings_arguments(FunctionCallInfo fcinfo, int n, StreamGroup *group)
@@ -89,21 +64,13 @@ settings_arguments(FunctionCallInfo fcinfo, int n, StreamGroup *group)
 				errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("dead_letters needs max_attempts"));
 
-	/* It copies entries of the group's streams to the target. */
+	/*
+	 * It copies entries of the group's streams to the target, for as long as the
+	 * caller may.  An owner's choice stands, whatever becomes of that role.
+	 */
 	require_over_group(PRIVILEGE_CONSUME, group);
 	access_require(PRIVILEGE_APPEND, group->dead_letters);
-}
-
-/* The caller has been through group_list_lock(). */
-static void
-check_dead_letters(const StreamGroup *group)
-{
-	if (group->dead_letters != NULL && leads_back(group, group->dead_letters))
-		ereport(ERROR,
-				errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("dead letters of group \"%s\" would come back to it", group->name),
-				errdetail("Its prefix covers their stream, or that of another group that they can reach."),
-				errhint("Send them to a stream outside the prefix."));
+	group->dead_letters_role = access_is_owner(GetUserId()) ? InvalidOid : GetUserId();
 }
 
 /* Positive, and below the highest number. */
@@ -132,25 +99,33 @@ SQL_FUNCTION(stream_create_group)
 	if (group_list_find(group.name) != NULL)
 		PG_RETURN_BOOL(false);
 
-	group_list_lock();
-	if (group_list_find(group.name) != NULL)
-		PG_RETURN_BOOL(false);
-	check_dead_letters(&group);
-
 	activation_note_write();
 	group.id = random_id();
+	do
+	{
+		const StreamGroup *existing = group_list_lock(group.name);
+
+		if (existing != NULL)
+		{
+			/* The caller's next claim must find it too. */
+			group_list_unlock();
+			(void) group_changes_are_announced(existing->id, true);
+			PG_RETURN_BOOL(false);
+		}
+	} while (!letter_cycles_rule_out(&group));
+
 	group.created_at = GetCurrentTimestamp();
 	group.since = PG_GETARG_BOOL(2) ? DT_NOBEGIN : open_writers_oldest();
 	group_list_store(&group);
 
 	work_begin(&work, &group, LATEST);
 	enrolment_begin(&work);
-	(void) enrolment_step(&work, &(const char *){NULL}, ENROLMENT_STEP);
+	(void) enrolment_step(&work, ENROLMENT_STEP);
 	work_end(&work);
 	PG_RETURN_BOOL(true);
 }
 
-/* Locks the list only for a caller who may change the group.  Returns NULL if there is none. */
+/* Takes the list's lock, only for a caller who may change the group.  Returns NULL, without it, if there is none. */
 static StreamGroup *
 begin_group_change(FunctionCallInfo fcinfo, const char *function)
 {
@@ -163,21 +138,25 @@ begin_group_change(FunctionCallInfo fcinfo, const char *function)
 		return NULL;
 	require_over_group(PRIVILEGE_MANAGE, group);
 
-	group_list_lock();
-	group = group_list_find(name);
-	if (group != NULL)
+	group = group_list_lock(name);
+	if (group == NULL)
+		group_list_unlock();
+	else
 		require_over_group(PRIVILEGE_MANAGE, group);
 	return group;
 }
 
 SQL_FUNCTION(stream_configure_group)
 {
-	StreamGroup *group = begin_group_change(fcinfo, "stream_configure_group()");
+	StreamGroup *group;
 
-	if (group == NULL)
-		PG_RETURN_BOOL(false);
-	settings_arguments(fcinfo, 1, group);
-	check_dead_letters(group);
+	do
+	{
+		group = begin_group_change(fcinfo, "stream_configure_group()");
+		if (group == NULL)
+			PG_RETURN_BOOL(false);
+		settings_arguments(fcinfo, 1, group);
+	} while (!letter_cycles_rule_out(group));
 	group_list_store(group);
 	PG_RETURN_BOOL(true);
 }
@@ -189,12 +168,32 @@ SQL_FUNCTION(stream_drop_group)
 
 	if (group == NULL)
 		PG_RETURN_BOOL(false);
-	activation_note_write();
 	group->name = NULL;
 	group_changes_alert(group->id);
 	group_list_store(group);
+	activation_note_write();
 	transaction_schedule_retention(GetCurrentTimestamp());
 	PG_RETURN_BOOL(true);
+}
+
+/*
+ * Checks a seek to a place whose next entries were trimmed.  The group's own
+ * position is allowed, which is how a parked stream is resumed: those entries
+ * are lost to the group anyway, and count as missed.
+ */
+static void
+check_trimmed_seek(Work *work, const Stream *stream, int64 after)
+{
+	Progress progress;
+
+	progress_find_settled(work, stream->id, NULL, &progress);
+	if (!progress.exists || progress.seq != after)
+		ereport(ERROR,
+				errcode(ERRCODE_CURSOR_TRIMMED),
+				errmsg("entries of stream \"%s\" after the cursor were trimmed", stream->name),
+				errdetail("The cursor is at seq %lld, and entries through seq %lld are gone.",
+						  (long long) after, (long long) stream->trimmed_seq),
+				errhint("To go on from the oldest entry kept, pass after => NULL to stream_seek_group."));
 }
 
 SQL_FUNCTION(stream_seek_group)
@@ -217,6 +216,11 @@ SQL_FUNCTION(stream_seek_group)
 
 	position = seek_find_position(name, after, &stream);
 	work_begin(&work, group, LATEST);
+	if (position < stream.trimmed_seq)
+	{
+		check_trimmed_seek(&work, &stream, position);
+		position = stream.trimmed_seq;
+	}
 	endings_seek(&work, &stream, position);
 	work_end(&work);
 	PG_RETURN_INT64(position);

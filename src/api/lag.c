@@ -14,6 +14,7 @@
 #include "api/arguments.h"
 #include "api/result_set.h"
 #include "groups/standing.h"
+#include "shmem/clock_steps.h"
 #include "store/access.h"
 #include "store/entries.h"
 
@@ -45,37 +46,21 @@ typedef struct Totals
 
 static const char *const state_names[NUM_STATES] = {"idle", "ready", "working", "retrying", "parked", "blocked", "trimmed"};
 
+/* When something happened, by the clock as it is now. */
+static TimestampTz
+past(TimestampTz moment)
+{
+	return clock_steps_past(moment, clock_steps_now());
+}
+
 /* Zero for NEVER. */
 static Datum
 time_since(TimestampTz moment)
 {
+	TimestampTz then = past(moment);
 	TimestampTz now = GetCurrentTimestamp();
 
-	return DirectFunctionCall2(timestamp_mi, TimestampTzGetDatum(now), TimestampTzGetDatum(Min(moment, now)));
-}
-
-static int
-compare_names(const ListCell *a, const ListCell *b)
-{
-	return strcmp(((const StreamGroup *) lfirst(a))->name, ((const StreamGroup *) lfirst(b))->name);
-}
-
-/* All, or the one with this name. */
-static List *
-visible_groups(const char *name)
-{
-	List *groups = group_list_read(GetActiveSnapshot());
-	ListCell *cell;
-
-	foreach(cell, groups)
-	{
-		const StreamGroup *group = lfirst(cell);
-
-		if (group->name == NULL || (name != NULL && strcmp(group->name, name) != 0))
-			groups = foreach_delete_current(groups, cell);
-	}
-	list_sort(groups, compare_names);
-	return groups;
+	return DirectFunctionCall2(timestamp_mi, TimestampTzGetDatum(now), TimestampTzGetDatum(Min(then, now)));
 }
 
 SQL_FUNCTION(stream_get_groups)
@@ -83,7 +68,7 @@ SQL_FUNCTION(stream_get_groups)
 	ReturnSetInfo *result = result_set_begin(fcinfo, GROUP_SETTINGS_COLUMNS);
 	ListCell *cell;
 
-	foreach(cell, visible_groups(NULL))
+	foreach(cell, group_list_read(GetActiveSnapshot(), NULL))
 	{
 		const StreamGroup *group = lfirst(cell);
 		bool nulls[GROUP_SETTINGS_COLUMNS] = {false, false, group->max_attempts == 0, group->dead_letters == NULL};
@@ -104,13 +89,15 @@ static void
 add_to_totals(const StreamGroup *group, const Stream *stream, const Standing *standing, void *arg)
 {
 	Totals *totals = arg;
+	TimestampTz oldest = past(standing->oldest);
+	TimestampTz ready_since = past(standing->ready_since);
 
 	totals->streams[standing->state]++;
 	totals->lag += standing->lag;
 	totals->missed += standing->missed;
-	totals->oldest = Min(totals->oldest, standing->oldest);
+	totals->oldest = Min(totals->oldest, oldest);
 	if (standing->state == STANDING_READY)
-		totals->ready_since = Min(totals->ready_since, standing->ready_since);
+		totals->ready_since = Min(totals->ready_since, ready_since);
 }
 
 static void
@@ -126,7 +113,7 @@ add_group_state(ReturnSetInfo *result, const StreamGroup *group)
 		Int64GetDatum(totals.streams[STANDING_PARKED]),
 		Int64GetDatum(totals.lag),
 		time_since(totals.oldest),
-		time_since(Max(totals.ready_since, group->created_at)),
+		time_since(Max(totals.ready_since, past(group->created_at))),
 		Int64GetDatum(counted + totals.missed),
 	};
 
@@ -137,7 +124,8 @@ SQL_FUNCTION(stream_get_group_state)
 {
 	const char *name = name_argument(fcinfo, 0, "group name");
 	ReturnSetInfo *result = result_set_begin(fcinfo, GROUP_STATE_COLUMNS);
-	const StreamGroup *group = group_list_find(name);
+	const List *named = group_list_read(GetActiveSnapshot(), name);
+	const StreamGroup *group = named == NIL ? NULL : linitial(named);
 
 	if (group != NULL && access_watches(group->prefix))
 		add_group_state(result, group);
@@ -251,7 +239,7 @@ SQL_FUNCTION(stream_lag)
 		return (Datum) 0;
 
 	add_checkpoints(result, consumer, name != NULL ? &stream : NULL);
-	foreach(cell, visible_groups(consumer))
+	foreach(cell, group_list_read(GetActiveSnapshot(), consumer))
 	{
 		const StreamGroup *group = lfirst(cell);
 

@@ -10,7 +10,7 @@
 #include "base/errors.h"
 #include "store/entries.h"
 
-/* Finds the stream as it is now, and where "after", which may be NO_SEQ, is in it. */
+/* Finds the stream as it is now, and where "after", which may be NO_SEQ, is in it.  That may be before trimmed entries. */
 int64
 seek_find_position(const char *name, int64 after, Stream *stream)
 {
@@ -24,8 +24,6 @@ seek_find_position(const char *name, int64 after, Stream *stream)
 
 	if (after == NO_SEQ)
 		return stream->trimmed_seq;
-	if (after < stream->trimmed_seq)
-		raise_trimmed(name, after, stream->trimmed_seq);
 	if (after > last.seq)
 		raise_past_end(name, after, last.seq);
 	return after;

@@ -9,6 +9,7 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "storage/lock.h"
 #include "utils/memutils.h"
 
 #include "base/common.h"
@@ -16,12 +17,23 @@
 #include "commit/group_changes.h"
 #include "shmem/group_waiters.h"
 
-/* Each is the lowest key, or NEVER. */
+/* pg_locks.objsubid of the locks that cover the commit of a change to a group. */
+#define COMMIT_LOCK_CLASS 0x5358
+
+/* Groups share those locks, so that one transaction can change any number. */
+#define NUM_COMMIT_LOCKS 64
+
+/* Each time is the lowest key, or NEVER. */
 typedef struct LaneChange
 {
 	TimestampTz added;
 	TimestampTz taken;
 	TimestampTz own_floor; /* others may have raised the shared one past our rows */
+
+	/* These spare a loop of subtransactions that fail a walk over all that its transaction has taken. */
+	SubTransactionId last_taker;
+	TimestampTz last_taken;		  /* since another subtransaction took something */
+	SubTransactionId other_taker; /* the highest that took something before that */
 } LaneChange;
 
 typedef struct GroupChange
@@ -46,6 +58,9 @@ typedef struct GroupChange
 /* In TopTransactionContext. */
 static group_change_hash *changes = NULL;
 
+/* A bit for each commit lock that this transaction is to take. */
+static uint64 commit_locks = 0;
+
 static GroupChange *
 change_of(int64 group_id)
 {
@@ -58,7 +73,7 @@ change_of(int64 group_id)
 	if (!found)
 		change->urgent = false;
 	for (Lane lane = 0; !found && lane < NUM_LANES; lane++)
-		change->lanes[lane] = (LaneChange){NEVER, NEVER, NEVER};
+		change->lanes[lane] = (LaneChange){.added = NEVER, .taken = NEVER, .own_floor = NEVER, .last_taken = NEVER};
 	return change;
 }
 
@@ -90,7 +105,70 @@ group_changes_take(int64 group_id, Lane lane, TimestampTz key)
 {
 	LaneChange *change = &change_of(group_id)->lanes[lane];
 
+	if (change->last_taker != GetCurrentSubTransactionId())
+	{
+		change->other_taker = Max(change->other_taker, change->last_taker);
+		change->last_taker = GetCurrentSubTransactionId();
+		change->last_taken = NEVER;
+	}
+	change->last_taken = Min(change->last_taken, key);
 	change->taken = Min(change->taken, key);
+}
+
+/* No higher than any key that this subtransaction, or one that began after it, has taken. */
+static TimestampTz
+taken_since(const LaneChange *change, SubTransactionId subxact)
+{
+	if (change->other_taker >= subxact)
+		return change->taken;
+	return change->last_taker >= subxact ? change->last_taken : NEVER;
+}
+
+static LOCKTAG
+commit_lock(uint64 number)
+{
+	LOCKTAG tag;
+
+	SET_LOCKTAG_ADVISORY(tag, MyDatabaseId, 0, (uint32) (number % NUM_COMMIT_LOCKS), COMMIT_LOCK_CLASS);
+	return tag;
+}
+
+/*
+ * Notes that this transaction creates, changes or drops the group.
+ *
+ * A commit is visible a moment before other backends are told to read the
+ * groups again, and Postgres releases locks after both.  So a lock that is taken
+ * just before the commit covers that moment, and hardly any other.
+ */
+void
+group_changes_define(int64 group_id)
+{
+	commit_locks |= UINT64CONST(1) << ((uint64) group_id % NUM_COMMIT_LOCKS);
+}
+
+/* Has every change to the group that we can see also sent its invalidation?  With "wait", it has on return. */
+bool
+group_changes_are_announced(int64 group_id, bool wait)
+{
+	LOCKTAG tag = commit_lock((uint64) group_id);
+
+	if (LockAcquire(&tag, ShareLock, false, !wait) == LOCKACQUIRE_NOT_AVAIL)
+		return false;
+	LockRelease(&tag, ShareLock, false);
+	return true;
+}
+
+/* In ascending order, and in a mode that does not exclude itself. */
+static void
+take_commit_locks(void)
+{
+	for (uint64 number = 0; number < NUM_COMMIT_LOCKS && commit_locks >> number != 0; number++)
+	{
+		LOCKTAG tag = commit_lock(number);
+
+		if ((commit_locks >> number) & 1)
+			(void) LockAcquire(&tag, RowExclusiveLock, false, false);
+	}
 }
 
 static LaneChange *
@@ -108,9 +186,10 @@ group_changes_begin_scan(FloorScan *scan, int64 group_id, Lane lane, uint64 stam
 	LaneChange *change = find_lane(group_id, lane);
 
 	floors_begin(scan, group_id, lane, (FloorOrigin){direct_changes_epoch(), stamp});
-	if (change != NULL)
+	if (change != NULL && change->own_floor != NEVER)
 	{
 		scan->from = Min(scan->from, change->own_floor);
+		group_changes_take(group_id, lane, scan->from);
 		change->own_floor = NEVER;
 	}
 }
@@ -131,8 +210,9 @@ group_changes_end_scan(FloorScan *scan, int64 group_id, Lane lane, TimestampTz r
 		change->own_floor = Min(change->own_floor, Max(next, change->added));
 }
 
+/* "aborted" is the subtransaction that was rolled back, or InvalidSubTransactionId after a commit. */
 static void
-announce(bool committed)
+announce(SubTransactionId aborted)
 {
 	group_change_iterator iterator;
 	GroupChange *change;
@@ -148,12 +228,12 @@ announce(bool committed)
 		for (Lane lane = 0; lane < NUM_LANES; lane++)
 		{
 			LaneChange *keys = &change->lanes[lane];
-			TimestampTz key = committed ? keys->added : keys->taken;
+			TimestampTz key = aborted == InvalidSubTransactionId ? keys->added : taken_since(keys, aborted);
 
 			if (key != NEVER)
 				floors_lower(change->group_id, lane, key);
 			due = Min(due, key);
-			keys->own_floor = keys->added;
+			keys->own_floor = Min(keys->own_floor, Max(key, keys->added));
 		}
 		group_waiters_wake(change->group_id, due);
 	}
@@ -162,18 +242,20 @@ announce(bool committed)
 static void
 on_transaction_event(XactEvent event, void *arg)
 {
+	if (event == XACT_EVENT_PRE_COMMIT)
+		take_commit_locks();
 	if (event != XACT_EVENT_COMMIT && event != XACT_EVENT_ABORT && event != XACT_EVENT_PREPARE)
 		return;
-	announce(event == XACT_EVENT_COMMIT);
+	announce(event == XACT_EVENT_COMMIT ? InvalidSubTransactionId : TopSubTransactionId);
 	changes = NULL;
+	commit_locks = 0;
 }
 
-/* Does as if all had been rolled back, which only lowers the floors too far. */
 static void
 on_subtransaction_event(SubXactEvent event, SubTransactionId subxact, SubTransactionId parent, void *arg)
 {
 	if (event == SUBXACT_EVENT_ABORT_SUB)
-		announce(false);
+		announce(subxact);
 }
 
 void

@@ -10,6 +10,9 @@
 extern void group_changes_install_callbacks(void);
 
 /* These come before the change. */
+extern void group_changes_define(int64 group_id);
+extern bool group_changes_are_announced(int64 group_id, bool wait);
+
 extern void group_changes_alert(int64 group_id);
 extern void group_changes_touch(int64 group_id);
 extern void group_changes_add(int64 group_id, Lane lane, TimestampTz key);

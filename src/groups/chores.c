@@ -9,18 +9,25 @@
 #include "utils/snapmgr.h"
 
 #include "base/intervals.h"
+#include "commit/group_changes.h"
 #include "commit/transaction.h"
 #include "groups/chores.h"
+#include "groups/claims.h"
 #include "groups/enrolment.h"
 #include "groups/failures.h"
-#include "groups/mending.h"
 #include "groups/progress.h"
 #include "store/markers.h"
 #include "store/rechecks.h"
 
-/* Rows that one transaction removes of a dropped group, and steps that it makes for a new one. */
-#define SWEEP_BUDGET 20000
+/*
+ * What one transaction does, so that retention soon has its turn again: the rows
+ * that it removes of dropped groups, and the steps that it makes for new ones.
+ */
+#define SWEEP_BUDGET 10000
 #define STEPS_PER_TURN 5
+
+/* The look-ups for one group cost about as much as removing this many rows. */
+#define COST_OF_A_GROUP 50
 
 /* Its ttl may have been waiting for the group. */
 static void
@@ -32,84 +39,146 @@ release_stream(Work *work, int64 stream_id)
 		(void) rechecks_request(stream_id);
 }
 
+/* Deletes the current row, unless it is in use. */
+static bool
+delete_current(Work *work, TableId table, Probe *probe)
+{
+	return probe_is_settled(probe) && desk_delete(&work->desk, table, &probe->rows.tid, false);
+}
+
+/* A claim is found only through its lease, and failures through their position, so those go first. */
+static bool
+delete_with_dependents(Work *work, TableId table, Probe *probe)
+{
+	Claim claim;
+
+	if (!probe_is_settled(probe))
+		return false;
+	if (table == TABLE_LEASES && claims_find(&work->desk, DatumGetUUIDP(probe->rows.values[LEASES_CLAIM]), false, &claim) &&
+		(TransactionIdIsValid(claim.changer) || !desk_delete(&work->desk, TABLE_CLAIMS, &claim.tid, false)))
+		return false;
+	if (!delete_current(work, table, probe))
+		return false;
+
+	if (table == TABLE_POSITIONS && DatumGetBool(probe->rows.values[POSITIONS_FAILING]))
+		failures_clear(work, probe_int64(probe, POSITIONS_STREAM_ID), PG_INT64_MAX);
+	else if (table == TABLE_MARKERS)
+		release_stream(work, probe_int64(probe, MARKERS_STREAM_ID));
+	return true;
+}
+
+/* Starts a scan for the group's rows in a table. */
+static Probe *
+seek_rows_of_group(Work *work, IndexId index)
+{
+	ScanKeyData key;
+
+	/* Until the update to 0.3.0, positions have no index that begins with the group. */
+	table_close(tables_open(tables_table_of(index), AccessShareLock), NoLock);
+	if (tables_have_index(index))
+		return desk_seek_id(&work->desk, index, SIGHT_DIRTY, work->group->id);
+	key_int64(&key, 2, BTEqualStrategyNumber, work->group->id);
+	return desk_seek(&work->desk, INDEX_POSITIONS, SIGHT_DIRTY, 1, &key);
+}
+
 /* Returns false if it leaves some: for lack of budget, or because they are in use. */
 static bool
 delete_remains(Work *work, int64 *budget)
 {
+	static const IndexId indexes[] = {INDEX_ENROLMENTS, INDEX_MARKERS_DUE, INDEX_LEASES_DUE, INDEX_POSITIONS_GROUP, INDEX_MISSES};
 	bool all = true;
 
-	for (const GroupTable *table = group_tables; table < group_tables + NUM_GROUP_TABLES; table++)
+	for (int i = 0; i < (int) lengthof(indexes); i++)
 	{
-		ScanKeyData key;
-		Probe *probe;
+		Probe *probe = seek_rows_of_group(work, indexes[i]);
 
-		key_int64(&key, Max(table->key, 1), BTEqualStrategyNumber, work->group->id);
-		probe = desk_seek(&work->desk, table->index, SIGHT_DIRTY, table->key > 0 ? 1 : 0, &key);
 		while (*budget > 0 && probe_next(probe, ForwardScanDirection))
 		{
-			if (probe_int64(probe, table->column) != work->group->id)
-				continue;
-			if (!probe_is_settled(probe) || !desk_delete(&work->desk, tables_table_of(table->index), &probe->rows.tid, false))
-			{
+			if (delete_with_dependents(work, tables_table_of(indexes[i]), probe))
+				--*budget;
+			else
 				all = false;
-				continue;
-			}
-			--*budget;
-			if (table->index == INDEX_MARKERS_DUE)
-				release_stream(work, probe_int64(probe, MARKERS_STREAM_ID));
 		}
 	}
 	return all && *budget > 0;
 }
 
-/* Both return true if there is more that can be done at once. */
-static bool
-sweep_group(Work *work)
+/* A group whose rows are in use costs no budget, so that it cannot keep those behind it from their turn. */
+static void
+sweep_group(StreamGroup *group, int64 *budget)
 {
-	ItemPointerData tid = work->group->tid;
-	int64 budget = SWEEP_BUDGET;
+	Work work;
 
-	if (!delete_remains(work, &budget) || !group_list_is_at_rest() || !desk_delete(&work->desk, TABLE_GROUPS, &tid, false))
-		transaction_schedule_retention(work->now);
+	work_begin(&work, group, LATEST);
+	if (group_changes_are_announced(group->id, false) && delete_remains(&work, budget) &&
+		desk_delete(&work.desk, TABLE_GROUPS, &group->tid, false))
+		*budget -= COST_OF_A_GROUP;
+	else
+		transaction_schedule_retention(work.now);
+	work_end(&work);
+}
+
+/* Removes the rows of dropped groups.  Returns true if there is more that can be done at once. */
+static bool
+sweep_some(void)
+{
+	int64 budget = SWEEP_BUDGET;
+	ScanKeyData key;
+	RowScan rows;
+
+	ScanKeyEntryInitialize(&key, SK_ISNULL | SK_SEARCHNULL, 1, InvalidStrategy, InvalidOid, InvalidOid, InvalidOid, (Datum) 0);
+	rows_begin(&rows, INDEX_GROUPS_NAME, LATEST, 1, &key);
+	while (budget > 0 && rows_next(&rows, ForwardScanDirection))
+		sweep_group(group_list_read_row(&rows), &budget);
+	rows_end(&rows);
 	return budget <= 0;
 }
 
-static bool
-enrol_some(Work *work)
+/* A step that finds few streams costs far less than a full one, so a group's first is counted as a fraction. */
+static void
+enrol_for_group(const StreamGroup *group, int64 *budget)
 {
-	EnrolmentStep result = ENROLMENT_RECORDED;
+	int64 cost = COST_OF_A_GROUP;
+	Work work;
 
-	for (int steps = 0; result == ENROLMENT_RECORDED && steps < STEPS_PER_TURN; steps++)
-		result = enrolment_step(work, &(const char *){NULL}, ENROLMENT_STEP);
-	if (result != ENROLMENT_OVER)
-		transaction_schedule_retention(work->now);
-	return result == ENROLMENT_RECORDED;
+	work_begin(&work, group, LATEST);
+	while (enrolment_step(&work, ENROLMENT_STEP) == ENROLMENT_RECORDED && (*budget -= cost) > 0)
+		cost = ENROLMENT_STEP;
+	work_end(&work);
+
+	/* The commit may yet fail to record it. */
+	transaction_schedule_retention(work.now);
+}
+
+/* Enrols streams for new groups.  Returns true if there is more that can be done at once. */
+static bool
+enrol_some(void)
+{
+	int64 budget = (int64) STEPS_PER_TURN * ENROLMENT_STEP;
+	RowScan rows;
+
+	rows_begin(&rows, INDEX_ENROLMENTS, LATEST, 0, NULL);
+	while (budget > 0 && rows_next(&rows, ForwardScanDirection))
+	{
+		const StreamGroup *group = group_list_find_id(DatumGetInt64(rows.values[ENROLMENTS_GROUP_ID]));
+
+		if (group != NULL)
+			enrol_for_group(group, &budget);
+	}
+	rows_end(&rows);
+	return budget <= 0;
 }
 
 /* Enrols streams for new groups, and sweeps dropped ones.  Returns true if there is more to do at once. */
 bool
 chores_run_some(void)
 {
-	bool more = false;
-	Relation table;
-	ListCell *cell;
+	bool more;
 
 	if (!tables_have(TABLE_GROUPS))
 		return false;
-
-	table = tables_open(TABLE_GROUPS, AccessShareLock);
-	foreach(cell, group_list_read(LATEST))
-	{
-		Work work;
-
-		work_begin(&work, lfirst(cell), LATEST);
-		more = work.group->name == NULL ? sweep_group(&work) : enrol_some(&work);
-		work_end(&work);
-		if (more)
-			break;
-	}
-	table_close(table, AccessShareLock);
-	return more;
+	more = sweep_some();
+	return enrol_some() || more;
 }
 
 /* As checkpoints_lag().  A group that is behind has a marker, or gets one here, to ask again by. */
@@ -126,9 +195,7 @@ chores_lag(const Stream *stream, int64 last_seq)
 		Work work;
 
 		work_begin(&work, lfirst(cell), LATEST);
-		progress_find(&work, stream->id, &progress);
-		if (!progress.exists)
-			progress_find(&work, stream->id, &progress);
+		progress_find_again(&work, stream->id, &progress);
 		if (!progress.exists)
 			progress_set_first(&work, stream, &progress);
 		work_end(&work);

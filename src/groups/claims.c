@@ -231,9 +231,9 @@ claims_find_group(Desk *desk, const pg_uuid_t *id, int64 *group_id)
 	return true;
 }
 
-/* Its runs are not read if another transaction has it: they could be gone from TOAST. */
+/* Even "with_runs", they are not read if another transaction has the row: they could be gone from TOAST. */
 bool
-claims_find(Desk *desk, const pg_uuid_t *id, Claim *claim)
+claims_find(Desk *desk, const pg_uuid_t *id, bool with_runs, Claim *claim)
 {
 	Probe *probe = seek(desk, INDEX_CLAIMS, SIGHT_DIRTY, id);
 	bool found = false;
@@ -249,7 +249,7 @@ claims_find(Desk *desk, const pg_uuid_t *id, Claim *claim)
 		claim->revoked |= rows->nulls[CLAIMS_RUNS] || rows->nulls[CLAIMS_STREAMS];
 		claim->own = rows_is_own(rows);
 		claim->tid = rows->tid;
-		if (probe_is_settled(probe) && !claim->revoked)
+		if (with_runs && probe_is_settled(probe) && !claim->revoked)
 			read_runs(rows, claim);
 	}
 	return found;

@@ -57,7 +57,7 @@ extern int64 part_count(const Part *part, int64 after, int64 through);
 
 extern void claims_insert(Work *work, Claim *claim, TimestampTz deadline);
 extern bool claims_find_group(Desk *desk, const pg_uuid_t *id, int64 *group_id);
-extern bool claims_find(Desk *desk, const pg_uuid_t *id, Claim *claim);
+extern bool claims_find(Desk *desk, const pg_uuid_t *id, bool with_runs, Claim *claim);
 extern Lease claims_lease(Work *work, const pg_uuid_t *id);
 extern void claims_delete_lease(Work *work, Probe *probe);
 

@@ -10,20 +10,26 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "mb/pg_wchar.h"
 #include "utils/builtins.h"
 #include "utils/snapmgr.h"
 
 #include "commit/group_changes.h"
+#include "groups/clock_repair.h"
 #include "groups/dispatch.h"
 #include "groups/enrolment.h"
 #include "groups/expiry.h"
 #include "groups/failures.h"
+#include "groups/letter_retries.h"
 #include "groups/progress.h"
 #include "shmem/group_waiters.h"
 #include "store/markers.h"
 
 /* A waiter that passes this many needless markers has a claim clear them. */
 #define MAX_SPARES 100
+
+/* A claim ends once it has failed this many entries that its caller could not be sent. */
+#define MAX_UNSENDABLE 256
 
 /* When a waiter looks again behind a transaction whose end may not wake it. */
 #define LOOK_AGAIN_HELD_MS 1000
@@ -43,6 +49,8 @@ typedef struct Walk
 	bool done; /* the claim is full, or the waiter has found something */
 	bool more; /* the claim has left something */
 	int spares;
+	ClientEncoding client_encoding;
+	int unsendable;
 	TimestampTz reached;
 
 	/* The streams visited last, for as long as each was a neighbour of the one before. */
@@ -73,7 +81,7 @@ has_work_left(Walk *walk)
 	NextEntry next;
 	Stream latest;
 
-	return work_next_entry(walk->work, walk->marker.stream_id, walk->progress.seq, &next) ||
+	return work_next_entry(walk->work, walk->marker.stream_id, walk->progress.stream_name, walk->progress.seq, &next) ||
 		   (work_find_stream(walk->work, walk->marker.stream_id, SIGHT_DIRTY, &latest) &&
 			latest.trimmed_seq > walk->progress.seq);
 }
@@ -123,7 +131,7 @@ seize(Walk *walk)
 	bool is_new = !progress->exists;
 
 	/* Others pass the marker from now on, so an abort must bring the floor back, even in mid-walk. */
-	group_changes_take(walk->marker.group_id, LANE_MARKERS, walk->marker.due_at);
+	markers_note_taken(walk->marker.group_id, walk->marker.due_at);
 	progress->due_at = walk->marker.due_at;
 	if (!progress_store(walk->work, progress, false))
 	{
@@ -147,7 +155,7 @@ pass_empty(Walk *walk)
 {
 	NextEntry next;
 
-	if (work_next_entry(walk->work, walk->stream.id, walk->progress.seq, &next))
+	if (work_next_entry(walk->work, walk->stream.id, walk->stream.name, walk->progress.seq, &next))
 		hold(walk, next.writer);
 	else if (walk->progress.due_at == IDLE || walk->order == NULL)
 		remove_spare(walk);
@@ -179,8 +187,40 @@ deliver(Walk *walk, EntryScan *scan, int64 attempt, Failure *failure)
 		claim_add_entry(&walk->claim, walk->stream.id, name, scan->seq);
 		walk->done = !order->receive(order->arg, name, scan, attempt, suspect) || suspect ||
 					 ++walk->entries >= order->max_entries;
-	} while (!walk->done && entries_next(scan) && (attempt = attempt_at(walk, scan->seq, failure)) > 0);
+	} while (!walk->done && entries_next(scan) && entries_fit_client(scan, &walk->client_encoding) &&
+			 (attempt = attempt_at(walk, scan->seq, failure)) > 0);
 	walk->done |= ++walk->streams >= order->max_streams;
+}
+
+/* Could the claim's caller be sent the scan's current entry, and its stream's name? */
+static bool
+is_sendable(const Walk *walk)
+{
+	const ClientEncoding *encoding = &walk->client_encoding;
+
+	return !encoding->restricts || (entries_fit_client(&walk->scan, encoding) &&
+									client_encoding_holds(encoding, walk->stream.name, (int) strlen(walk->stream.name)));
+}
+
+/* Sending the entry would fail the claim's statement, and so every later claim.  It counts as the entry's failure. */
+static void
+fail_unsendable(Walk *walk)
+{
+	Mishap mishap = {
+		.stream = walk->stream.name,
+		.stream_id = walk->stream.id,
+		.seq = walk->scan.seq,
+		.error = psprintf("the entry cannot be sent in the claimer's encoding \"%s\"", pg_get_client_encoding_name()),
+		.at = walk->work->now,
+		.retry_in = USUAL_BACK_OFF,
+	};
+
+	if (!seize(walk))
+		return;
+	walk->progress.failing = true;
+	(void) failures_count(walk->work, &mishap);
+	(void) progress_requeue(walk->work, &walk->progress, walk->work->now, true);
+	walk->done = ++walk->unsendable >= MAX_UNSENDABLE;
 }
 
 static void
@@ -207,6 +247,8 @@ take_entries(Walk *walk)
 		floors_pin(&walk->floor, walk->marker.due_at);
 		walk->done = walk->more = true;
 	}
+	else if (!is_sendable(walk))
+		fail_unsendable(walk);
 	else
 	{
 		progress->claimed = true;
@@ -289,6 +331,7 @@ visit_marker(Walk *walk)
 		pass_unknown(walk);
 	else if (walk->stream.name != NULL)
 	{
+		progress->stream_name = walk->stream.name;
 		if (!progress->exists && walk->marker.after_seq > 0)
 			progress_set_first(work, &walk->stream, progress);
 		if (progress->failing || walk->stream.trimmed_seq > progress->seq)
@@ -303,14 +346,10 @@ static void
 walk_markers(Walk *walk, TimestampTz until)
 {
 	int64 group_id = walk->work->group->id;
-	TimestampTz last = walk->order != NULL ? until : NEVER - 1;
-	ScanKeyData keys[3];
+	TimestampTz last = walk->order != NULL ? until : FIRST_LETTER_MARKER - 1;
 
 	group_changes_begin_scan(&walk->floor, group_id, LANE_MARKERS, tables_stamp(TABLE_MARKERS));
-	key_int64(&keys[0], 1, BTEqualStrategyNumber, group_id);
-	key_int64(&keys[1], 2, BTGreaterEqualStrategyNumber, walk->floor.from);
-	key_int64(&keys[2], 2, BTLessEqualStrategyNumber, last);
-	walk->probe = desk_seek(&walk->work->desk, INDEX_MARKERS_DUE, SIGHT_DIRTY, 3, keys);
+	walk->probe = markers_seek_due(&walk->work->desk, group_id, walk->floor.from, last);
 
 	walk->reached = NEVER;
 	while (probe_next(walk->probe, ForwardScanDirection))
@@ -335,24 +374,28 @@ static void
 fill_claim(Walk *walk)
 {
 	Work *work = walk->work;
-	const char *enrolled_to = NULL;
 	bool may_enrol = true;
 
 	for (;;)
 	{
 		Expiry expiry = expiry_find(work, true);
+		int unsendable = walk->unsendable;
 		int64 wanted;
 
 		CHECK_FOR_INTERRUPTS();
 		walk_markers(walk, expiry.found ? expiry.deadline : work->now);
 		wanted = Min(walk->order->max_entries - walk->entries, walk->order->max_streams - walk->streams);
 		walk->more |= (expiry.found && walk->streams > 0) || walk->reached != NEVER;
+		if (walk->done)
+			return;
+		if (walk->streams == 0 && walk->unsendable > unsendable)
+			continue; /* a dead letter may have freed its stream's next entry */
 		if (expiry.found && walk->streams == 0)
 			expiry_enforce(work, &expiry.claim);
-		else if (walk->done || expiry.found || !may_enrol || enrolment_step(work, &enrolled_to, wanted) == ENROLMENT_OVER)
+		else if (expiry.found || !may_enrol || enrolment_step(work, wanted) == ENROLMENT_OVER)
 			return;
 		else
-			may_enrol = enrolled_to != NULL && walk->streams == 0;
+			may_enrol = walk->streams == 0;
 	}
 }
 
@@ -360,7 +403,11 @@ void
 dispatch_claim(Work *work, const Order *order)
 {
 	Walk walk = {.work = work, .order = order, .claim = {.id = order->claim, .group_id = work->group->id}};
+	bool held = false;
 
+	walk.client_encoding = client_encoding_of_result();
+	walk.more = clock_repair(work, true, &held);
+	walk.more |= letter_retries_run(work) <= work->now;
 	fill_claim(&walk);
 	if (walk.streams > 0)
 		claims_insert(work, &walk.claim, work->now + order->lease);
@@ -379,7 +426,7 @@ note_unmarked_work(Work *work, const Stream *stream, void *found)
 		return true;
 	if (!progress.exists)
 		progress.seq = work_first_position(work, stream);
-	*(bool *) found |= work_next_entry(work, stream->id, progress.seq, &next) && !TransactionIdIsValid(next.writer);
+	*(bool *) found |= work_next_entry(work, stream->id, stream->name, progress.seq, &next) && !TransactionIdIsValid(next.writer);
 	return !*(bool *) found;
 }
 
@@ -389,13 +436,16 @@ dispatch_is_ready(Work *work, TimestampTz *look_again, bool *held)
 {
 	Walk walk = {.work = work};
 	const char *remainder;
+	TimestampTz next_letter;
 	Expiry expiry;
 
 	walk_markers(&walk, work->now);
 	if (walk.done)
 		return true;
 	expiry = expiry_find(work, false);
-	if (expiry.found)
+	*held = false;
+	next_letter = letter_retries_next(work, held);
+	if (expiry.found || next_letter <= work->now || clock_repair(work, false, held))
 		return true;
 
 	/* If more than a step is left, a claim is to find out. */
@@ -403,8 +453,8 @@ dispatch_is_ready(Work *work, TimestampTz *look_again, bool *held)
 	if (remainder != NULL && (enrolment_walk(work, remainder, ENROLMENT_STEP, note_unmarked_work, &walk.done) != NULL || walk.done))
 		return true;
 
-	*look_again = Min(walk.reached, expiry.deadline);
-	*held = walk.floor.held || expiry.held || remainder != NULL;
+	*look_again = Min(Min(walk.reached, expiry.deadline), next_letter);
+	*held |= walk.floor.held || expiry.held || remainder != NULL;
 	if (walk.floor.unsure)
 		*look_again = Min(*look_again, TimestampTzPlusMilliseconds(work->now, LOOK_AGAIN_UNSURE_MS));
 	else if (*held)

@@ -11,6 +11,8 @@
 #include "utils/builtins.h"
 
 #include "base/errors.h"
+#include "base/names.h"
+#include "groups/claim_parts.h"
 #include "groups/endings.h"
 #include "groups/progress.h"
 
@@ -24,27 +26,52 @@ endings_raise_over(void)
 			errhint("Roll back and claim again. Whatever was not acknowledged will come."));
 }
 
+/*
+ * Lets go of the claim's lock, and waits for a transaction that has used the claim.
+ *
+ * Two transactions that have each acknowledged a part of it, and both want the
+ * rest, wait for each other.  One must roll back and claim again, which is what
+ * ST006 tells a worker to do.
+ */
 static void
 unlock_and_wait(Work *work, const pg_uuid_t *id, TransactionId xid)
 {
+	MemoryContext context = CurrentMemoryContext;
+
 	claims_unlock(id);
-	desk_wait_for(&work->desk, xid);
+	PG_TRY();
+	{
+		desk_wait_for(&work->desk, xid);
+	}
+	PG_CATCH();
+	{
+		ErrorData *error;
+
+		if (geterrcode() != ERRCODE_T_R_DEADLOCK_DETECTED)
+			PG_RE_THROW();
+		MemoryContextSwitchTo(context);
+		error = CopyErrorData();
+		FlushErrorState();
+		ereport(ERROR,
+				errcode(ERRCODE_CLAIM_OVER),
+				errmsg("the claim is being ended by a transaction that waits for this one"),
+				errdetail_internal("%s", error->detail),
+				errhint("Roll back and claim again. Whatever was not acknowledged will come."));
+	}
+	PG_END_TRY();
 }
 
-/* Locks the claim, once no other transaction is ending it.  Returns false, without the lock, if it is over. */
-static bool
-try_to_open(Work *work, const pg_uuid_t *id, Claim *claim)
+/* Locks the claim, once no other transaction is ending it.  Raises ST006 if it is over. */
+static void
+open_claim(Work *work, const pg_uuid_t *id, bool with_runs, Claim *claim)
 {
 	for (;;)
 	{
 		claims_lock(id);
-		if (!claims_find(&work->desk, id, claim) || claim->revoked)
-		{
-			claims_unlock(id);
-			return false;
-		}
+		if (!claims_find(&work->desk, id, with_runs, claim) || claim->revoked)
+			endings_raise_over();
 		if (!TransactionIdIsValid(claim->changer))
-			return true;
+			return;
 		unlock_and_wait(work, id, claim->changer);
 	}
 }
@@ -72,7 +99,7 @@ requeue(Work *work, Progress *progress, TimestampTz ready_at)
 
 /* Worth it where a claim's streams are many, and have most of the ids between them. */
 static void
-read_ahead(Work *work, IndexId index, const Claim *claim)
+read_ahead(Work *work, IndexId index, Sight sight, const Claim *claim)
 {
 	int64 first_id = PG_INT64_MAX;
 	int64 last_id = 0;
@@ -85,58 +112,117 @@ read_ahead(Work *work, IndexId index, const Claim *claim)
 		last_id = Max(last_id, run->stream_id);
 	}
 	if (first_id > 0 && (last_id - first_id) / 4 < claim->count)
-		desk_read_ahead(&work->desk, index, SIGHT_DIRTY, first_id, last_id);
+		desk_read_ahead(&work->desk, index, sight, first_id, last_id);
+}
+
+/* A stream that is still in a claim which is being ended. */
+typedef struct Remainder
+{
+	Part part;
+	Progress progress;
+} Remainder;
+
+/*
+ * Fills "left" with the streams that the claim still holds, and returns how many.
+ * Returns -1, and sets *user, if another open transaction has written the position
+ * of one.  The caller holds the claim's lock or has ended it, so no other can begin to.
+ */
+static int
+find_remainders(Work *work, const Claim *claim, Remainder *left, TransactionId *user)
+{
+	Part part = {0};
+	int count = 0;
+
+	*user = InvalidTransactionId;
+	read_ahead(work, INDEX_POSITIONS, SIGHT_DIRTY, claim);
+	while (!TransactionIdIsValid(*user) && claim_next_part(claim, &part))
+	{
+		Progress *progress = &left[count].progress;
+
+		progress_find_again(work, part.stream_id, progress);
+		if (progress_may_be_in(progress, &claim->id))
+			*user = progress->changer;
+		if (progress_is_in(progress, &claim->id))
+			left[count++].part = part;
+	}
+	desk_end_read_ahead(&work->desk, INDEX_POSITIONS, SIGHT_DIRTY);
+	return TransactionIdIsValid(*user) ? -1 : count;
+}
+
+static Remainder *
+allocate_remainders(const Claim *claim)
+{
+	return palloc_extended(claim->count * sizeof(Remainder), MCXT_ALLOC_HUGE);
 }
 
 /*
- * Returns how many entries were left.  Each step of progress_requeue() is done
- * for all streams before the next, so that it can read ahead when it begins.
+ * Takes these streams out of the claim, and returns how many entries they had left.
+ * Each step of progress_requeue() is done for all streams before the next, so that
+ * it can read ahead when it begins.
  */
 static int64
-hand_back(Work *work, const Claim *claim, bool acknowledge, TimestampTz ready_at)
+hand_back(Work *work, const Claim *claim, Remainder *left, int count, bool acknowledge, TimestampTz ready_at)
 {
-	Progress *left = palloc_extended(claim->count * sizeof(Progress), MCXT_ALLOC_HUGE);
-	Progress *end = left;
-	Part part = {0};
-	int64 count = 0;
+	Remainder *end = left + count;
+	int64 entries = 0;
 
-	read_ahead(work, INDEX_POSITIONS, claim);
-	for (; next_part_left(work, claim, &part, end); end++)
+	for (Remainder *each = left; each < end; each++)
 	{
-		count += part_count(&part, end->seq, part.last_seq);
+		entries += part_count(&each->part, each->progress.seq, each->part.last_seq);
 		if (acknowledge)
-			end->seq = part.last_seq;
-		if (!progress_leave(work, end, true))
+			each->progress.seq = each->part.last_seq;
+		if (!progress_leave(work, &each->progress, true))
 			endings_raise_over();
 	}
-	desk_end_read_ahead(&work->desk, INDEX_POSITIONS, SIGHT_DIRTY);
 
-	read_ahead(work, INDEX_MARKERS_STREAM, claim);
-	for (Progress *progress = left; progress < end; progress++)
-		progress_unmark(work, progress);
+	read_ahead(work, INDEX_MARKERS_STREAM, SIGHT_DIRTY, claim);
+	for (Remainder *each = left; each < end; each++)
+		progress_unmark(work, &each->progress);
 	desk_end_read_ahead(&work->desk, INDEX_MARKERS_STREAM, SIGHT_DIRTY);
 
-	read_ahead(work, INDEX_ENTRIES_SEQ, claim);
-	read_ahead(work, INDEX_CATALOG_ID, claim);
-	for (Progress *progress = left; progress < end; progress++)
-		progress_line_up(work, progress, ready_at);
-	desk_end_read_ahead(&work->desk, INDEX_ENTRIES_SEQ, SIGHT_DIRTY);
+	read_ahead(work, INDEX_ENTRIES_SEQ, SIGHT_VERSIONS, claim);
+	read_ahead(work, INDEX_CATALOG_ID, SIGHT_DIRTY, claim);
+	for (Remainder *each = left; each < end; each++)
+	{
+		char name[MAX_NAME_LENGTH + 1];
+
+		text_to_cstring_buffer((const text *) DatumGetPointer(each->part.stream), name, sizeof(name));
+		each->progress.stream_name = name;
+		progress_line_up(work, &each->progress, ready_at);
+	}
+	desk_end_read_ahead(&work->desk, INDEX_ENTRIES_SEQ, SIGHT_VERSIONS);
 	desk_end_read_ahead(&work->desk, INDEX_CATALOG_ID, SIGHT_DIRTY);
 
 	pfree(left);
-	return count;
+	return entries;
 }
 
+/*
+ * A transaction that has acknowledged a part may go on to end the claim itself.
+ * So we wait for it before we touch the claim's row, which it would then wait for.
+ */
 static int64
 end_claim(Work *work, const pg_uuid_t *id, bool acknowledge, TimestampTz ready_at)
 {
+	TransactionId user;
+	Remainder *left;
 	Claim claim;
+	int count;
 
-	if (!try_to_open(work, id, &claim))
-		endings_raise_over();
+	for (;;)
+	{
+		open_claim(work, id, true, &claim);
+		left = allocate_remainders(&claim);
+		count = find_remainders(work, &claim, left, &user);
+		if (count >= 0)
+			break;
+		pfree(left);
+		unlock_and_wait(work, id, user);
+	}
 	claims_end(work, &claim);
 	claims_unlock(id);
-	return hand_back(work, &claim, acknowledge, ready_at);
+	claim_parts_forget(id);
+	return hand_back(work, &claim, left, count, acknowledge, ready_at);
 }
 
 int64
@@ -151,25 +237,6 @@ endings_release(Work *work, const pg_uuid_t *id, TimestampTz ready_at)
 	return end_claim(work, id, false, ready_at);
 }
 
-/* By the name that the stream had then, so never its successor. */
-static Part
-part_named(const Claim *claim, const char *stream)
-{
-	Size length = strlen(stream);
-	Part part = {0};
-
-	while (claim_next_part(claim, &part))
-	{
-		const text *name = (const text *) DatumGetPointer(part.stream);
-
-		if (VARSIZE_ANY_EXHDR(name) == length && memcmp(VARDATA_ANY(name), stream, length) == 0)
-			return part;
-	}
-	ereport(ERROR,
-			errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-			errmsg("the claim has no entries of stream \"%s\"", stream));
-}
-
 /* Locks the claim, once no other transaction has this stream's position.  "seq" may be NO_SEQ. */
 static Part
 open_part(Work *work, const pg_uuid_t *id, const char *stream, int64 seq, Progress *progress)
@@ -179,10 +246,13 @@ open_part(Work *work, const pg_uuid_t *id, const char *stream, int64 seq, Progre
 
 	for (;;)
 	{
-		if (!try_to_open(work, id, &claim))
-			endings_raise_over();
-		part = part_named(&claim, stream);
+		open_claim(work, id, !claim_parts_are_cached(id), &claim);
+		if (!claim_parts_find(&claim, stream, &part))
+			ereport(ERROR,
+					errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+					errmsg("the claim has no entries of stream \"%s\"", stream));
 		progress_find(work, part.stream_id, progress);
+		progress->stream_name = stream;
 		if (!TransactionIdIsValid(progress->changer) || !progress_may_be_in(progress, id))
 			break;
 		unlock_and_wait(work, id, progress->changer);
@@ -258,7 +328,7 @@ endings_extend(Work *work, const pg_uuid_t *id, TimestampTz deadline)
 	Claim claim;
 
 	claims_lock(id);
-	if (!claims_find(&work->desk, id, &claim) || claim.revoked)
+	if (!claims_find(&work->desk, id, false, &claim) || claim.revoked)
 		endings_raise_over();
 	claims_extend(work, &claim, deadline);
 	claims_unlock(id);
@@ -299,19 +369,28 @@ endings_expire(Work *work, const Claim *claim, TimestampTz deadline)
 static bool
 take_back(Work *work, pg_uuid_t id)
 {
+	TransactionId user;
+	Remainder *left;
 	Claim claim;
 	bool found;
+	int count;
 
 	claims_lock(&id);
-	found = claims_find(&work->desk, &id, &claim);
+	found = claims_find(&work->desk, &id, true, &claim);
 	if (!found || TransactionIdIsValid(claim.changer))
 	{
-		unlock_and_wait(work, &id, claim.changer);
+		claims_unlock(&id);
+		desk_wait_for(&work->desk, claim.changer);
 		return found;
 	}
 	claims_revoke(work, &claim);
 	claims_unlock(&id);
-	(void) hand_back(work, &claim, false, work->now);
+
+	/* The worker now gets ST006 without waiting for us, so we can wait for it. */
+	left = allocate_remainders(&claim);
+	while ((count = find_remainders(work, &claim, left, &user)) < 0)
+		desk_wait_for(&work->desk, user);
+	(void) hand_back(work, &claim, left, count, false, work->now);
 	return true;
 }
 

@@ -10,11 +10,16 @@
  * Such writers can come until the group's invalidation is sent, after its
  * commit.  So what the creating transaction does is provisional, and the first
  * step after it starts again.  A step can always be repeated.
+ *
+ * A transaction records how far it has got only as it commits.  Otherwise a claim
+ * that stays open would hold the row, and every other would start from there.
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "utils/builtins.h"
 #include "utils/memutils.h"
+#include "utils/snapmgr.h"
 
 #include "base/names.h"
 #include "commit/group_changes.h"
@@ -25,12 +30,26 @@
 
 typedef struct Enrolment
 {
-	bool provisional;
+	bool provisional; /* it starts from the prefix, whatever the row says */
 	const char *next; /* the first name still to do, or NULL */
 	bool own;
-	bool busy; /* another open transaction has written it */
+	bool busy; /* another open transaction has written or locked it */
 	ItemPointerData tid;
+	TransactionId writer;
 } Enrolment;
+
+/* How far this transaction has got with one group. */
+typedef struct Advance
+{
+	int64 group_id;
+	Enrolment from;				   /* the row that it goes on from; its "next" is not kept */
+	const char *next;			   /* the first name still to do, or NULL */
+	bool recordable;			   /* it has covered all from the row's name on, after every writer knew of the group */
+	SubTransactionId last_step_in; /* the highest in which it made a step */
+} Advance;
+
+/* In TopTransactionContext. */
+static List *advances = NIL;
 
 static Enrolment
 read_row(const Work *work, const RowScan *rows)
@@ -39,11 +58,12 @@ read_row(const Work *work, const RowScan *rows)
 		.provisional = DatumGetBool(rows->values[ENROLMENTS_PROVISIONAL]),
 		.next = rows->nulls[ENROLMENTS_NEXT_NAME] ? NULL : TextDatumGetCString(rows->values[ENROLMENTS_NEXT_NAME]),
 		.own = rows_is_own(rows),
-		.busy = rows->being_replaced,
+		.busy = work->sight == SIGHT_DIRTY && rows_is_locked(rows),
 		.tid = rows->tid,
+		.writer = HeapTupleHeaderGetRawXmin(((BufferHeapTupleTableSlot *) rows->slot)->base.tuple->t_data),
 	};
 
-	if (enrolment.provisional && !enrolment.own)
+	if (enrolment.provisional)
 		enrolment.next = work->group->prefix;
 	return enrolment;
 }
@@ -72,8 +92,8 @@ find(Work *work, Enrolment *enrolment)
 	return enrolment->next != NULL;
 }
 
-/* Returns false if another transaction is in the way. */
-static bool
+/* Does nothing if another transaction is in the way. */
+static void
 store(Work *work, Enrolment *enrolment)
 {
 	Datum values[ENROLMENTS_COLUMNS] = {
@@ -83,12 +103,12 @@ store(Work *work, Enrolment *enrolment)
 	};
 	const bool nulls[ENROLMENTS_COLUMNS] = {[ENROLMENTS_NEXT_NAME] = enrolment->next == NULL};
 
-	if (enrolment->next == NULL && !enrolment->provisional)
-		return desk_delete(&work->desk, TABLE_ENROLMENTS, &enrolment->tid, false);
-	if (ItemPointerIsValid(&enrolment->tid))
-		return desk_update(&work->desk, TABLE_ENROLMENTS, values, nulls, &enrolment->tid, false);
-	desk_insert(&work->desk, TABLE_ENROLMENTS, values, nulls, &enrolment->tid);
-	return true;
+	if (enrolment->next == NULL)
+		(void) desk_delete(&work->desk, TABLE_ENROLMENTS, &enrolment->tid, false);
+	else if (ItemPointerIsValid(&enrolment->tid))
+		(void) desk_update(&work->desk, TABLE_ENROLMENTS, values, nulls, &enrolment->tid, false);
+	else
+		desk_insert(&work->desk, TABLE_ENROLMENTS, values, nulls, &enrolment->tid);
 }
 
 /* The first name that may have work and no marker, or NULL. */
@@ -181,35 +201,123 @@ enrol(Work *work, const Stream *stream, void *wanted)
 	else
 		progress.seq = work_first_position(work, stream);
 
-	if (!work_next_entry(work, stream->id, progress.seq, &next) && stream->trimmed_seq <= progress.seq)
+	if (!work_next_entry(work, stream->id, stream->name, progress.seq, &next) && stream->trimmed_seq <= progress.seq)
 		return true;
 	marker = (Marker){work->group->id, Min(next.created_at, work->now), stream->id, progress.seq};
 	return !markers_ensure(&work->desk, &marker) || --*(int64 *) wanted > 0;
 }
 
-/*
- * Goes on until "wanted" markers are added, or for one step's worth of streams.
- * *next starts as NULL.  It is where this call has got to, recorded or not.
- */
-EnrolmentStep
-enrolment_step(Work *work, const char **next, int64 wanted)
+static bool
+is_same_row(Enrolment *a, Enrolment *b)
 {
-	Enrolment enrolment;
-	bool may_record;
+	return ItemPointerEquals(&a->tid, &b->tid) && a->writer == b->writer;
+}
 
-	if (!find(work, &enrolment))
+/*
+ * Returns this transaction's advance, brought into line with the row.  If another
+ * has recorded less than we have done, we go on all the same.  But the enrolment
+ * may have been started again in between, so we can then record nothing.
+ */
+static Advance *
+advance_from(const Work *work, Enrolment *row)
+{
+	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
+	Advance *advance = NULL;
+	ListCell *cell;
+
+	foreach(cell, advances)
+		if (((Advance *) lfirst(cell))->group_id == work->group->id)
+			advance = lfirst(cell);
+
+	if (advance != NULL && !is_same_row(&advance->from, row) && !row->provisional &&
+		(advance->next == NULL || strcmp(advance->next, row->next) > 0))
+		advance->recordable = false;
+	else if (advance == NULL || !is_same_row(&advance->from, row))
+	{
+		if (advance == NULL)
+			advances = lappend(advances, advance = palloc(sizeof(Advance)));
+		*advance = (Advance){work->group->id, *row, pstrdup(row->next)};
+		advance->recordable = !row->busy && (!row->provisional || (!row->own && group_changes_are_announced(work->group->id, false)));
+	}
+	MemoryContextSwitchTo(caller);
+	return advance;
+}
+
+/* Goes on until "wanted" markers are added, or for one step's worth of streams. */
+EnrolmentStep
+enrolment_step(Work *work, int64 wanted)
+{
+	Advance *advance;
+	const char *next;
+	Enrolment row;
+
+	if (!find(work, &row))
+		return ENROLMENT_OVER;
+	advance = advance_from(work, &row);
+	if (advance->next == NULL)
 		return ENROLMENT_OVER;
 
-	may_record = !enrolment.busy && (!enrolment.provisional || enrolment.own || group_list_is_at_rest());
-	if (*next != NULL && strcmp(*next, enrolment.next) > 0)
-	{
-		enrolment.next = *next;
-		may_record = false;
-	}
+	advance->last_step_in = Max(advance->last_step_in, GetCurrentSubTransactionId());
+	next = enrolment_walk(work, advance->next, ENROLMENT_STEP, enrol, &wanted);
+	advance->next = next == NULL ? NULL : MemoryContextStrdup(TopTransactionContext, next);
+	return advance->recordable ? ENROLMENT_RECORDED : ENROLMENT_UNRECORDED;
+}
 
-	enrolment.next = *next = enrolment_walk(work, enrolment.next, ENROLMENT_STEP, enrol, &wanted);
-	enrolment.provisional &= enrolment.own;
-	return may_record && store(work, &enrolment) ? ENROLMENT_RECORDED : ENROLMENT_UNRECORDED;
+/* Writes the advance to its row, unless that has changed meanwhile. */
+static void
+record(Advance *advance)
+{
+	const StreamGroup *group = tables_exist() ? group_list_find_id(advance->group_id) : NULL;
+	Enrolment row;
+	Work work;
+
+	if (group == NULL)
+		return;
+	work_begin(&work, group, LATEST);
+	if (find(&work, &row) && is_same_row(&advance->from, &row))
+	{
+		row.provisional = false;
+		row.next = advance->next;
+		store(&work, &row);
+	}
+	work_end(&work);
+}
+
+static void
+on_transaction_event(XactEvent event, void *arg)
+{
+	List *ended = advances;
+	ListCell *cell;
+
+	advances = NIL;
+	if (event != XACT_EVENT_PRE_COMMIT || ended == NIL)
+		return;
+
+	PushActiveSnapshot(GetLatestSnapshot());
+	foreach(cell, ended)
+		if (((Advance *) lfirst(cell))->recordable)
+			record(lfirst(cell));
+	PopActiveSnapshot();
+}
+
+/* The markers that an advance has added may have been rolled back. */
+static void
+on_subtransaction_event(SubXactEvent event, SubTransactionId subxact, SubTransactionId parent, void *arg)
+{
+	ListCell *cell;
+
+	if (event != SUBXACT_EVENT_ABORT_SUB)
+		return;
+	foreach(cell, advances)
+		if (((Advance *) lfirst(cell))->last_step_in >= subxact)
+			advances = foreach_delete_current(advances, cell);
+}
+
+void
+enrolment_install_callbacks(void)
+{
+	RegisterXactCallback(on_transaction_event, NULL);
+	RegisterSubXactCallback(on_subtransaction_event, NULL);
 }
 
 /* Starts it, or starts it again. */
@@ -222,7 +330,7 @@ enrolment_begin(Work *work)
 	while (probe_next(probe, ForwardScanDirection))
 		if (probe_is_settled(probe))
 			(void) desk_delete(&work->desk, TABLE_ENROLMENTS, &probe->rows.tid, false);
-	(void) store(work, &enrolment);
+	store(work, &enrolment);
 	group_changes_alert(work->group->id);
 	transaction_schedule_retention(work->now);
 }

@@ -15,13 +15,14 @@ typedef bool (*StreamVisitor)(Work *work, const Stream *stream, void *arg);
 
 typedef enum EnrolmentStep
 {
-	ENROLMENT_OVER, /* the enrolment was finished already */
-	ENROLMENT_RECORDED,
+	ENROLMENT_OVER,		 /* the enrolment was finished already */
+	ENROLMENT_RECORDED,	 /* made, and to be recorded at commit */
 	ENROLMENT_UNRECORDED /* made, but another transaction is in the way of recording it */
 } EnrolmentStep;
 
+extern void enrolment_install_callbacks(void);
 extern void enrolment_begin(Work *work);
-extern EnrolmentStep enrolment_step(Work *work, const char **next, int64 wanted);
+extern EnrolmentStep enrolment_step(Work *work, int64 wanted);
 extern const char *enrolment_remainder(Work *work);
 extern const char *enrolment_walk(Work *work, const char *from, int64 limit, StreamVisitor visitor, void *arg);
 extern void enrolment_add_stream(const Stream *stream);

@@ -38,7 +38,7 @@ inquire(Work *work, const pg_uuid_t *id, Inquiry *inquiry)
 	Part part = {0};
 	Lease lease;
 
-	if (!claims_find(&work->desk, id, claim))
+	if (!claims_find(&work->desk, id, true, claim))
 		return CLAIM_GONE;
 	lease = claims_lease(work, id);
 	inquiry->deadline = lease.deadline;
@@ -77,9 +77,10 @@ examine(Work *work, Probe *lease, FloorScan *scan, bool tidy, Expiry *expiry)
 		claims_delete_lease(work, lease);
 	claims_unlock(&expiry->claim);
 
+	/* A claim of our own transaction needs neither, since our commit lowers the floor to its lease. */
 	if (verdict == CLAIM_IN_USE && TransactionIdIsValid(inquiry.user))
 		floors_hold(scan, inquiry.user, deadline);
-	else
+	else if (verdict != CLAIM_IN_USE)
 		floors_pin(scan, deadline);
 	return verdict == CLAIM_EXPIRED;
 }

@@ -1,6 +1,6 @@
 /*
  * failures.c
- *	  Rows of stream_group_failures, and the dead letters that they lead to.
+ *	  Rows of stream_group_failures.
  *
  * A failure acknowledges nothing before it, so a stream can have several, and
  * one that is given up can lie ahead of the position.  Each row stays until the
@@ -8,22 +8,16 @@
  */
 #include "postgres.h"
 
-#include "common/base64.h"
 #include "utils/builtins.h"
-#include "utils/json.h"
+#include "utils/memutils.h"
 
-#include "base/errors.h"
 #include "base/names.h"
 #include "groups/failures.h"
-#include "store/appender.h"
 
 #define FIRST_BACK_OFF USECS_PER_SEC
 #define MAX_BACK_OFF (5 * USECS_PER_MINUTE)
 
-/* How soon a dead letter that could not be written is tried again. */
-#define BURIAL_RETRY USECS_PER_SEC
-
-/* Stands between the reason for that and the entry's own error. */
+/* These surround the reason why a dead letter is not written yet, in front of the entry's own error. */
 #define BURIAL_PREFIX "could not write the dead letter: "
 #define BURIAL_SEPARATOR "; the error was: "
 
@@ -38,7 +32,7 @@ seek(Work *work, int64 stream_id, StrategyNumber strategy, int64 seq)
 	return desk_seek(&work->desk, INDEX_FAILURES, work->sight, 3, keys);
 }
 
-/* The first one above "after". */
+/* Finds the first one above "after".  Its error, which can be large, is left to failures_error(). */
 bool
 failures_next(Work *work, int64 stream_id, int64 after, Failure *failure)
 {
@@ -54,10 +48,20 @@ failures_next(Work *work, int64 stream_id, int64 after, Failure *failure)
 		.due_at = probe_int64(probe, FAILURES_DUE_AT),
 		.given_up = DatumGetBool(rows->values[FAILURES_GIVEN_UP]),
 		.buried = DatumGetBool(rows->values[FAILURES_BURIED]),
-		.error = rows->nulls[FAILURES_ERROR] ? NULL : TextDatumGetCString(rows->values[FAILURES_ERROR]),
 		.tid = rows->tid,
 	};
 	return true;
+}
+
+/* Returns NULL if none was given. */
+const char *
+failures_error(Work *work, const Failure *failure)
+{
+	Probe *probe = seek(work, failure->stream_id, BTEqualStrategyNumber, failure->seq);
+
+	if (!probe_next(probe, ForwardScanDirection) || probe->rows.nulls[FAILURES_ERROR])
+		return NULL;
+	return TextDatumGetCString(probe->rows.values[FAILURES_ERROR]);
 }
 
 /* How many entries in this range are dead letters already. */
@@ -83,7 +87,7 @@ failures_clear(Work *work, int64 stream_id, int64 through)
 }
 
 static void
-store(Work *work, Failure *failure)
+store(Work *work, Failure *failure, const char *error)
 {
 	Datum values[FAILURES_COLUMNS] = {
 		[FAILURES_STREAM_ID] = Int64GetDatum(failure->stream_id),
@@ -93,102 +97,13 @@ store(Work *work, Failure *failure)
 		[FAILURES_DUE_AT] = TimestampTzGetDatum(failure->due_at),
 		[FAILURES_GIVEN_UP] = BoolGetDatum(failure->given_up),
 		[FAILURES_BURIED] = BoolGetDatum(failure->buried),
-		[FAILURES_ERROR] = failure->error == NULL ? (Datum) 0 : CStringGetTextDatum(failure->error),
+		[FAILURES_ERROR] = error == NULL ? (Datum) 0 : CStringGetTextDatum(error),
 	};
-	const bool nulls[FAILURES_COLUMNS] = {[FAILURES_ERROR] = failure->error == NULL};
+	const bool nulls[FAILURES_COLUMNS] = {[FAILURES_ERROR] = error == NULL};
 
 	if (!ItemPointerIsValid(&failure->tid) ||
 		!desk_update(&work->desk, TABLE_FAILURES, values, nulls, &failure->tid, true))
 		desk_insert(&work->desk, TABLE_FAILURES, values, nulls, &failure->tid);
-}
-
-/* The most that a text value can hold, less room for the rest of the letter. */
-static bool
-has_room(const StringInfoData *json, Size bytes)
-{
-	return bytes < MaxAllocSize - 1024 - json->len;
-}
-
-static bool
-add_text(StringInfo json, const char *key, const char *value)
-{
-	Size escaped = 0;
-
-	for (const char *byte = value; value != NULL && *byte != '\0'; byte++)
-		escaped += (unsigned char) *byte < ' ' ? 6 : 2;
-	if (!has_room(json, escaped))
-		return false;
-
-	appendStringInfo(json, "%s\"%s\": ", json->len > 1 ? ", " : "", key);
-	if (value == NULL)
-		appendStringInfoString(json, "null");
-	else
-		escape_json(json, value);
-	return true;
-}
-
-static void
-add_bytes(StringInfo json, const bytea *bytes)
-{
-	int size = pg_b64_enc_len(VARSIZE_ANY_EXHDR(bytes));
-
-	appendStringInfoString(json, ", \"bytes\": \"");
-	enlargeStringInfo(json, size);
-	json->len += pg_b64_encode((const void *) VARDATA_ANY(bytes), VARSIZE_ANY_EXHDR(bytes), json->data + json->len, size);
-	appendStringInfoChar(json, '"');
-}
-
-/* An entry that has been trimmed meanwhile has none. */
-static bool
-add_payload(StringInfo json, const Failure *failure)
-{
-	bool fits = true;
-	RowScan rows;
-
-	entries_begin_range(&rows, LATEST, failure->stream_id, failure->seq, failure->seq);
-	if (!rows_next(&rows, ForwardScanDirection))
-		fits = add_text(json, "data", NULL);
-	else if (!rows.nulls[ENTRIES_END_STATUS])
-		fits = add_text(json, "end_status", TextDatumGetCString(rows.values[ENTRIES_END_STATUS]));
-	else if (rows.nulls[ENTRIES_DATA] && !rows.nulls[ENTRIES_BYTES])
-		add_bytes(json, DatumGetByteaPP(rows.values[ENTRIES_BYTES]));
-	else
-		fits = add_text(json, "data", rows.nulls[ENTRIES_DATA] ? "" : TextDatumGetCString(rows.values[ENTRIES_DATA]));
-	rows_end(&rows);
-	return fits;
-}
-
-/* Returns NULL, or why it could not.  The reason does not name the target, which not all may see. */
-static const char *
-write_dead_letter(const StreamGroup *group, const Failure *failure, const char *stream)
-{
-	AppendRequest request = {.expected_seq = NO_SEQ, .required_id = ANY_STREAM_ID};
-	StringInfoData json;
-	Refusal refusal;
-	Datum letter;
-	Tail tail;
-	int written;
-
-	initStringInfo(&json);
-	appendStringInfoChar(&json, '{');
-	(void) add_text(&json, "group", group->name);
-	(void) add_text(&json, "stream", stream);
-	appendStringInfo(&json, ", \"stream_id\": %lld, \"seq\": %lld, \"attempts\": %lld",
-					 (long long) failure->stream_id, (long long) failure->seq, (long long) failure->attempts);
-	if (!add_text(&json, "error", failure->error) || !add_payload(&json, failure))
-		return "it is too large";
-	appendStringInfoChar(&json, '}');
-
-	letter = PointerGetDatum(cstring_to_text_with_len(json.data, json.len));
-	request.entries = (NewEntries){.count = 1, .column = ENTRIES_DATA, .values = &letter};
-	tail_begin(&tail, group->dead_letters, ANY_STREAM_ID);
-	tail.default_ttl = (Interval){0};
-	written = appender_run(&tail, group->dead_letters, &request, 1, APPEND_NO_WAIT, &refusal);
-	tail_end(&tail);
-
-	if (written == 1)
-		return NULL;
-	return refusal.sqlstate == ERRCODE_STREAM_CLOSED ? "its stream is closed" : "another transaction holds its stream";
 }
 
 /* Takes off what an earlier try at burying has put in front. */
@@ -203,31 +118,43 @@ own_error(const char *error)
 	return separator == NULL ? NULL : separator + strlen(BURIAL_SEPARATOR);
 }
 
-static void
-bury(Work *work, Failure *failure, const char *stream)
+/*
+ * Writes the dead letter of an entry that is given up, and stores the failure.
+ * If the group has no stream for dead letters, the entry is parked.  Without a
+ * mishap, this is a retry, and the error is the stored one.
+ */
+static LetterResult
+bury(Work *work, Failure *failure, const char *stream, const Mishap *mishap)
 {
-	const char *reason = NULL;
+	MemoryContext scratch = AllocSetContextCreate(CurrentMemoryContext, "streams dead letter", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(scratch);
+	const char *error = mishap != NULL ? mishap->error : own_error(failures_error(work, failure));
+	LetterResult result = {0};
 
 	failure->due_at = NEVER;
 	if (work->group->dead_letters != NULL)
 	{
-		reason = write_dead_letter(work->group, failure, stream);
-		failure->buried = reason == NULL;
-		failure->due_at = work->now + (reason == NULL ? 0 : BURIAL_RETRY);
+		result = dead_letters_write(work->group, &(DeadLetter){stream, failure->stream_id, failure->seq, failure->attempts, error});
+		failure->buried = result.obstacle == NULL;
+		failure->due_at = work->now + (failure->buried ? 0 : LETTER_RETRY);
 	}
-	if (reason != NULL && failure->error == NULL)
-		failure->error = psprintf(BURIAL_PREFIX "%s", reason);
-	else if (reason != NULL)
-		failure->error = psprintf(BURIAL_PREFIX "%s" BURIAL_SEPARATOR "%s", reason, failure->error);
-	store(work, failure);
+	if (result.obstacle != NULL && error == NULL)
+		error = psprintf(BURIAL_PREFIX "%s", result.obstacle);
+	else if (result.obstacle != NULL)
+		error = psprintf(BURIAL_PREFIX "%s" BURIAL_SEPARATOR "%s", result.obstacle, error);
+	store(work, failure, error);
+
+	MemoryContextSwitchTo(caller);
+	result.obstacle = result.obstacle == NULL ? NULL : pstrdup(result.obstacle);
+	MemoryContextDelete(scratch);
+	return result;
 }
 
 /* Tries again to write the dead letter.  If the group has no place for one any more, parks the entry. */
-void
-failures_bury(Work *work, Failure *failure, const char *stream)
+LetterResult
+failures_retry_letter(Work *work, Failure *failure, const char *stream)
 {
-	failure->error = own_error(failure->error);
-	bury(work, failure, stream);
+	return bury(work, failure, stream, NULL);
 }
 
 static int64
@@ -251,12 +178,11 @@ failures_count(Work *work, const Mishap *mishap)
 		failure = (Failure){.stream_id = mishap->stream_id, .seq = mishap->seq};
 
 	failure.attempts++;
-	failure.error = mishap->error;
 	failure.given_up = mishap->give_up || (limit > 0 && failure.attempts >= limit);
 	failure.due_at = mishap->at + (mishap->retry_in == USUAL_BACK_OFF ? back_off(failure.attempts) : mishap->retry_in);
 	if (failure.given_up)
-		bury(work, &failure, mishap->stream);
+		(void) bury(work, &failure, mishap->stream, mishap);
 	else
-		store(work, &failure);
+		store(work, &failure, mishap->error);
 	return failure.given_up;
 }

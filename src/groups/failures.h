@@ -1,11 +1,15 @@
 /*
  * failures.h
- *	  Rows of stream_group_failures, and the dead letters that they lead to.
+ *	  Rows of stream_group_failures.
  */
 #ifndef STREAMS_FAILURES_H
 #define STREAMS_FAILURES_H
 
+#include "groups/dead_letters.h"
 #include "groups/work.h"
+
+/* How soon a dead letter that could not be written is tried again. */
+#define LETTER_RETRY USECS_PER_SEC
 
 typedef struct Failure
 {
@@ -14,8 +18,7 @@ typedef struct Failure
 	int64 attempts;
 	TimestampTz due_at; /* of the next attempt, at the entry or at its dead letter; NEVER if parked */
 	bool given_up;
-	bool buried;	   /* its dead letter is written */
-	const char *error; /* or NULL */
+	bool buried; /* its dead letter is written */
 	ItemPointerData tid;
 } Failure;
 
@@ -33,12 +36,13 @@ typedef struct Mishap
 
 #define USUAL_BACK_OFF (-1)
 
-/* But for the first, the caller of these has written the stream's position. */
 extern bool failures_next(Work *work, int64 stream_id, int64 after, Failure *failure);
+extern const char *failures_error(Work *work, const Failure *failure);
+extern int64 failures_buried(Work *work, int64 stream_id, int64 after, int64 through);
+
+/* The caller of these has written the stream's position. */
 extern void failures_clear(Work *work, int64 stream_id, int64 through);
 extern bool failures_count(Work *work, const Mishap *mishap);
-extern void failures_bury(Work *work, Failure *failure, const char *stream);
-
-extern int64 failures_buried(Work *work, int64 stream_id, int64 after, int64 through);
+extern LetterResult failures_retry_letter(Work *work, Failure *failure, const char *stream);
 
 #endif /* STREAMS_FAILURES_H */

@@ -15,15 +15,24 @@
 #include "groups/mending.h"
 #include "groups/progress.h"
 
-const GroupTable group_tables[NUM_GROUP_TABLES] = {
-	{INDEX_ENROLMENTS, 1, ENROLMENTS_GROUP_ID},
-	{INDEX_MARKERS_DUE, 1, MARKERS_GROUP_ID},
-	{INDEX_LEASES_DUE, 1, LEASES_GROUP_ID},
-	{INDEX_CLAIMS, 0, CLAIMS_GROUP_ID},
-	{INDEX_POSITIONS, 2, POSITIONS_GROUP_ID},
-	{INDEX_FAILURES, 2, FAILURES_GROUP_ID},
-	{INDEX_MISSES, 1, MISSES_GROUP_ID},
+/* A table that has rows of groups, other than their catalog. */
+typedef struct GroupTable
+{
+	IndexId index;
+	int column; /* that has the group's id */
+} GroupTable;
+
+static const GroupTable group_tables[] = {
+	{INDEX_ENROLMENTS, ENROLMENTS_GROUP_ID},
+	{INDEX_MARKERS_DUE, MARKERS_GROUP_ID},
+	{INDEX_LEASES_DUE, LEASES_GROUP_ID},
+	{INDEX_CLAIMS, CLAIMS_GROUP_ID},
+	{INDEX_POSITIONS, POSITIONS_GROUP_ID},
+	{INDEX_FAILURES, FAILURES_GROUP_ID},
+	{INDEX_MISSES, MISSES_GROUP_ID},
 };
+
+#define NUM_GROUP_TABLES lengthof(group_tables)
 
 bool
 mending_concerns(TableId id)
@@ -70,10 +79,13 @@ should_keep(Work *work, IndexId index, const Probe *probe)
 static void
 set_idle(Work *work, Probe *position)
 {
-	bool nulls[POSITIONS_COLUMNS] = {[POSITIONS_CLAIM] = true, [POSITIONS_DUE_AT] = true, [POSITIONS_STATE] = true};
+	Progress progress = progress_read(position);
 
-	if (!position->rows.nulls[POSITIONS_DUE_AT])
-		(void) desk_update(&work->desk, TABLE_POSITIONS, position->rows.values, nulls, &position->rows.tid, true);
+	if (progress.due_at == IDLE)
+		return;
+	progress.claimed = false;
+	progress.due_at = IDLE;
+	(void) progress_store(work, &progress, true);
 }
 
 /* Without "reset", only removes the rows of groups that are gone. */

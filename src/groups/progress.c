@@ -15,6 +15,28 @@
 #include "store/markers.h"
 #include "store/rechecks.h"
 
+/* Values of the column "state". */
+#define STATE_IDLE 'i'
+#define STATE_READY 'r'
+#define STATE_CLAIMED 'c'
+#define STATE_DELAYED 'd'
+#define STATE_LETTER_OWED 'l'
+#define STATE_PARKED 'p'
+
+static char
+state_of(const Progress *progress, TimestampTz now)
+{
+	if (progress->claimed)
+		return STATE_CLAIMED;
+	if (progress->due_at == IDLE)
+		return STATE_IDLE;
+	if (progress->due_at == NEVER)
+		return STATE_PARKED;
+	if (markers_awaits_letter(progress->due_at))
+		return STATE_LETTER_OWED;
+	return progress->due_at > now ? STATE_DELAYED : STATE_READY;
+}
+
 static void
 read_row(const Probe *probe, Progress *progress)
 {
@@ -27,9 +49,22 @@ read_row(const Probe *probe, Progress *progress)
 	if (progress->claimed)
 		progress->claim = *DatumGetUUIDP(rows->values[POSITIONS_CLAIM]);
 	progress->due_at = rows->nulls[POSITIONS_DUE_AT] ? IDLE : probe_int64(probe, POSITIONS_DUE_AT);
+
+	/* A row of 0.2.0 has no state, so its time is taken at its word. */
+	progress->put_off = !rows_has_value(rows, POSITIONS_STATE) || DatumGetChar(rows->values[POSITIONS_STATE]) != STATE_READY;
 	progress->exists = true;
 	progress->writer = HeapTupleHeaderGetXmin(probe_header(probe));
 	progress->tid = rows->tid;
+}
+
+/* Returns the row that a scan of the table is at. */
+Progress
+progress_read(const Probe *probe)
+{
+	Progress progress = {.stream_id = probe_int64(probe, POSITIONS_STREAM_ID)};
+
+	read_row(probe, &progress);
+	return progress;
 }
 
 /*
@@ -66,18 +101,24 @@ progress_find(Work *work, int64 stream_id, Progress *progress)
 	}
 }
 
+/* As progress_find(), but with a second look in the index if the first finds nothing. */
+void
+progress_find_again(Work *work, int64 stream_id, Progress *progress)
+{
+	progress_find(work, stream_id, progress);
+	if (progress->exists)
+		return;
+	desk_end_read_ahead(&work->desk, INDEX_POSITIONS, work->sight);
+	progress_find(work, stream_id, progress);
+}
+
 /* Waits for whoever has the row: if "claim" is not NULL, only where that matters to it. */
 void
 progress_find_settled(Work *work, int64 stream_id, const pg_uuid_t *claim, Progress *progress)
 {
 	for (;;)
 	{
-		progress_find(work, stream_id, progress);
-		if (!progress->exists)
-		{
-			desk_end_read_ahead(&work->desk, INDEX_POSITIONS, work->sight);
-			progress_find(work, stream_id, progress);
-		}
+		progress_find_again(work, stream_id, progress);
 		if (!TransactionIdIsValid(progress->changer) || (claim != NULL && !progress_may_be_in(progress, claim)))
 			return;
 		desk_wait_for(&work->desk, progress->changer);
@@ -122,11 +163,11 @@ progress_store(Work *work, Progress *progress, bool wait)
 		[POSITIONS_FAILING] = BoolGetDatum(progress->failing),
 		[POSITIONS_CLAIM] = UUIDPGetDatum(&progress->claim),
 		[POSITIONS_DUE_AT] = TimestampTzGetDatum(progress->due_at),
+		[POSITIONS_STATE] = CharGetDatum(state_of(progress, work->now)),
 	};
 	const bool nulls[POSITIONS_COLUMNS] = {
 		[POSITIONS_CLAIM] = !progress->claimed,
 		[POSITIONS_DUE_AT] = progress->due_at == IDLE,
-		[POSITIONS_STATE] = true,
 	};
 
 	group_changes_touch(work->group->id);
@@ -144,8 +185,9 @@ miss_through(Work *work, Progress *progress, int64 seq)
 }
 
 /*
- * Moves past what is trimmed or buried, and returns when the stream can next be
- * claimed: at "ready_at" unless a failure says later.  The caller has the row.
+ * Moves past what is trimmed or buried, and returns the time for the stream's
+ * marker: "ready_at", unless a failure says later or a dead letter is still to
+ * be written.  The caller has the row.
  */
 TimestampTz
 progress_advance(Work *work, const Stream *stream, Progress *progress, TimestampTz ready_at)
@@ -161,17 +203,17 @@ progress_advance(Work *work, const Stream *stream, Progress *progress, Timestamp
 			break;
 
 		miss_through(work, progress, Min(stream->trimmed_seq, failure.seq - 1));
-		if (work_next_entry(work, stream->id, progress->seq, &next) && next.seq < failure.seq)
+		if (work_next_entry(work, stream->id, stream->name, progress->seq, &next) && next.seq < failure.seq)
 			return ready_at;
 
 		if (failure.buried)
 			progress->seq = failure.seq;
 		else if (failure.due_at != NEVER && failure.seq <= stream->trimmed_seq)
 			miss_through(work, progress, failure.seq);
-		else if (!failure.given_up || failure.due_at > work->now)
-			return Max(failure.due_at, ready_at);
+		else if (failure.given_up && failure.due_at != NEVER)
+			return failure.due_at + LETTER_DELAY;
 		else
-			failures_bury(work, &failure, stream->name);
+			return Max(failure.due_at, ready_at);
 	}
 	miss_through(work, progress, stream->trimmed_seq);
 	return ready_at;
@@ -207,7 +249,7 @@ next_turn(Work *work, Progress *progress, TimestampTz ready_at)
 	}
 
 	/* In this order, since a trim may commit in between. */
-	more = work_next_entry(work, progress->stream_id, progress->seq, &next);
+	more = work_next_entry(work, progress->stream_id, progress->stream_name, progress->seq, &next);
 	if ((more && !TransactionIdIsValid(next.writer)) ||
 		!work_find_stream(work, progress->stream_id, SIGHT_DIRTY, &stream) || stream.name == NULL)
 		return ready_at;

@@ -15,12 +15,14 @@
 typedef struct Progress
 {
 	int64 stream_id;
+	const char *stream_name; /* NULL, unless the caller has set it to speed up the search for entries */
 	int64 seq;
 	int64 suspect_seq;
 	bool failing; /* the stream has rows in stream_group_failures */
 	bool claimed;
 	pg_uuid_t claim;
 	TimestampTz due_at; /* that of its own marker, or IDLE */
+	bool put_off;		/* due_at was still to come when it was set */
 
 	bool exists;
 	TransactionId changer; /* another open transaction has the row; the rest is from a version that it wrote, if any */
@@ -31,7 +33,9 @@ typedef struct Progress
 	TimestampTz left_marker; /* "due_at" before progress_leave() */
 } Progress;
 
+extern Progress progress_read(const Probe *probe);
 extern void progress_find(Work *work, int64 stream_id, Progress *progress);
+extern void progress_find_again(Work *work, int64 stream_id, Progress *progress);
 extern void progress_find_settled(Work *work, int64 stream_id, const pg_uuid_t *claim, Progress *progress);
 extern void progress_set_first(Work *work, const Stream *stream, Progress *progress);
 extern bool progress_is_in(const Progress *progress, const pg_uuid_t *claim);

@@ -76,7 +76,7 @@ add_failure(Work *work, const Progress *progress, Standing *standing)
 	} while (failure.buried);
 
 	standing->attempts = failure.attempts;
-	standing->error = failure.error;
+	standing->error = failures_error(work, &failure);
 	if (progress->claimed || progress->due_at == IDLE || progress->due_at != failure.due_at)
 		return;
 	if (failure.due_at == NEVER)
@@ -105,7 +105,7 @@ add_state(Work *work, const Progress *progress, Standing *standing)
 		standing->ready_since = claims_lease(work, &progress->claim).deadline;
 		standing->state = standing->ready_since > work->now ? STANDING_WORKING : STANDING_READY;
 	}
-	else if (progress->due_at > work->now)
+	else if (progress->due_at > work->now && progress->put_off)
 		standing->state = STANDING_RETRYING;
 	else if (progress->due_at != IDLE)
 		standing->ready_since = Max(standing->ready_since, progress->due_at);

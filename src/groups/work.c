@@ -5,7 +5,9 @@
 #include "postgres.h"
 
 #include "groups/work.h"
+#include "shmem/clock_steps.h"
 #include "store/entries.h"
+#include "store/hints.h"
 
 void
 work_begin(Work *work, const StreamGroup *group, Snapshot snapshot)
@@ -13,7 +15,7 @@ work_begin(Work *work, const StreamGroup *group, Snapshot snapshot)
 	desk_begin(&work->desk, snapshot);
 	work->group = group;
 	work->sight = SIGHT_DIRTY;
-	work->now = GetCurrentTimestamp();
+	work->now = clock_steps_now();
 	work->missed = 0;
 }
 
@@ -68,19 +70,56 @@ work_find_stream(Work *work, int64 id, Sight sight, Stream *stream)
 	return sight == SIGHT_DIRTY && catalog_find_id(id, LATEST, stream);
 }
 
-bool
-work_next_entry(Work *work, int64 stream_id, int64 after, NextEntry *next)
+/* Puts in *next the first committed entry above "after", if there is one before the entry in *next. */
+static void
+find_committed(int64 stream_id, int64 after, NextEntry *next)
 {
-	ScanKeyData keys[2];
+	RowScan rows;
+
+	entries_begin_range(&rows, LATEST, stream_id, after + 1, next->seq - 1);
+	if (rows_next(&rows, ForwardScanDirection))
+		*next = (NextEntry){DatumGetInt64(rows.values[ENTRIES_SEQ]), DatumGetTimestampTz(rows.values[ENTRIES_CREATED_AT])};
+	rows_end(&rows);
+}
+
+/*
+ * Finds the first entry above "after" that is committed or still may be.  With
+ * the stream's name, which may be NULL, the tail cache often spares the search,
+ * and keeps it out of a batch that was rolled back.
+ *
+ * A dirty scan would miss an entry whose UPDATE commits between reading the
+ * index page and fetching the row.  This scan still meets the old version, which
+ * our snapshot keeps from vacuum, and then looks for the new one.
+ */
+bool
+work_next_entry(Work *work, int64 stream_id, const char *name, int64 after, NextEntry *next)
+{
+	int64 highest = name == NULL ? PG_INT64_MAX : hints_highest_seq(name, stream_id);
+	NextEntry first = {.seq = PG_INT64_MAX};
+	bool passed_some = false;
+	ScanKeyData keys[3];
 	Probe *probe;
+
+	if (highest <= after)
+		return false;
 
 	key_int64(&keys[0], 1, BTEqualStrategyNumber, stream_id);
 	key_int64(&keys[1], 2, BTGreaterStrategyNumber, after);
-	probe = desk_seek(&work->desk, INDEX_ENTRIES_SEQ, SIGHT_DIRTY, 2, keys);
-	if (!probe_next(probe, ForwardScanDirection))
-		return false;
-	*next = (NextEntry){probe_int64(probe, ENTRIES_SEQ), probe_int64(probe, ENTRIES_CREATED_AT), probe->inserter};
-	return true;
+	key_int64(&keys[2], 2, BTLessEqualStrategyNumber, highest);
+	probe = desk_seek(&work->desk, INDEX_ENTRIES_SEQ, SIGHT_VERSIONS, 3, keys);
+	while (first.seq == PG_INT64_MAX && probe_next(probe, ForwardScanDirection))
+	{
+		if (probe_is_live(probe))
+			first = (NextEntry){probe_int64(probe, ENTRIES_SEQ), probe_int64(probe, ENTRIES_CREATED_AT), probe->inserter};
+		else
+			passed_some = true;
+	}
+	if (passed_some)
+		find_committed(stream_id, after, &first);
+
+	if (first.seq != PG_INT64_MAX)
+		*next = first;
+	return first.seq != PG_INT64_MAX;
 }
 
 /*
@@ -106,7 +145,7 @@ work_first_position(Work *work, const Stream *stream)
 	{
 		int64 middle = low + (high - low) / 2;
 
-		if (work_next_entry(work, stream->id, middle, &next) && next.created_at < work->group->since)
+		if (work_next_entry(work, stream->id, NULL, middle, &next) && next.created_at < work->group->since)
 			low = next.seq;
 		else
 			high = middle;

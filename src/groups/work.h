@@ -30,7 +30,7 @@ extern void work_begin(Work *work, const StreamGroup *group, Snapshot snapshot);
 extern void work_end(Work *work);
 
 extern bool work_find_stream(Work *work, int64 id, Sight sight, Stream *stream);
-extern bool work_next_entry(Work *work, int64 stream_id, int64 after, NextEntry *next);
+extern bool work_next_entry(Work *work, int64 stream_id, const char *name, int64 after, NextEntry *next);
 extern int64 work_first_position(Work *work, const Stream *stream);
 extern int64 work_missed_so_far(Work *work);
 

@@ -20,8 +20,8 @@
 #include "base/common.h"
 #include "shmem/floors.h"
 
-/* Room for 1024 groups at work, in 2 MB. */
-#define NUM_SETS 512
+/* Room for 1024 groups at work, in 3.5 MB. */
+#define NUM_SETS 1024
 #define NUM_WAYS 4
 
 /* A scan during which the floor is lowered more often than this does not raise it. */
@@ -35,6 +35,7 @@ typedef struct Floor
 	int64 group_id;
 	FloorOrigin origin;
 	TimestampTz key;
+	TimestampTz rested_at;
 	uint64 lowerings;
 	TimestampTz history[HISTORY]; /* the keys of the latest */
 	Holds holds;
@@ -103,7 +104,7 @@ take_floor(FloorSet *set, int64 group_id, Lane lane, FloorOrigin origin)
 	floor->lane = lane;
 	floor->group_id = group_id;
 	floor->origin = origin;
-	floor->key = DT_NOBEGIN;
+	floor->key = floor->rested_at = DT_NOBEGIN;
 	floor->lowerings += HISTORY + 1;
 	floor->holds.count = 0;
 	return floor;
@@ -160,15 +161,21 @@ floors_begin(FloorScan *scan, int64 group_id, Lane lane, FloorOrigin origin)
 	FloorSet *set = set_for(group_id, lane);
 	Holds earlier;
 
-	*scan = (FloorScan){.from = DT_NOBEGIN, .pinned = NEVER};
+	scan->from = scan->rested_at = DT_NOBEGIN;
+	scan->held = scan->unsure = false;
+	scan->floor = NULL;
+	scan->pinned = NEVER;
+	scan->holds.count = 0;
 	if (origin.epoch == 0 || origin.stamp == 0)
 		return;
 
 	SpinLockAcquire(&set->lock);
 	scan->floor = take_floor(set, group_id, lane, origin);
 	scan->from = scan->floor->key;
+	scan->rested_at = scan->floor->rested_at;
 	scan->ticket = scan->floor->lowerings;
-	earlier = scan->floor->holds;
+	earlier.count = scan->floor->holds.count;
+	memcpy(earlier.holds, scan->floor->holds.holds, earlier.count * sizeof(Hold));
 	SpinLockRelease(&set->lock);
 
 	for (int i = 0; i < earlier.count; i++)
@@ -202,6 +209,17 @@ floors_hold(FloorScan *scan, TransactionId xid, TimestampTz key)
 		scan->unsure = true;
 		floors_pin(scan, key);
 	}
+}
+
+/* Notes for later scans that this one has failed at its work.  It does no harm if the floor is another's by now. */
+void
+floors_rest(FloorScan *scan, TimestampTz now)
+{
+	if (scan->floor == NULL)
+		return;
+	SpinLockAcquire(&set_of(scan->floor)->lock);
+	scan->floor->rested_at = now;
+	SpinLockRelease(&set_of(scan->floor)->lock);
 }
 
 /* The scan has dealt with every row below "reached".  Returns where it would go on. */

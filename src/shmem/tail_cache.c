@@ -135,6 +135,21 @@ tail_cache_take(const char *name, TailHint *hint)
 	return found;
 }
 
+/* As tail_cache_peek(), but returns false while a writer has taken the hint, and may be inserting above it. */
+bool
+tail_cache_peek_at_rest(const char *name, TailHint *hint)
+{
+	uint32 hash;
+	CacheSet *set = lock_set(name, &hash, LW_SHARED);
+	int way = find_way(set, name, hash);
+	bool found = way >= 0 && !set->tails[way].taken;
+
+	if (found)
+		copy_hint(set, way, hint);
+	LWLockRelease(&set->lock);
+	return found;
+}
+
 static int
 add_name(CacheSet *set, const char *name, uint32 hash)
 {

@@ -36,6 +36,7 @@ extern Size tail_cache_shmem_size(void);
 extern void tail_cache_shmem_attach(void *area, bool initialize);
 
 extern bool tail_cache_peek(const char *name, TailHint *hint);
+extern bool tail_cache_peek_at_rest(const char *name, TailHint *hint);
 extern bool tail_cache_take(const char *name, TailHint *hint);
 extern void tail_cache_put(const char *name, const TailHint *hint);
 extern void tail_cache_roll_back(const char *name, FullTransactionId writer, int64 first_seq, int64 last_seq);

@@ -261,8 +261,8 @@ access_of(Oid role)
 	return last;
 }
 
-static bool
-role_is_allowed(Oid role, Privilege privilege, const char *stream)
+bool
+access_role_allowed(Oid role, Privilege privilege, const char *stream)
 {
 	const RoleAccess *access = access_of(role);
 	ListCell *cell;
@@ -279,7 +279,7 @@ role_is_allowed(Oid role, Privilege privilege, const char *stream)
 bool
 access_allowed(Privilege privilege, const char *stream)
 {
-	return role_is_allowed(GetUserId(), privilege, stream);
+	return access_role_allowed(GetUserId(), privilege, stream);
 }
 
 /* May the caller see every row of the monitoring functions?  That shows no content. */
@@ -300,13 +300,13 @@ access_watches(const char *stream)
 void
 access_require_of(Oid role, Privilege privilege, const char *stream)
 {
-	if (role_is_allowed(role, privilege, stream))
+	if (access_role_allowed(role, privilege, stream))
 		return;
 
 	/* 0.1.0 has no guard triggers, so grants that a restore or replication wrote invalidate nothing. */
 	if (tables_schema_version() == SCHEMA_0_1)
 		access_forget();
-	if (!role_is_allowed(role, privilege, stream))
+	if (!access_role_allowed(role, privilege, stream))
 		ereport(ERROR,
 				errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
 				errmsg("permission denied for stream \"%s\"", stream),

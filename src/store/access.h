@@ -23,6 +23,7 @@ extern Privilege access_privilege_named(const char *name);
 extern void access_forget(void);
 extern bool access_is_owner(Oid role);
 extern uint64 access_version(void);
+extern bool access_role_allowed(Oid role, Privilege privilege, const char *stream);
 extern bool access_allowed(Privilege privilege, const char *stream);
 extern bool access_watches_all(void);
 extern bool access_watches(const char *stream);

@@ -15,6 +15,7 @@
 #include "access/xact.h"
 #include "storage/bufmgr.h"
 #include "storage/lmgr.h"
+#include "utils/snapmgr.h"
 
 #include "store/desk.h"
 
@@ -77,10 +78,15 @@ new_probe(const Desk *desk, Sight sight, Snapshot *snapshot)
 {
 	Probe *probe = palloc0(sizeof(Probe));
 
-	Assert(sight == SIGHT_DIRTY || desk->snapshot != LATEST);
+	Assert(sight != SIGHT_SNAPSHOT || desk->snapshot != LATEST);
 	probe->context = desk->context;
 	InitDirtySnapshot(probe->dirty);
 	*snapshot = sight == SIGHT_DIRTY ? &probe->dirty : desk->snapshot;
+	if (sight == SIGHT_VERSIONS)
+	{
+		InitNonVacuumableSnapshot(probe->versions, GlobalVisTestFor(NULL));
+		*snapshot = &probe->versions;
+	}
 	return probe;
 }
 
@@ -188,14 +194,21 @@ probe_next_recent(Probe *probe, int *patience)
 	return found;
 }
 
+/* Would a dirty scan return the current row now?  Sets "inserter" and "deleter" as that would. */
+bool
+probe_is_live(Probe *probe)
+{
+	bool live = table_tuple_satisfies_snapshot(probe->rows.table, probe->rows.slot, &probe->dirty);
+
+	note_changers(probe);
+	return live;
+}
+
 /* Looks at the current row again. */
 bool
 probe_still_stands(Probe *probe)
 {
-	bool visible = table_tuple_satisfies_snapshot(probe->rows.table, probe->rows.slot, &probe->dirty);
-
-	note_changers(probe);
-	return visible && probe_is_settled(probe);
+	return probe_is_live(probe) && probe_is_settled(probe);
 }
 
 HeapTupleHeader

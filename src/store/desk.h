@@ -10,6 +10,7 @@
 typedef enum Sight
 {
 	SIGHT_DIRTY,	/* every version that is committed or still may be */
+	SIGHT_VERSIONS, /* also those that were deleted or replaced since the oldest snapshot */
 	SIGHT_SNAPSHOT, /* the desk's snapshot */
 	NUM_SIGHTS
 } Sight;
@@ -25,6 +26,7 @@ typedef struct Probe
 	/* Private. */
 	MemoryContext context;
 	SnapshotData dirty;
+	SnapshotData versions;
 	ReadAhead *ahead; /* or NULL, if it goes through the index */
 } Probe;
 
@@ -52,6 +54,7 @@ extern Probe *desk_seek(Desk *desk, IndexId index, Sight sight, int nkeys, ScanK
 extern Probe *desk_seek_id(Desk *desk, IndexId index, Sight sight, int64 id);
 extern bool probe_next(Probe *probe, ScanDirection direction);
 extern bool probe_next_recent(Probe *probe, int *patience);
+extern bool probe_is_live(Probe *probe);
 extern bool probe_still_stands(Probe *probe);
 extern HeapTupleHeader probe_header(const Probe *probe);
 

@@ -16,6 +16,7 @@ typedef struct StreamGroup
 	const char *name;		  /* NULL once dropped */
 	int64 max_attempts;		  /* 0 for no limit */
 	const char *dead_letters; /* or NULL */
+	Oid dead_letters_role;	  /* whose grants each letter needs, if anyone's */
 	ItemPointerData tid;
 } StreamGroup;
 
@@ -26,9 +27,10 @@ extern List *group_list_covering(const char *stream);
 extern List *group_list_all(void);
 
 /* These read and write the table. */
-extern List *group_list_read(Snapshot snapshot);
-extern void group_list_lock(void);
-extern bool group_list_is_at_rest(void);
+extern StreamGroup *group_list_read_row(const RowScan *rows);
+extern List *group_list_read(Snapshot snapshot, const char *name);
+extern StreamGroup *group_list_lock(const char *name);
+extern void group_list_unlock(void);
 extern void group_list_store(StreamGroup *group);
 
 #endif /* STREAMS_GROUP_LIST_H */

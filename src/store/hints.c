@@ -70,6 +70,20 @@ hints_shortcuts(const Stream *stream, Snapshot snapshot)
 	return shortcuts;
 }
 
+/*
+ * No entry above the result has been inserted and can still commit.  It is
+ * PG_INT64_MAX if the stream is not in the cache, or a writer is at its tail.
+ */
+int64
+hints_highest_seq(const char *name, int64 stream_id)
+{
+	TailHint hint;
+
+	if (!shmem_is_preloaded() || !tail_cache_peek_at_rest(name, &hint) || !is_about(&hint, &(Stream){.id = stream_id}))
+		return PG_INT64_MAX;
+	return hint.seq;
+}
+
 /* The oldest transaction that the snapshot does not show, and that may have written to the stream. */
 static TransactionId
 oldest_unseen_writer(int64 stream_id, Snapshot snapshot)

@@ -24,6 +24,7 @@ typedef struct Shortcuts
 
 extern bool hints_origin_holds(const TailOrigin *origin, const TailOrigin *current);
 extern Shortcuts hints_shortcuts(const Stream *stream, Snapshot snapshot);
+extern int64 hints_highest_seq(const char *name, int64 stream_id);
 extern int64 hints_settled_seq(const Stream *stream, Snapshot snapshot);
 
 #endif /* STREAMS_HINTS_H */

@@ -11,6 +11,7 @@
 
 #include "commit/direct_changes.h"
 #include "commit/group_changes.h"
+#include "shmem/clock_steps.h"
 #include "shmem/marker_cache.h"
 #include "store/group_list.h"
 #include "store/markers.h"
@@ -41,6 +42,38 @@ seek(Desk *desk, Sight sight, int64 group_id, int64 stream_id, StrategyNumber st
 	return desk_seek(desk, INDEX_MARKERS_STREAM, sight, 3, keys);
 }
 
+/* Starts a dirty scan of a group's markers in this range of times. */
+Probe *
+markers_seek_due(Desk *desk, int64 group_id, TimestampTz first, TimestampTz last)
+{
+	ScanKeyData keys[3];
+
+	key_int64(&keys[0], 1, BTEqualStrategyNumber, group_id);
+	key_int64(&keys[1], 2, BTGreaterEqualStrategyNumber, first);
+	key_int64(&keys[2], 2, BTLessEqualStrategyNumber, last);
+	return desk_seek(desk, INDEX_MARKERS_DUE, SIGHT_DIRTY, 3, keys);
+}
+
+/* Our commit is to lower the floor of the marker's list to it. */
+static void
+note_added(int64 group_id, TimestampTz due_at)
+{
+	if (markers_awaits_letter(due_at))
+		group_changes_add(group_id, LANE_LETTERS, due_at - LETTER_DELAY);
+	else
+		group_changes_add(group_id, LANE_MARKERS, due_at);
+}
+
+/* Others pass this marker from now on, so our abort is to lower the floor of its list to it. */
+void
+markers_note_taken(int64 group_id, TimestampTz due_at)
+{
+	if (markers_awaits_letter(due_at))
+		group_changes_take(group_id, LANE_LETTERS, due_at - LETTER_DELAY);
+	else
+		group_changes_take(group_id, LANE_MARKERS, due_at);
+}
+
 void
 markers_insert(Desk *desk, const Marker *marker)
 {
@@ -53,7 +86,7 @@ markers_insert(Desk *desk, const Marker *marker)
 	const bool nulls[MARKERS_COLUMNS] = {false};
 	ItemPointerData tid;
 
-	group_changes_add(marker->group_id, LANE_MARKERS, marker->due_at);
+	note_added(marker->group_id, marker->due_at);
 	desk_insert(desk, TABLE_MARKERS, values, nulls, &tid);
 }
 
@@ -89,7 +122,7 @@ delete_current(Desk *desk, Probe *probe, bool wait)
 {
 	bool deleted;
 
-	group_changes_take(probe_int64(probe, MARKERS_GROUP_ID), LANE_MARKERS, probe_int64(probe, MARKERS_DUE_AT));
+	markers_note_taken(probe_int64(probe, MARKERS_GROUP_ID), probe_int64(probe, MARKERS_DUE_AT));
 	deleted = desk_delete(desk, TABLE_MARKERS, &probe->rows.tid, wait);
 	marker_cache_forget(probe_int64(probe, MARKERS_GROUP_ID), probe_int64(probe, MARKERS_STREAM_ID));
 	return deleted;
@@ -118,7 +151,7 @@ markers_delete_at(Desk *desk, int64 group_id, int64 stream_id, TimestampTz due_a
 		if (due_at > GetCurrentTimestamp())
 			(void) delete_current(desk, probe, true);
 		else
-			group_changes_add(group_id, LANE_MARKERS, due_at);
+			note_added(group_id, due_at);
 	}
 }
 
@@ -149,7 +182,11 @@ mark_for_append(const Marker *marker)
 	desk_begin(&desk, LATEST);
 	standing = find_standing(&desk, marker);
 	if (standing == NULL)
+	{
+		/* A step back from the marker's time must be noticed. */
+		(void) clock_steps_now();
 		markers_insert(&desk, marker);
+	}
 	else if (!rows_is_own(&standing->rows))
 		marker_cache_add(&key, ticket);
 	desk_clear(&desk);

@@ -59,6 +59,13 @@ typedef enum RowFate
 	FATE_OTHER /* deleted before the snapshot, or made by an UPDATE after it */
 } RowFate;
 
+/* Is this column of the current row neither NULL, nor one that an update has yet to add? */
+static inline bool
+rows_has_value(const RowScan *rows, int column)
+{
+	return column < rows->slot->tts_tupleDescriptor->natts && !rows->nulls[column];
+}
+
 extern void key_int64(ScanKey key, AttrNumber column, StrategyNumber strategy, int64 value);
 extern void key_text(ScanKey key, AttrNumber column, StrategyNumber strategy, const char *value);
 
