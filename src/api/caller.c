@@ -1,6 +1,6 @@
 /*
  * caller.c
- *	  What a call that waits must know of its statement and its client.
+ *	  What a call that waits must know of its transaction and its client.
  */
 #include "postgres.h"
 
@@ -13,51 +13,6 @@
 
 #include "api/caller.h"
 #include "base/common.h"
-
-/* Is this the target of an INSERT at the top of the plan? */
-static bool
-is_insert_target(const Plan *plan, Index position)
-{
-	const ModifyTable *modify = (const ModifyTable *) plan;
-
-	return plan != NULL && IsA(plan, ModifyTable) && modify->operation == CMD_INSERT &&
-		   (modify->nominalRelation == position || modify->exclRelRTI == position);
-}
-
-static bool
-is_only_inserted_into(const PlannedStmt *statement, Index position)
-{
-	ListCell *cell;
-
-	foreach(cell, statement->subplans)
-		if (is_insert_target(lfirst(cell), position))
-			return true;
-	return is_insert_target(statement->planTree, position);
-}
-
-/*
- * Does the statement that calls this set-returning function read any table?  It
- * does so with its own snapshot, and would miss the rows that committed along
- * with a newer entry.  What other functions read cannot be seen.
- */
-bool
-caller_reads_tables(FunctionCallInfo fcinfo)
-{
-	const EState *estate = castNode(ReturnSetInfo, fcinfo->resultinfo)->econtext->ecxt_estate;
-	ListCell *cell;
-
-	if (estate == NULL || estate->es_plannedstmt == NULL)
-		return false;
-	foreach(cell, estate->es_range_table)
-	{
-		const RangeTblEntry *entry = lfirst(cell);
-
-		if (entry->rtekind == RTE_RELATION && entry->relkind != RELKIND_VIEW &&
-			!is_only_inserted_into(estate->es_plannedstmt, foreach_current_index(cell) + 1))
-			return true;
-	}
-	return false;
-}
 
 /* Ends the session if the client has closed its socket.  Resets the latch. */
 void

@@ -1,6 +1,6 @@
 /*
  * caller.h
- *	  What a call that waits must know of its statement and its client.
+ *	  What a call that waits must know of its transaction and its client.
  */
 #ifndef STREAMS_CALLER_H
 #define STREAMS_CALLER_H
@@ -19,7 +19,6 @@ typedef struct Detachment
 /* A wait wakes this often to see whether its client and its grants are still there. */
 #define CHECK_CALLER_MS 500
 
-extern bool caller_reads_tables(FunctionCallInfo fcinfo);
 extern void caller_require_connection(void);
 extern void caller_require_read_committed(void);
 

@@ -12,6 +12,7 @@
 #include "api/arguments.h"
 #include "api/groups.h"
 #include "api/handover.h"
+#include "api/joined_tables.h"
 #include "api/read_result.h"
 #include "commit/transaction.h"
 #include "groups/dispatch.h"
@@ -93,10 +94,7 @@ claim(PG_FUNCTION_ARGS)
 	activation_note_write();
 	call.order.claim = *DatumGetUUIDP(DirectFunctionCall1(gen_random_uuid, (Datum) 0));
 
-	/* With what the statement itself has written so far. */
-	CommandCounterIncrement();
-	PushCopiedSnapshot(GetActiveSnapshot());
-	UpdateActiveSnapshotCommandId();
+	joined_tables_push_snapshot();
 	work_begin(&work, group, GetActiveSnapshot());
 	dispatch_claim(&work, &call.order);
 	work_end(&work);

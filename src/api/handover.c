@@ -61,17 +61,17 @@ static dlist_head debts = DLIST_STATIC_INIT(debts);
 static SubTransactionId lost_since = InvalidSubTransactionId;
 static const char *lost_function;
 
-/* The innermost query that the executor is in. */
-typedef struct Running
-{
-	QueryDesc *query;
-	uint64 row_limit; /* that of an INTO, after which it never runs again; or 0 */
-} Running;
-
-static Running running;
+static const RunningQuery *running;
 
 static ExecutorRun_hook_type previous_run_hook;
 static ExecutorFinish_hook_type previous_finish_hook;
+
+/* Returns the innermost query that the executor is in.  It is always NULL unless the library is preloaded. */
+const RunningQuery *
+handover_running_query(void)
+{
+	return running;
+}
 
 static bool
 is_owed(const Debt *debt)
@@ -119,28 +119,35 @@ find_debt(FunctionCallInfo fcinfo, const char *function)
 	dlist_iter iter;
 	Debt *debt;
 
-	if (running.query == NULL || result == NULL || !IsA(result, ReturnSetInfo) ||
-		result->econtext->ecxt_estate != running.query->estate)
+	if (running == NULL || result == NULL || !IsA(result, ReturnSetInfo) ||
+		result->econtext->ecxt_estate != running->query->estate)
 		return NULL;
 
 	dlist_foreach(iter, &debts)
 	{
 		debt = dlist_container(Debt, link, iter.cur);
-		if (debt->query == running.query && debt->call == fcinfo->flinfo)
+		if (debt->query == running->query && debt->call == fcinfo->flinfo)
 			return debt->site.node != NULL ? debt : NULL;
 	}
 
-	debt = new_debt(running.query->estate->es_query_cxt, function);
-	debt->query = running.query;
+	debt = new_debt(running->query->estate->es_query_cxt, function);
+	debt->query = running->query;
 	debt->call = fcinfo->flinfo;
 	debt->portal = ActivePortal;
-	return call_site_find(&debt->site, function, running.query->planstate, result->econtext) ? debt : NULL;
+	return call_site_find(&debt->site, function, running->query->planstate, result->econtext) ? debt : NULL;
 }
 
 static bool
 is_portal_query(const QueryDesc *query)
 {
 	return ActivePortal != NULL && ActivePortal->queryDesc == query;
+}
+
+/* Returns the row count after which SPI will end the running query, as for a SELECT INTO; or 0. */
+static uint64
+into_row_limit(void)
+{
+	return running->query->dest->mydest == DestSPI && !is_portal_query(running->query) ? running->count : 0;
 }
 
 /*
@@ -159,7 +166,7 @@ handover_call(FunctionCallInfo fcinfo, const char *name, PGFunction body, int li
 		return body(fcinfo);
 
 	if (!limit->isnull)
-		limit->value = Int64GetDatum(Min(DatumGetInt64(limit->value), call_site_room(&debt->site, running.row_limit)));
+		limit->value = Int64GetDatum(Min(DatumGetInt64(limit->value), call_site_room(&debt->site, into_row_limit())));
 	(void) body(fcinfo);
 
 	rows = tuplestore_tuple_count(castNode(ReturnSetInfo, fcinfo->resultinfo)->setResult);
@@ -183,7 +190,7 @@ storing_portal(const QueryDesc *query)
 
 	if (query->dest->mydest != DestTuplestore || query->operation != CMD_SELECT)
 		return NULL;
-	unnamed = running.query == NULL ? GetPortalByName("") : NULL;
+	unnamed = running == NULL ? GetPortalByName("") : NULL;
 	if (unnamed != NULL && unnamed->status == PORTAL_ACTIVE &&
 		(unnamed->commandTag == CMDTAG_EXECUTE || unnamed->commandTag == CMDTAG_FETCH))
 		return unnamed;
@@ -300,17 +307,17 @@ note_finish(Debt *debt)
 static void
 on_executor_run(QueryDesc *query, ScanDirection direction, uint64 count COMPAT_EXECUTE_ONCE_PARAMETER)
 {
-	Running outer = running;
+	RunningQuery run = {query, count, running};
 	dlist_iter iter;
 
-	running = (Running){query, count > 0 && query->dest->mydest == DestSPI && !is_portal_query(query) ? count : 0};
+	running = &run;
 	PG_TRY();
 	{
 		previous_run_hook(query, direction, count COMPAT_EXECUTE_ONCE_ARGUMENT);
 	}
 	PG_FINALLY();
 	{
-		running = outer;
+		running = run.outer;
 	}
 	PG_END_TRY();
 
@@ -323,16 +330,16 @@ on_executor_run(QueryDesc *query, ScanDirection direction, uint64 count COMPAT_E
 static void
 finish_modifying(QueryDesc *query)
 {
-	Running outer = running;
+	RunningQuery run = {query, 0, running};
 
-	running = (Running){query, 0};
+	running = &run;
 	PG_TRY();
 	{
 		previous_finish_hook(query);
 	}
 	PG_FINALLY();
 	{
-		running = outer;
+		running = run.outer;
 	}
 	PG_END_TRY();
 }

@@ -5,9 +5,19 @@
 #ifndef STREAMS_HANDOVER_H
 #define STREAMS_HANDOVER_H
 
+#include "executor/execdesc.h"
 #include "fmgr.h"
 
+/* A query that the executor is in. */
+typedef struct RunningQuery
+{
+	const QueryDesc *query;
+	uint64 count;					  /* of rows that this run is to return, or 0 for all */
+	const struct RunningQuery *outer; /* the one whose function runs it, or NULL */
+} RunningQuery;
+
 extern Datum handover_call(FunctionCallInfo fcinfo, const char *name, PGFunction body, int limit_argument);
+extern const RunningQuery *handover_running_query(void);
 extern void handover_install_hooks(void);
 
 #endif /* STREAMS_HANDOVER_H */

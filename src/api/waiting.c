@@ -12,6 +12,7 @@
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
+#include "api/joined_tables.h"
 #include "api/waiting.h"
 #include "base/wait_events.h"
 #include "commit/direct_changes.h"
@@ -243,16 +244,14 @@ wait_in_procedure(const Waiting *waiting, Detachment *detachment)
 	wait_for_streams(waiting, detachment, false);
 }
 
-/* It also shows what the statement itself has written so far. */
+/* Delivers what the snapshot of the statement shows, and what it has written so far. */
 static bool
 look_as_statement(const Waiting *waiting, bool may_renew, bool last)
 {
 	Look look = {.deliver = true, .may_renew = may_renew, .last = last};
 	bool found;
 
-	CommandCounterIncrement();
-	PushCopiedSnapshot(GetActiveSnapshot());
-	UpdateActiveSnapshotCommandId();
+	joined_tables_push_snapshot();
 	look.snapshot = GetActiveSnapshot();
 	found = waiting->look(waiting->call, &look);
 	PopActiveSnapshot();
@@ -266,7 +265,7 @@ look_as_statement(const Waiting *waiting, bool may_renew, bool last)
 void
 wait_in_function(const Waiting *waiting, FunctionCallInfo fcinfo)
 {
-	bool alone = !caller_reads_tables(fcinfo);
+	bool alone = !joined_tables_exist(fcinfo);
 
 	if (waiting->microseconds > 0)
 		caller_require_read_committed();

@@ -94,4 +94,52 @@ for my $statement (
 	is(invoices(), 1, "with no table to read, the wait delivers: $statement");
 }
 
+my $EVENTS = q{SELECT data::int FROM stream_consume('billing', 'outbox', wait => w)};
+$db->run(
+	qq{CREATE FUNCTION find_order(n int) RETURNS int STABLE RETURN (SELECT id FROM orders WHERE id = n);
+	CREATE FUNCTION in_sql(w interval) RETURNS SETOF int BEGIN ATOMIC $EVENTS; END;
+	CREATE FUNCTION in_plpgsql(w interval) RETURNS SETOF int LANGUAGE plpgsql AS \$\$ BEGIN RETURN QUERY $EVENTS; END \$\$;
+	CREATE FUNCTION nested(w interval) RETURNS SETOF int BEGIN ATOMIC SELECT * FROM in_plpgsql(w); END;
+	CREATE FUNCTION stable(w interval) RETURNS int STABLE LANGUAGE plpgsql AS \$\$ BEGIN RETURN ($EVENTS); END \$\$;
+	CREATE FUNCTION next_event(w interval) RETURNS int LANGUAGE plpgsql AS \$\$ BEGIN RETURN ($EVENTS); END \$\$});
+for my $query (
+	q{SELECT find_order(data::int) FROM stream_consume('billing', 'outbox', wait => %s)},
+	q{SELECT o FROM stream_consume('billing', 'outbox', wait => %s), find_order(data::int) o},
+	'SELECT find_order(e) FROM in_sql(%s) e',
+	map { "SELECT id FROM $_(%s) e JOIN orders ON id = e" } qw(in_sql in_plpgsql nested stable))
+{
+	$worker->start(sprintf "INSERT INTO invoices $query", q{'1 hour'});
+	$worker->wait_asleep;
+	place_order();
+	$worker->finish;
+	$worker->run(sprintf "INSERT INTO invoices $query", q{'0'});
+	is(invoices(), 1, "no order is lost to a function: $query");
+}
+
+# The function's own statement begins after the order, and the join's before it.
+$db->run(
+	q{SELECT stream_create_group('g', 'outbox'); SELECT stream_ack(claim) FROM stream_claim('g') GROUP BY claim;
+	CREATE FUNCTION claimed(interval) RETURNS SETOF int BEGIN ATOMIC SELECT data::int FROM stream_claim('g'); END});
+for my $function (qw(claimed in_sql))
+{
+	my $bill = "INSERT INTO invoices SELECT id FROM $function((SELECT '0'::interval FROM pg_advisory_xact_lock(1))) e JOIN orders ON id = e";
+
+	$locker->run('BEGIN; SELECT pg_advisory_xact_lock(1)');
+	$worker->start($bill);
+	$worker->wait_blocked;
+	place_order();
+	$locker->run('COMMIT');
+	$worker->finish;
+	$worker->run($bill);
+	is(invoices(), 1, "nor to one that does not wait: $function");
+}
+
+for my $query ('SELECT * FROM in_sql(%s)', 'SELECT * FROM stable(%s)', 'SELECT next_event(%s) FROM orders WHERE id = 0')
+{
+	$worker->start(sprintf $query, q{'1 hour'});
+	$worker->wait_asleep;
+	place_order();
+	is_deeply($worker->finish, [ [$next_order] ], "where no table can be joined to it, the wait delivers: $query");
+}
+
 done_testing();
