@@ -140,6 +140,27 @@ capture_truncate(const Capture *capture)
 	append_event(capture, capture->options.name, "TRUNCATE", NULL, NULL);
 }
 
+/* The owner's grant must not serve a role that created the trigger, and has since lost its own. */
+static void
+check_creators(const Capture *capture, const Trigger *trigger)
+{
+	ListCell *cell;
+
+	foreach(cell, capture->options.creators)
+	{
+		const char *name = lfirst(cell);
+		Oid role = get_role_oid(name, true);
+
+		if (!OidIsValid(role) || !access_role_allowed(role, PRIVILEGE_APPEND, capture->options.name))
+			ereport(ERROR,
+					errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+					errmsg("permission denied for stream \"%s\"", capture->options.name),
+					errdetail("Trigger \"%s\" on \"%s\" was created by role \"%s\", and no role of that name has an \"append\" grant that covers the stream.",
+							  trigger->tgname, RelationGetRelationName(capture->table), name),
+					errhint("The table's owner can drop the trigger, or replace it with one without the argument \"creator\"."));
+	}
+}
+
 SQL_FUNCTION(stream_capture)
 {
 	const TriggerData *trigger = checked_trigger(fcinfo);
@@ -152,6 +173,7 @@ SQL_FUNCTION(stream_capture)
 
 	/* Only the grant is the owner's: casts to json run as whoever wrote the row. */
 	access_require_of(capture->table->rd_rel->relowner, PRIVILEGE_APPEND, capture->options.name);
+	check_creators(capture, trigger->tg_trigger);
 
 	if (TRIGGER_FIRED_BY_INSERT(trigger->tg_event))
 		append_event(capture, stream_of(capture, row), "INSERT", NULL, row);

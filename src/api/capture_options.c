@@ -112,6 +112,8 @@ parse_option(CaptureOptions *options, const Option *option)
 		parse_columns(options, option, true);
 	else if (has_prefix(option->text, "except="))
 		parse_columns(options, option, false);
+	else if (has_prefix(option->text, CREATOR_OPTION))
+		options->creators = lappend(options->creators, pstrdup(option->text + strlen(CREATOR_OPTION)));
 	else
 		raise_invalid(option, ERRCODE_INVALID_PARAMETER_VALUE, "There is no option of this name.");
 }

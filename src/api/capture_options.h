@@ -8,12 +8,16 @@
 #include "nodes/bitmapset.h"
 #include "utils/rel.h"
 
+/* Followed by a role's name, without quoting.  new_triggers.c adds this argument. */
+#define CREATOR_OPTION "creator="
+
 typedef struct CaptureOptions
 {
 	const char *name;  /* of the stream, or with "by" its prefix */
 	AttrNumber by;	   /* or InvalidAttrNumber */
 	Bitmapset *listed; /* the columns of "only" or "except"; NULL with neither */
 	bool only;
+	List *creators; /* names of the roles whose grant is needed beside the owner's */
 } CaptureOptions;
 
 extern CaptureOptions capture_options_parse(const Trigger *trigger, Relation table);

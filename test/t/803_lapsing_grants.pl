@@ -3,6 +3,7 @@
 use strict;
 use warnings;
 
+use PostgreSQL::Test::Utils;
 use StreamsTest;
 use Test::More;
 
@@ -49,6 +50,37 @@ subtest 'while the guard triggers are disabled' => sub {
 	$admin->run('DELETE FROM stream_grants');
 	is($db->outcome->{state}, '42501', 'which also ends a wait');
 	$admin->run('ALTER TABLE stream_grants ENABLE TRIGGER ALL');
+};
+
+subtest "a capture trigger on another's table" => sub {
+	my $create = q{CREATE OR REPLACE TRIGGER capture AFTER INSERT ON parted FOR EACH ROW
+		EXECUTE FUNCTION stream_capture('rows/', 'by=id')};
+	my $grant = q{SELECT stream_grant('a "creator"', 'append', 'rows/')};
+
+	$admin->run(
+		qq{CREATE ROLE "a ""creator"""; $grant;
+		CREATE TABLE parted (id integer) PARTITION BY LIST (id);
+		CREATE TABLE early PARTITION OF parted FOR VALUES IN (1);
+		GRANT TRIGGER ON parted, early TO PUBLIC});
+	$admin->run(qq{BEGIN; SET LOCAL ROLE "a ""creator"""; $create; RESET ROLE; INSERT INTO parted VALUES (1); COMMIT});
+	$admin->run('CREATE TABLE late PARTITION OF parted FOR VALUES IN (2); INSERT INTO parted VALUES (2)');
+	is($admin->text(q{SELECT stream FROM stream_list('rows/')}), "rows/1\nrows/2", 'fires while its creator has the grant');
+
+	$admin->run($grant =~ s/grant/revoke/r);
+	is($admin->sqlstate("INSERT INTO parted VALUES ($_)"), '42501', "and not after a revoke, in partition $_") for 1, 2;
+
+	my $dump = PostgreSQL::Test::Utils::tempdir . '/dump';
+	$admin->run('CREATE DATABASE restored');
+	$node->command_ok([ qw(pg_dump --no-sync --format=custom), "--file=$dump", 'postgres' ], 'pg_dump');
+	$node->command_ok([ qw(pg_restore --exit-on-error --dbname=restored), $dump ], 'pg_restore');
+	is(session($node, dbname => 'restored')->sqlstate('INSERT INTO parted VALUES (1)'), '42501', 'nor after a restore');
+
+	$admin->run($grant);
+	is($admin->sqlstate('INSERT INTO parted VALUES (1)'), '00000', 'a new grant brings it back');
+	$admin->run('DROP ROLE "a ""creator"""');
+	is($admin->sqlstate('INSERT INTO parted VALUES (1)'), '42501', 'dropping the role stops it');
+	$admin->run($create);
+	is($admin->sqlstate('INSERT INTO parted VALUES (1), (2)'), '00000', "the table's owner can make it its own");
 };
 
 done_testing();
