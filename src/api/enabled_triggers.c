@@ -1,10 +1,11 @@
 /*
  * enabled_triggers.c
- *	  Keeps ENABLE TRIGGER from weakening the guard triggers.
+ *	  Makes up for DISABLE and ENABLE TRIGGER on the guard triggers.
  *
  * Restores and test fixtures disable all triggers and enable them again.  That
  * forgets ENABLE ALWAYS, and would leave the guards blind to logical replication
- * and to any session that sets session_replication_role.
+ * and to any session that sets session_replication_role.  And while they are
+ * disabled, they cannot pause retention for the restore.
  */
 #include "postgres.h"
 
@@ -15,14 +16,15 @@
 
 #include "api/enabled_triggers.h"
 #include "base/common.h"
+#include "store/activation.h"
 #include "store/additions.h"
 #include "store/tables.h"
 
 static ProcessUtility_hook_type previous_hook = NULL;
 
-/* The table on which the statement enables triggers, or NULL. */
+/* The table of an ALTER TABLE that has one of these three subcommands, or NULL. */
 static const RangeVar *
-table_with_triggers_enabled(Node *statement)
+table_altered_by(Node *statement, AlterTableType one, AlterTableType all, AlterTableType user)
 {
 	ListCell *cell;
 
@@ -32,7 +34,7 @@ table_with_triggers_enabled(Node *statement)
 	{
 		AlterTableType type = lfirst_node(AlterTableCmd, cell)->subtype;
 
-		if (type == AT_EnableTrig || type == AT_EnableTrigAll || type == AT_EnableTrigUser)
+		if (type == one || type == all || type == user)
 			return ((AlterTableStmt *) statement)->relation;
 	}
 	return NULL;
@@ -45,7 +47,7 @@ table_with_triggers_enabled(Node *statement)
 static Oid
 own_guarded_table(const RangeVar *name)
 {
-	Oid relid = RangeVarGetRelid(name, NoLock, true);
+	Oid relid = name != NULL ? RangeVarGetRelid(name, NoLock, true) : InvalidOid;
 
 	return OidIsValid(relid) && tables_identify(relid) != NUM_TABLES && compat_owns_table(relid) ? relid : InvalidOid;
 }
@@ -68,12 +70,15 @@ run_command(PlannedStmt *pstmt, const char *query_string, bool read_only_tree, P
 			ParamListInfo params, QueryEnvironment *query_env, DestReceiver *dest, QueryCompletion *qc)
 {
 	ProcessUtility_hook_type next = previous_hook != NULL ? previous_hook : standard_ProcessUtility;
-	const RangeVar *name = table_with_triggers_enabled(pstmt->utilityStmt);
-	Oid relid = name != NULL ? own_guarded_table(name) : InvalidOid;
+	Node *command = pstmt->utilityStmt;
+	Oid enabled = own_guarded_table(table_altered_by(command, AT_EnableTrig, AT_EnableTrigAll, AT_EnableTrigUser));
+	Oid disabled = own_guarded_table(table_altered_by(command, AT_DisableTrig, AT_DisableTrigAll, AT_DisableTrigUser));
 
 	next(pstmt, query_string, read_only_tree, context, params, query_env, dest, qc);
-	if (OidIsValid(relid))
-		restore_guards(relid);
+	if (OidIsValid(enabled))
+		restore_guards(enabled);
+	if (OidIsValid(disabled) && activation_note_restore() && tables_identify(disabled) == TABLE_CATALOG)
+		activation_pause();
 }
 
 void

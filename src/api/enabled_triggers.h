@@ -1,6 +1,6 @@
 /*
  * enabled_triggers.h
- *	  Keeps ENABLE TRIGGER from weakening the guard triggers.
+ *	  Makes up for DISABLE and ENABLE TRIGGER on the guard triggers.
  */
 #ifndef STREAMS_ENABLED_TRIGGERS_H
 #define STREAMS_ENABLED_TRIGGERS_H

@@ -12,8 +12,10 @@
 #include "access/table.h"
 #include "commands/trigger.h"
 #include "replication/logicalworker.h"
+#include "replication/worker_internal.h"
 #include "storage/lmgr.h"
 #include "tcop/pquery.h"
+#include "utils/builtins.h"
 #include "utils/datum.h"
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
@@ -289,6 +291,24 @@ row_replicated(TableId id, const TriggerData *trigger)
 		sequences_skip_id(int64_column(trigger->tg_trigslot, CATALOG_ID));
 }
 
+/* As text, a role travels by its name.  In binary it is an OID, which is another role's here, or nobody's. */
+static void
+check_replicated_roles(Relation table, TupleTableSlot *row)
+{
+	if (MySubscription == NULL || !MySubscription->binary)
+		return;
+
+	slot_getallattrs(row);
+	for (int i = 0; i < row->tts_tupleDescriptor->natts; i++)
+		if (TupleDescAttr(row->tts_tupleDescriptor, i)->atttypid == REGROLEOID && !row->tts_isnull[i] &&
+			DatumGetObjectId(row->tts_values[i]) != ACL_ID_PUBLIC)
+			ereport(ERROR,
+					errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+					errmsg("cannot replicate a role in table \"%s\" in binary format", RelationGetRelationName(table)),
+					errdetail("Its OID can belong to another role on this server."),
+					errhint("Run ALTER SUBSCRIPTION %s SET (binary = false).", quote_identifier(MySubscription->name)));
+}
+
 SQL_FUNCTION(stream_guard)
 {
 	const TriggerData *trigger = (TriggerData *) fcinfo->context;
@@ -298,6 +318,10 @@ SQL_FUNCTION(stream_guard)
 		ereport(ERROR,
 				errcode(ERRCODE_E_R_I_E_TRIGGER_PROTOCOL_VIOLATED),
 				errmsg("stream_guard is only for the triggers that extension \"streams\" creates"));
+
+	if (IsLogicalWorker() && TRIGGER_FIRED_FOR_ROW(trigger->tg_event))
+		check_replicated_roles(trigger->tg_relation,
+							   TRIGGER_FIRED_BY_UPDATE(trigger->tg_event) ? trigger->tg_newslot : trigger->tg_trigslot);
 
 	if (holds_settings(id))
 	{

@@ -6,14 +6,22 @@
  * every stream looks expired.  So retention runs only where a function has
  * written since the catalog was last loaded or emptied.  A sequence holds that
  * state, and no dump has it.
+ *
+ * A write in the middle of a restore must not count.  A restore can be many
+ * transactions, down to one for each row, so its session holds a lock until it
+ * ends.  A write that meets that lock leaves it to retention to activate itself
+ * once the lock is free: psql and pg_restore exit before their backends do, and
+ * the application's first write can come in between.
  */
 #include "postgres.h"
 
 #include "access/genam.h"
 #include "access/table.h"
 #include "catalog/pg_subscription_rel.h"
+#include "utils/guc.h"
 #include "utils/snapmgr.h"
 
+#include "base/common.h"
 #include "base/settings.h"
 #include "commit/direct_changes.h"
 #include "shmem/databases.h"
@@ -25,6 +33,7 @@
 /* Values of the sequence.  Any other is a time, until which writes do not count. */
 #define INACTIVE 0
 #define ACTIVE 1
+#define ACTIVE_AFTER_RESTORE 2
 
 /* A restore begins with the entries long before this; by then it holds the load lock. */
 #define AWAIT_ENTRIES_MS 60000
@@ -36,12 +45,19 @@
 #define LOADING RowExclusiveLock
 #define ACTIVATING ShareLock
 
+/* The two locks of that class, as pg_locks.objid shows them. */
+typedef enum LoadLock
+{
+	LOCK_OF_TRANSACTION,
+	LOCK_OF_SESSION
+} LoadLock;
+
 static LOCKTAG
-load_lock(void)
+load_lock(LoadLock which)
 {
 	LOCKTAG tag;
 
-	SET_LOCKTAG_ADVISORY(tag, MyDatabaseId, 0, 0, LOAD_LOCK_CLASS);
+	SET_LOCKTAG_ADVISORY(tag, MyDatabaseId, 0, which, LOAD_LOCK_CLASS);
 	return tag;
 }
 
@@ -57,25 +73,40 @@ entries_are_awaited(int64 state)
 {
 	TimestampTz now = GetCurrentTimestamp();
 
-	return state > ACTIVE && state > now && state <= TimestampTzPlusMilliseconds(now, AWAIT_ENTRIES_MS);
+	return state > ACTIVE_AFTER_RESTORE && state > now && state <= TimestampTzPlusMilliseconds(now, AWAIT_ENTRIES_MS);
 }
 
 static bool
-try_to_activate(void)
+another_session_restores(void)
 {
-	LOCKTAG lock = load_lock();
-	bool allowed;
+	LOCKTAG lock = load_lock(LOCK_OF_SESSION);
+
+	if (LockAcquire(&lock, ACTIVATING, false, true) == LOCKACQUIRE_NOT_AVAIL)
+		return true;
+	LockRelease(&lock, ACTIVATING, false);
+	return false;
+}
+
+/* Returns whether retention is active now.  Without a write, it only completes what an earlier write began. */
+static bool
+try_to_activate(bool by_write)
+{
+	LOCKTAG lock = load_lock(LOCK_OF_TRANSACTION);
+	int64 before;
+	int64 state;
 
 	if (LockAcquire(&lock, ACTIVATING, false, true) == LOCKACQUIRE_NOT_AVAIL)
 		return false;
-	allowed = !entries_are_awaited(sequences_activation());
-	if (allowed)
+	state = before = sequences_activation();
+	if (before != ACTIVE && (by_write ? !entries_are_awaited(before) : before == ACTIVE_AFTER_RESTORE))
+		state = another_session_restores() ? ACTIVE_AFTER_RESTORE : ACTIVE;
+	if (state != before)
 	{
-		sequences_set_activation(ACTIVE);
+		sequences_set_activation(state);
 		databases_schedule_retention(GetCurrentTimestamp());
 	}
 	LockRelease(&lock, ACTIVATING, false);
-	return allowed;
+	return state == ACTIVE;
 }
 
 /* For every write through a function.  It outlives a rollback, and waits for no transaction. */
@@ -92,20 +123,38 @@ activation_note_write(void)
 
 	table_close(tables_open(TABLE_ENTRIES, RowShareLock), NoLock);
 	version = tables_version(TABLE_CATALOG);
-	if (activation_is_active() || try_to_activate())
+	if (activation_is_active() || try_to_activate(true))
 	{
 		seen_at_version = version;
 		seen_at_epoch = epoch;
 	}
 }
 
+/*
+ * If this session is restoring a dump, no other session's write activates
+ * retention until it ends.  Every dump, in any format, begins by turning
+ * check_function_bodies off, which little else does.
+ */
+bool
+activation_note_restore(void)
+{
+	LOCKTAG lock = load_lock(LOCK_OF_SESSION);
+
+	if (check_function_bodies)
+		return false;
+	if (!compat_lock_is_held(&lock, LOADING))
+		(void) LockAcquire(&lock, LOADING, true, false);
+	return true;
+}
+
 /* No write activates retention until this transaction has ended. */
 void
 activation_begin_load(void)
 {
-	LOCKTAG lock = load_lock();
+	LOCKTAG lock = load_lock(LOCK_OF_TRANSACTION);
 
 	(void) LockAcquire(&lock, LOADING, false, false);
+	(void) activation_note_restore();
 }
 
 static bool
@@ -149,7 +198,7 @@ activation_entries_loaded(void)
 	LOCKTAG id_lock;
 
 	short_lock_ids(&id_lock);
-	if (sequences_activation() > ACTIVE)
+	if (sequences_activation() > ACTIVE_AFTER_RESTORE)
 		sequences_set_activation(INACTIVE);
 	short_unlock(&id_lock);
 }
@@ -158,7 +207,9 @@ activation_entries_loaded(void)
 void
 activation_pause(void)
 {
-	if (activation_is_active())
+	int64 state = sequences_activation();
+
+	if (state == ACTIVE || state == ACTIVE_AFTER_RESTORE)
 		sequences_set_activation(INACTIVE);
 }
 
@@ -180,19 +231,22 @@ is_subscribed(void)
 /*
  * Retention asks in each of its transactions, after it has chosen the streams
  * to visit.  On a subscriber it is the publisher's job, and since nothing tells
- * us when a subscription ends, we ask again in a while.
+ * us when a subscription or a restore ends, we ask again in a while.
  */
 bool
 activation_allows_retention(void)
 {
+	int64 state;
+
 	if (!tables_exist())
 		return false;
 
 	/* Keeps TRUNCATE, and a restore after it, from coming between this and a visit. */
 	table_close(tables_open(TABLE_CATALOG, RowShareLock), NoLock);
-	if (!activation_is_active())
+	state = sequences_activation();
+	if (state != ACTIVE && state != ACTIVE_AFTER_RESTORE)
 		return false;
-	if (!is_subscribed())
+	if ((state == ACTIVE || try_to_activate(false)) && !is_subscribed())
 		return true;
 	databases_schedule_retention(TimestampTzPlusMilliseconds(GetCurrentTimestamp(), streams_maintenance_interval));
 	return false;

@@ -10,6 +10,7 @@ extern bool activation_is_active(void);
 extern bool activation_allows_retention(void);
 
 /* For the guard triggers. */
+extern bool activation_note_restore(void);
 extern void activation_begin_load(void);
 extern void activation_pause(void);
 extern void activation_streams_restored(int64 low_id, int64 high_id);

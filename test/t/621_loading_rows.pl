@@ -149,7 +149,7 @@ subtest 'pg_repack' => sub {
 	$traffic->finish_ok('no entry is lost');
 };
 
-# A session without the library, which 17 allows, gets such a trigger through.
+# A server that has not preloaded the library lets such a trigger through.
 $admin->run(
 	q{CREATE TRIGGER t BEFORE UPDATE ON stream_entries
 	FOR EACH ROW EXECUTE FUNCTION suppress_redundant_updates_trigger();
