@@ -50,6 +50,7 @@
 #include "shmem/shared_channel.h"
 #include "shmem/tail_cache.h"
 #include "shmem/waiters.h"
+#include "store/late_commits.h"
 #include "workers/database_commands.h"
 
 PG_MODULE_MAGIC;
@@ -80,6 +81,7 @@ _PG_init(void)
 	direct_changes_install_callback();
 	group_changes_install_callbacks();
 	enrolment_install_callbacks();
+	late_commits_install_callback();
 	new_triggers_install_hook();
 	enabled_triggers_install_hook();
 	repack_install_hook();

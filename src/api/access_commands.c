@@ -12,6 +12,7 @@
 #include "postgres.h"
 
 #include "access/xlog.h"
+#include "mb/pg_wchar.h"
 #include "tcop/utility.h"
 #include "utils/inval.h"
 
@@ -32,7 +33,17 @@ check_listen(const char *channel)
 
 	/* A transaction that holds its locks already would not hear of an update or a new name. */
 	AcceptInvalidationMessages();
-	if (!tables_exist() || strcmp(channel, shared_channel_of_database()) != 0 || tables_schema_version() < SCHEMA_0_3)
+	if (!tables_exist())
+		return;
+
+	/*
+	 * In SQL_ASCII, the parser can have cut a long name inside a character.  If
+	 * the client cannot be sent that channel, raise now.  Otherwise the first
+	 * notification would end its connection.
+	 */
+	(void) pg_server_to_client(channel, (int) strlen(channel));
+
+	if (strcmp(channel, shared_channel_of_database()) != 0 || tables_schema_version() < SCHEMA_0_3)
 		return;
 
 	if (!access_allowed(PRIVILEGE_LISTEN, "") && !access_allowed(PRIVILEGE_READ, ""))

@@ -13,6 +13,7 @@
 #include "groups/chores.h"
 #include "groups/enrolment.h"
 #include "store/access.h"
+#include "store/late_commits.h"
 #include "store/tail.h"
 #include "store/trim.h"
 
@@ -93,6 +94,7 @@ SQL_FUNCTION(stream_touch)
 	tail_end(&tail);
 
 	stream.touched_at = GetCurrentTimestamp();
+	late_commits_note_write(name, stream.id, stream.touched_at, late_commits_grace_ms(&stream.settings));
 	catalog_update(&stream);
 	PG_RETURN_VOID();
 }

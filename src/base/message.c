@@ -6,10 +6,12 @@
 
 #include "commands/async.h"
 #include "common/hashfn.h"
+#include "lib/stringinfo.h"
 #include "miscadmin.h"
 #include "utils/hsearch.h"
 
 #include "base/message.h"
+#include "base/names.h"
 
 Message *
 message_make(const char *channel, const char *payload)
@@ -25,11 +27,61 @@ message_make(const char *channel, const char *payload)
 	return message;
 }
 
+const char *
+message_payload(const Message *message)
+{
+	return message->bytes + strlen(message->bytes) + 1;
+}
+
 /* A plain NOTIFY, in the current transaction. */
 void
 message_send(const Message *message)
 {
-	Async_Notify(message->bytes, message->bytes + strlen(message->bytes) + 1);
+	Async_Notify(message->bytes, message_payload(message));
+}
+
+/* Adds the messages for a stream's own channel, unless that is the shared one, which names it anyway. */
+static List *
+announce_on_own_channel(List *messages, const char *stream, const char *shared_channel)
+{
+	const char *channel = channel_of_stream(stream);
+	int cut = channel_length_in_listen(stream);
+
+	if (strcmp(channel, shared_channel) != 0)
+		messages = lappend(messages, message_make(channel, stream));
+
+	/* In SQL_ASCII, LISTEN on the whole name can cut it elsewhere than stream_channel does. */
+	if (cut != (int) strlen(channel))
+		messages = lappend(messages, message_make(pnstrdup(stream, cut), stream));
+	return messages;
+}
+
+/* Adds to a list of Message those that announce the streams of these names, on all their channels. */
+List *
+messages_announce(List *messages, const List *streams, const char *shared_channel)
+{
+	StringInfoData names;
+	ListCell *cell;
+
+	initStringInfo(&names);
+	foreach(cell, streams)
+	{
+		const char *name = lfirst(cell);
+
+		messages = announce_on_own_channel(messages, name, shared_channel);
+		if (shared_channel[0] == '\0')
+			continue;
+
+		if (names.len + 1 + strlen(name) > MAX_NOTIFY_PAYLOAD)
+		{
+			messages = lappend(messages, message_make(shared_channel, names.data));
+			resetStringInfo(&names);
+		}
+		if (names.len > 0)
+			appendStringInfoChar(&names, '\n');
+		appendStringInfoString(&names, name);
+	}
+	return names.len > 0 ? lappend(messages, message_make(shared_channel, names.data)) : messages;
 }
 
 static uint32

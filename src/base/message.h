@@ -18,7 +18,9 @@ typedef struct Message
 } Message;
 
 extern Message *message_make(const char *channel, const char *payload);
+extern const char *message_payload(const Message *message);
 extern void message_send(const Message *message);
+extern List *messages_announce(List *messages, const List *streams, const char *shared_channel);
 extern List *messages_fold(List *messages, int from);
 
 #endif /* STREAMS_MESSAGE_H */

@@ -76,9 +76,26 @@ checked_name(Datum value, const char *what)
 	return checked_text(value, 1, what);
 }
 
-/* Cuts the name as the parser cuts the identifier in LISTEN. */
+/* How many bytes of the name the parser keeps when it is the identifier in LISTEN. */
+int
+channel_length_in_listen(const char *stream)
+{
+	int length = (int) strlen(stream);
+
+	return length < NAMEDATALEN ? length : pg_mbcliplen(stream, length, NAMEDATALEN - 1);
+}
+
+/*
+ * Cuts the name as LISTEN does, but never inside a character.  SQL_ASCII knows
+ * no characters, so there it goes by UTF-8 if the name is valid as such.  A
+ * UTF-8 client could be sent no other cut.
+ */
 char *
 channel_of_stream(const char *stream)
 {
-	return pnstrdup(stream, pg_mbcliplen(stream, (int) strlen(stream), NAMEDATALEN - 1));
+	int length = (int) strlen(stream);
+
+	if (length >= NAMEDATALEN && GetDatabaseEncoding() == PG_SQL_ASCII && pg_verify_mbstr(PG_UTF8, stream, length, true))
+		return pnstrdup(stream, pg_encoding_mbcliplen(PG_UTF8, stream, length, NAMEDATALEN - 1));
+	return pnstrdup(stream, channel_length_in_listen(stream));
 }

@@ -13,6 +13,7 @@
 extern bool name_is_valid(Datum value);
 extern char *checked_name(Datum value, const char *what);
 extern char *checked_prefix(Datum value);
+extern int channel_length_in_listen(const char *stream);
 extern char *channel_of_stream(const char *stream);
 
 static inline uint64

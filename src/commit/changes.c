@@ -5,18 +5,33 @@
  * An abort wakes readers too.  They stop before an open entry, and entries
  * behind it may have committed meanwhile.  Announcing neither raises nor
  * allocates.
+ *
+ * A wake-up that finds no room in the queue is kept as the stream's id, but the
+ * id of a deleted stream no longer leads to its name.  So room for deletes is
+ * reserved before commit, and those that get none go as stream_notify's do.
  */
 #include "postgres.h"
 
 #include "access/xact.h"
 #include "utils/memutils.h"
 
+#include "base/message.h"
 #include "commit/changes.h"
+#include "commit/pending_messages.h"
 #include "shmem/databases.h"
 #include "shmem/open_writers.h"
 #include "shmem/queue.h"
+#include "shmem/shared_channel.h"
 #include "shmem/tail_cache.h"
 #include "shmem/waiters.h"
+
+/* How a commit gets a stream announced. */
+typedef enum Route
+{
+	ROUTE_ANY_ROOM, /* by name or by id, as the queue has room */
+	ROUTE_RESERVED, /* by name, in room that was reserved */
+	ROUTE_MESSAGES	/* it is among the pending messages already */
+} Route;
 
 /* A stream's entries, or one of its checkpoints. */
 typedef struct Subject
@@ -26,6 +41,8 @@ typedef struct Subject
 	Wake wake;
 	int64 stream_id; /* 0 for a checkpoint */
 	int64 run_end;
+	TimestampTz deadline; /* see changes_note_deadline(); or NEVER */
+	Route route;
 	char name[FLEXIBLE_ARRAY_MEMBER];
 } Subject;
 
@@ -66,6 +83,10 @@ typedef struct SubjectEntry
 static List *changes = NIL;
 static subjects_hash *subjects = NULL;
 
+static Subject *last_appended = NULL; /* saves looking it up again */
+static TimestampTz first_deadline = NEVER;
+static bool has_deleted = false;
+
 /* An abort has forgotten it by the time of its callbacks. */
 static FullTransactionId writer;
 
@@ -92,6 +113,8 @@ subject_of(uint64 key, const char *name, int64 stream_id)
 	subject->due = false;
 	subject->wake.key = key;
 	subject->stream_id = stream_id;
+	subject->deadline = NEVER;
+	subject->route = ROUTE_ANY_ROOM;
 	memcpy(subject->name, name, size);
 	return entry->subject = subject;
 }
@@ -125,7 +148,40 @@ void
 changes_note_append(const char *stream, int64 stream_id, int64 first_seq, int64 last_seq, bool tombstone)
 {
 	writer = GetTopFullTransactionId();
-	note_change(subject_of(waiters_key(stream, NULL), stream, stream_id), first_seq, last_seq, tombstone);
+	has_deleted |= tombstone;
+	last_appended = subject_of(waiters_key(stream, NULL), stream, stream_id);
+	note_change(last_appended, first_seq, last_seq, tombstone);
+}
+
+/* Has changes_past_deadline() return the stream from that time on.  The earliest time counts. */
+void
+changes_note_deadline(const char *stream, int64 stream_id, TimestampTz deadline)
+{
+	Subject *subject = last_appended;
+
+	if (subject == NULL || subject->stream_id != stream_id)
+		subject = subject_of(waiters_key(stream, NULL), stream, stream_id);
+	subject->deadline = Min(subject->deadline, deadline);
+	first_deadline = Min(first_deadline, deadline);
+}
+
+/* Returns a list of pointers to the ids of the streams whose deadline has passed. */
+List *
+changes_past_deadline(void)
+{
+	subjects_iterator iterator;
+	const SubjectEntry *entry;
+	List *ids = NIL;
+	TimestampTz now;
+
+	if (first_deadline == NEVER || (now = GetCurrentTimestamp()) < first_deadline)
+		return NIL;
+
+	subjects_start_iterate(subjects, &iterator);
+	while ((entry = subjects_iterate(subjects, &iterator)) != NULL)
+		if (entry->subject != NULL && entry->subject->deadline <= now)
+			ids = lappend(ids, &entry->subject->stream_id);
+	return ids;
 }
 
 /* Does this transaction have an open entry in the stream of that name? */
@@ -147,6 +203,62 @@ void
 changes_note_checkpoint(const char *stream, const char *consumer)
 {
 	note_change(subject_of(waiters_key(stream, consumer), "", 0), 0, 0, true);
+}
+
+/* Returns the subjects of the streams that this transaction has deleted, each once. */
+static List *
+deleted_subjects(void)
+{
+	List *deleted = NIL;
+	ListCell *cell;
+
+	foreach(cell, changes)
+	{
+		const Change *change = lfirst(cell);
+
+		if (change->everyone && change->subject->stream_id != 0)
+			deleted = lappend(deleted, change->subject);
+	}
+	return deleted;
+}
+
+static void
+announce_by_messages(const List *streams)
+{
+	List *messages = messages_announce(NIL, streams, shared_channel_of_database());
+	ListCell *cell;
+
+	foreach(cell, messages)
+	{
+		const Message *message = lfirst(cell);
+
+		pending_messages_add(message->bytes, message_payload(message));
+	}
+}
+
+/* Sees to it that each delete can be announced by name.  Comes before pending_messages_pre_commit(). */
+void
+changes_pre_commit(void)
+{
+	List *deleted = has_deleted ? deleted_subjects() : NIL;
+	List *names = NIL;
+	ListCell *cell;
+	int reserved;
+
+	if (deleted == NIL)
+		return;
+
+	reserved = queue_reserve(databases_my_slot(), list_length(deleted));
+	foreach(cell, deleted)
+	{
+		Subject *subject = lfirst(cell);
+
+		subject->route = foreach_current_index(cell) < reserved ? ROUTE_RESERVED : ROUTE_MESSAGES;
+		if (subject->route == ROUTE_MESSAGES)
+			names = lappend(names, subject->name);
+	}
+	if (names != NIL)
+		announce_by_messages(names);
 }
 
 /* Changes come from the last to the first. */
@@ -189,9 +301,9 @@ announce_from(int first, bool committed)
 			continue;
 		subject->due = false;
 		waiters_wake(&subject->wake);
-		if (subject->stream_id != 0)
+		if (subject->stream_id != 0 && !(committed && subject->route == ROUTE_MESSAGES))
 			queue_add_wakeup(databases_my_slot(), subject->name, subject->stream_id,
-							 committed ? COMMITTED : subject->run_end);
+							 committed ? COMMITTED : subject->run_end, subject->route == ROUTE_RESERVED);
 	}
 }
 
@@ -205,6 +317,9 @@ changes_at_end(bool committed)
 	waiters_set_latches();
 	changes = NIL;
 	subjects = NULL;
+	last_appended = NULL;
+	first_deadline = NEVER;
+	has_deleted = false;
 }
 
 void

@@ -5,11 +5,17 @@
 #ifndef STREAMS_CHANGES_H
 #define STREAMS_CHANGES_H
 
+#include "datatype/timestamp.h"
+#include "nodes/pg_list.h"
+
 /* Between transaction_begin_write() and the change itself. */
 extern void changes_note_append(const char *stream, int64 stream_id, int64 first_seq, int64 last_seq, bool tombstone);
 extern void changes_note_checkpoint(const char *stream, const char *consumer);
+extern void changes_note_deadline(const char *stream, int64 stream_id, TimestampTz deadline);
 extern bool changes_have_appended(const char *stream);
 
+extern List *changes_past_deadline(void);
+extern void changes_pre_commit(void);
 extern void changes_at_end(bool committed);
 extern void changes_at_subabort(SubTransactionId subxact);
 

@@ -109,6 +109,7 @@ on_transaction_event(XactEvent event, void *arg)
 		case XACT_EVENT_PRE_COMMIT:
 			if (must_be_durable)
 				make_commit_wait();
+			changes_pre_commit();
 			pending_messages_pre_commit();
 			break;
 

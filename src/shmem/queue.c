@@ -47,6 +47,7 @@ typedef struct Element
 typedef struct WakeupPool
 {
 	Chain free;
+	int promised; /* of the free ones, by queue_reserve() */
 	int buckets[NUM_BUCKETS];
 	int links[POOL_SIZE];
 	Element elements[POOL_SIZE];
@@ -119,7 +120,7 @@ insert_wakeup(DatabaseSlot *slot, int bucket, const char *name, int64 stream_id,
 	chain_move(&slot->active.wakeups, &one, pool->links);
 }
 
-/* If so, counts the wake-up as added. */
+/* Has the pool room for another wake-up of this backend?  If so, counts it as added. */
 static bool
 has_room_by_name(const DatabaseSlot *slot)
 {
@@ -131,7 +132,7 @@ has_room_by_name(const DatabaseSlot *slot)
 		batch = slot->batches;
 		added = 0;
 	}
-	if (pool->free.length <= (added < FEW_WAKEUPS ? 0 : RESERVE))
+	if (pool->free.length - pool->promised <= (added < FEW_WAKEUPS ? 0 : RESERVE))
 		return false;
 	added++;
 	return true;
@@ -151,8 +152,25 @@ add_by_id(DatabaseSlot *slot, int64 stream_id)
 	range->high = Max(range->high, stream_id);
 }
 
+/*
+ * Before commit: sets room aside for wake-ups by name, and returns for how many.
+ * Whether the transaction commits or aborts, it must call queue_add_wakeup()
+ * with "reserved" exactly that often.
+ */
+int
+queue_reserve(const DatabaseSlot *slot, int wanted)
+{
+	int granted = 0;
+
+	registry_lock(LW_EXCLUSIVE);
+	for (; granted < wanted && has_room_by_name(slot); granted++)
+		pool->promised++;
+	registry_unlock();
+	return granted;
+}
+
 void
-queue_add_wakeup(DatabaseSlot *slot, const char *name, int64 stream_id, int64 aborted_seq)
+queue_add_wakeup(DatabaseSlot *slot, const char *name, int64 stream_id, int64 aborted_seq, bool reserved)
 {
 	int bucket = (int) ((hash_name(name) + MyDatabaseId) % NUM_BUCKETS);
 	Wakeup *queued;
@@ -160,10 +178,13 @@ queue_add_wakeup(DatabaseSlot *slot, const char *name, int64 stream_id, int64 ab
 	StaticAssertStmt(COMMITTED == 0, "a commit must be lower than any aborted seq");
 
 	registry_lock(LW_EXCLUSIVE);
+	if (reserved)
+		pool->promised--;
+	Assert(pool->promised >= 0 && pool->promised <= pool->free.length);
 	queued = find_wakeup(bucket, name);
 	if (queued != NULL)
 		queued->aborted_seq = queued->stream_id == stream_id ? Min(queued->aborted_seq, aborted_seq) : COMMITTED;
-	else if (has_room_by_name(slot))
+	else if (reserved || has_room_by_name(slot))
 		insert_wakeup(slot, bucket, name, stream_id, aborted_seq);
 	else
 		add_by_id(slot, stream_id);

@@ -38,7 +38,8 @@ typedef struct Batch
 extern Size queue_shmem_size(void);
 extern void queue_shmem_attach(void *area, bool initialize);
 
-extern void queue_add_wakeup(DatabaseSlot *slot, const char *name, int64 stream_id, int64 aborted_seq);
+extern int queue_reserve(const DatabaseSlot *slot, int wanted);
+extern void queue_add_wakeup(DatabaseSlot *slot, const char *name, int64 stream_id, int64 aborted_seq, bool reserved);
 extern void queue_add_messages(DatabaseSlot *slot, Chain *chunks, int count);
 extern void queue_count_overflow(DatabaseSlot *slot);
 

@@ -25,7 +25,8 @@ typedef struct TailHint
 	 * seq is not known to have aborted.
 	 */
 	bool appendable;
-	bool dead_end; /* many entries above seq were rolled back */
+	bool dead_end;	/* many entries above seq were rolled back */
+	int32 grace_ms; /* of an appendable stream; see late_commits.c */
 
 	int64 stream_id;
 	int64 seq; /* no higher one can ever commit */

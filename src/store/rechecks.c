@@ -6,7 +6,8 @@
  * exceed max_entries or a consumer will catch up.  Polling for that would cost
  * as much as there are idle streams, and writing due_at would make appends
  * wait for each other.  So those writers insert a row here, unless one stands,
- * and retention deletes it when it looks at the stream.
+ * and retention deletes it when it looks at the stream.  late_commits.c keeps a
+ * second kind of request in the same table.
  */
 #include "postgres.h"
 
@@ -47,6 +48,21 @@ rechecks_request(int64 stream_id)
 		transaction_schedule_retention(GetCurrentTimestamp());
 	}
 	return committed;
+}
+
+/* Does a request stand that is committed, or our own? */
+bool
+rechecks_exist(int64 stream_id)
+{
+	ScanKeyData key;
+	RowScan rows;
+	bool found;
+
+	key_int64(&key, 1, BTEqualStrategyNumber, stream_id);
+	rows_begin(&rows, INDEX_RECHECKS, LATEST, 1, &key);
+	found = rows_next(&rows, ForwardScanDirection);
+	rows_end(&rows);
+	return found;
 }
 
 /*

@@ -24,6 +24,7 @@
 #include "shmem/open_writers.h"
 #include "store/activation.h"
 #include "store/hints.h"
+#include "store/late_commits.h"
 #include "store/markers.h"
 #include "store/rechecks.h"
 #include "store/tail.h"
@@ -90,6 +91,7 @@ set_stream(Tail *tail, const Stream *stream)
 	tail->stream_id = stream->id;
 	tail->committed = !stream->own;
 	tail->limited = settings_limit_entries(&stream->settings);
+	tail->grace_ms = late_commits_grace_ms(&stream->settings);
 }
 
 /*
@@ -150,6 +152,7 @@ tail_create(Tail *tail)
 	catalog_create(tail->name, &settings, &stream);
 	set_stream(tail, &stream);
 	point_hint_at_stream(tail);
+	late_commits_note_write(tail->name, stream.id, stream.created_at, tail->grace_ms);
 	tail->created = true;
 }
 
@@ -167,6 +170,7 @@ find_tail(Tail *tail, int options, TransactionId *wait_for)
 		tail->last = (LastEntry){.kind = ENTRY_PAYLOAD, .seq = tail->hint.seq};
 		tail->committed = true;
 		tail->limited = false;
+		tail->grace_ms = tail->hint.grace_ms;
 		return TAIL_FOUND;
 	}
 
@@ -290,12 +294,14 @@ append(Tail *tail, const NewEntries *calls, int ncalls, EntryKind kind)
 	changes_note_append(tail->name, tail->stream_id, first_seq, last_seq, calls->values == NULL);
 	open_writers_note(tail->stream_id);
 	now = GetCurrentTimestamp();
+	late_commits_note_write(tail->name, tail->stream_id, now, tail->grace_ms);
 	insert_entries(&tail->inserter, tail->stream_id, first_seq, now, calls, ncalls);
 	markers_note_append(tail->name, tail->stream_id, first_seq, now);
 
 	tail->last = (LastEntry){.kind = kind, .seq = last_seq, .created_at = now};
 	history_note_append(&tail->hint.history, first_seq, last_seq);
 	tail->hint.seq = tail->last.seq;
+	tail->hint.grace_ms = tail->grace_ms;
 	tail->hint.appendable = kind == ENTRY_PAYLOAD && tail->committed && retention_knows;
 	return tail->last.seq;
 }

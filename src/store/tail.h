@@ -41,6 +41,7 @@ typedef struct Tail
 	TailHint hint;
 	bool committed; /* the stream's creation is */
 	bool limited;	/* retention must hear of appends, and may not have */
+	int32 grace_ms; /* see late_commits.c */
 } Tail;
 
 extern void tail_begin(Tail *tail, const char *name, int64 required_id);

@@ -14,7 +14,6 @@
 #include "utils/snapmgr.h"
 
 #include "base/message.h"
-#include "base/names.h"
 #include "shmem/shared_channel.h"
 #include "store/entries.h"
 #include "workers/announcements.h"
@@ -84,36 +83,6 @@ look_up(void *arg)
 	worker_commit_transaction();
 }
 
-static List *
-add_announcements(List *messages, const List *streams)
-{
-	const char *shared = streams_shared_channel;
-	StringInfoData names;
-	ListCell *cell;
-
-	initStringInfo(&names);
-	foreach(cell, streams)
-	{
-		const char *name = lfirst(cell);
-		const char *channel = channel_of_stream(name);
-
-		if (strcmp(channel, shared) != 0)
-			messages = lappend(messages, message_make(channel, name));
-		if (shared[0] == '\0')
-			continue;
-
-		if (names.len + 1 + strlen(name) > MAX_NOTIFY_PAYLOAD)
-		{
-			messages = lappend(messages, message_make(shared, names.data));
-			resetStringInfo(&names);
-		}
-		if (names.len > 0)
-			appendStringInfoChar(&names, '\n');
-		appendStringInfoString(&names, name);
-	}
-	return names.len > 0 ? lappend(messages, message_make(shared, names.data)) : messages;
-}
-
 /*
  * Returns a list of Message, and in *unsent what they leave of the overflow
  * range.  If the tables cannot be read, rollbacks are announced unchecked, the
@@ -139,6 +108,6 @@ announcements_of_batch(const Batch *batch, IdRange *unsent, bool *complete)
 
 	*complete = (aborted == NIL && batch->ids == NIL && batch->overflow.low == 0) || worker_try(look_up, &lookup);
 	*unsent = *complete ? lookup.unsent : batch->overflow;
-	return add_announcements(messages_fold(batch->messages, 0),
-							 list_concat(committed, *complete ? lookup.streams : aborted));
+	return messages_announce(messages_fold(batch->messages, 0),
+							 list_concat(committed, *complete ? lookup.streams : aborted), streams_shared_channel);
 }

@@ -6,6 +6,11 @@
  * open transaction is in the way it never waits, but sets due_at to the
  * present, which brings it back in the next pass.  What no clock can foretell
  * is left to rechecks.c, so an idle stream costs nothing.
+ *
+ * Readers get a ttl's time to read what an open transaction kept from them.  A
+ * late commit asks for that itself (late_commits.c), but a rollback cannot.  So
+ * a visit that finds the ttl run out beside an open entry makes the request,
+ * and it stands for as long as that entry is open.
  */
 #include "postgres.h"
 
@@ -15,6 +20,7 @@
 #include "groups/chores.h"
 #include "groups/enrolment.h"
 #include "store/checkpoints.h"
+#include "store/late_commits.h"
 #include "store/rechecks.h"
 #include "store/tail.h"
 #include "store/trim.h"
@@ -38,6 +44,7 @@ typedef struct Visit
 	int64 last_seq; /* highest that was committed or open when the visit began */
 	int64 budget;
 	bool unfinished;
+	bool held_open; /* a clock has run out, but an entry is open */
 } Visit;
 
 static void
@@ -56,7 +63,9 @@ has_been_silent(Visit *visit, const Tail *tail, const Interval *span)
 		return false;
 
 	deadline = interval_after(Max(visit->stream.touched_at, tail->last.created_at), span);
-	if (deadline <= visit->now && !TransactionIdIsValid(tail->last.writer))
+	if (deadline <= visit->now && TransactionIdIsValid(tail->last.writer))
+		visit->held_open = true;
+	else if (deadline <= visit->now && !late_commits_restart_is_requested(visit->stream.id))
 		return true;
 	come_back_at(visit, deadline);
 	return false;
@@ -171,6 +180,29 @@ enforce_limits(Visit *visit)
 		come_back_at(visit, visit->now);
 }
 
+/* Is the entry after the last one counted still open?  Counts what has become readable since. */
+static bool
+is_still_held_open(Visit *visit)
+{
+	int64 counted_before = visit->stream.counted_seq;
+	LastEntry last;
+
+	entries_last_written(&visit->stream, PG_INT64_MAX, &last);
+	count_new_entries(visit);
+	return visit->stream.counted_seq == counted_before && counted_before < last.seq;
+}
+
+/* Serves a request of late_commits.c. */
+static void
+restart_clocks(Visit *visit)
+{
+	Stream *stream = &visit->stream;
+
+	stream->touched_at = Max(stream->touched_at, visit->now);
+	if (interval_microseconds(&stream->settings.ttl) == 0 || !is_still_held_open(visit))
+		late_commits_clear_restart(stream->id);
+}
+
 static void
 maintain(Visit *visit)
 {
@@ -181,7 +213,10 @@ maintain(Visit *visit)
 	{
 		count_new_entries(visit);
 		verdict = judge_tail(visit);
+		visit->held_open |= verdict == VERDICT_UNCOUNTED && !visit->unfinished;
 	}
+	if (visit->held_open && interval_microseconds(&stream->settings.ttl) > 0)
+		late_commits_request_restart(stream->id);
 
 	if (verdict == VERDICT_EXPIRED)
 	{
@@ -218,12 +253,14 @@ sweep(Visit *visit)
 }
 
 /*
- * Takes the rows that it removes off *budget, which must be positive.  Of a
- * stream that it skips, tells about when a caller last changed the row.
+ * "request" is a stream's id, or the value of a row of stream_rechecks.  Takes
+ * the rows that it removes off *budget, which must be positive.  Of a stream
+ * that it skips, tells about when a caller last changed the row.
  */
 VisitResult
-retention_visit(int64 stream_id, int64 *budget, TimestampTz *changed_at)
+retention_visit(int64 request, int64 *budget, TimestampTz *changed_at)
 {
+	int64 stream_id = late_commits_stream_of(request);
 	Visit visit = {.budget = *budget};
 	RowLockResult locked = catalog_try_lock(stream_id, &visit.stream);
 
@@ -236,6 +273,11 @@ retention_visit(int64 stream_id, int64 *budget, TimestampTz *changed_at)
 	}
 
 	visit.stream.due_at = NEVER;
+	if (request != stream_id && locked == ROW_LOCKED && visit.stream.name != NULL)
+		restart_clocks(&visit);
+	else if (request != stream_id)
+		late_commits_clear_restart(stream_id);
+
 	if (locked == ROW_CHANGED)
 		rechecks_clear(stream_id);
 	else if (visit.stream.name == NULL)
@@ -249,12 +291,18 @@ retention_visit(int64 stream_id, int64 *budget, TimestampTz *changed_at)
 
 /* In place of a visit that has failed. */
 void
-retention_postpone(int64 stream_id, TimestampTz time)
+retention_postpone(int64 request, TimestampTz time)
 {
+	int64 stream_id = late_commits_stream_of(request);
 	Stream stream;
 
 	if (catalog_try_lock(stream_id, &stream) != ROW_LOCKED)
 		return;
+	if (request != stream_id)
+	{
+		stream.touched_at = Max(stream.touched_at, GetCurrentTimestamp());
+		late_commits_clear_restart(stream_id);
+	}
 	rechecks_clear(stream_id);
 	stream.due_at = time;
 	catalog_update(&stream);

@@ -14,7 +14,7 @@ typedef enum VisitResult
 	VISIT_UNFINISHED /* there is more to do at once */
 } VisitResult;
 
-extern VisitResult retention_visit(int64 stream_id, int64 *budget, TimestampTz *changed_at);
-extern void retention_postpone(int64 stream_id, TimestampTz time);
+extern VisitResult retention_visit(int64 request, int64 *budget, TimestampTz *changed_at);
+extern void retention_postpone(int64 request, TimestampTz time);
 
 #endif /* STREAMS_RETENTION_H */

@@ -21,6 +21,7 @@
 #include "commit/transaction.h"
 #include "groups/chores.h"
 #include "store/activation.h"
+#include "store/late_commits.h"
 #include "store/tables.h"
 #include "workers/retention.h"
 #include "workers/visits.h"
@@ -114,7 +115,7 @@ note_contended(int64 id, TimestampTz changed_at)
 static void
 name_stream(void *id)
 {
-	errcontext("retention of stream_id %lld", (long long) *(int64 *) id);
+	errcontext("retention of stream_id %lld", (long long) late_commits_stream_of(*(int64 *) id));
 }
 
 static void

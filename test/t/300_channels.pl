@@ -113,6 +113,25 @@ subtest 'a single-byte encoding' => sub {
 		"the cut counts bytes in the database's encoding");
 };
 
+subtest 'UTF-8 in a SQL_ASCII database' => sub {
+	my $name = "\xc3\xa9" x 40;
+
+	create_database($node, 'ascii', 'ENCODING SQL_ASCII TEMPLATE template0');
+	my ($utf8, $raw) = map { listener($node, [], dbname => 'ascii') } 1 .. 2;
+	$utf8->run('SET client_encoding = UTF8; SET client_min_messages = error');
+	$raw->run('SET client_encoding = SQL_ASCII; SET client_min_messages = error');
+
+	my $channel = $utf8->value('SELECT stream_channel($1)', $name);
+	is($channel, "\xc3\xa9" x 31, 'stream_channel cuts between characters');
+	is($utf8->sqlstate(qq{LISTEN "$name"}), '22021', 'LISTEN is refused where its own cut could not be sent');
+
+	$utf8->listen_to($channel);
+	$raw->listen_to($name);
+	append_all($utf8, $name);
+	is_deeply(summary($utf8), ["$channel <- $name"], 'a UTF-8 client hears the name');
+	is_deeply(summary($raw), ["$channel\xc3 <- $name"], "and so does another, on LISTEN's cut");
+};
+
 subtest 'payload packing' => sub {
 	my $listener = listener($node, [ 'streams', 'p' x 63 ]);
 
