@@ -130,8 +130,7 @@ schedule_first_visit(TimestampTz now)
 	Oid dbid = linitial_oid(unvisited_databases);
 	DatabaseSlot *slot = NULL;
 
-	/* It may have been dropped while it stood in line. */
-	read_databases();
+	/* It may have been dropped while it stood in line.  A drop has the main loop read pg_database again. */
 	if (contains(known_databases, dbid))
 	{
 		registry_lock(LW_EXCLUSIVE);

@@ -50,4 +50,26 @@ for my $dbname (@databases)
 }
 is_deeply(complaints($node, 0), [], 'the log is clean');
 
+# After a start the launcher has every database visited.  It reports its
+# statistics only when it exits.
+my $scans   = q{SELECT pg_stat_get_numscans('pg_database'::regclass)};
+my $commits = q{SELECT json_object_agg(datname, xact_commit) FROM pg_stat_database WHERE datname LIKE 'tenant%'};
+
+$node->append_conf('postgresql.conf', "streams.maintenance_interval = 1h\nautovacuum = off");
+$node->append_conf('postgresql.conf', worker_slots(0));
+$node->restart;
+$admin = session($node);
+my @before = map { $admin->value($_) } $scans, $commits;
+
+$node->append_conf('postgresql.conf', worker_slots(2));
+$node->restart;
+session($node)->wait_for(
+	q{SELECT bool_and(xact_commit > ($1::json ->> datname)::bigint) FROM pg_stat_database WHERE datname LIKE 'tenant%'},
+	$before[1]);
+$node->restart;
+
+# The starts themselves account for about 18 scans.
+cmp_ok(session($node)->value($scans) - $before[0], '<', 16 + @databases,
+	'the launcher does not read pg_database once for each database');
+
 done_testing();
