@@ -79,6 +79,7 @@ fill_request(Request *request, const char *stream, const AppendRequest *append)
 	request->synchronous_commit = synchronous_commit;
 	request->toast_compression = default_toast_compression;
 	request->default_ttl = streams_default_ttl;
+	request->payload_size = size;
 	request->segment = segment != NULL ? dsm_segment_handle(segment) : DSM_HANDLE_INVALID;
 	memcpy(segment != NULL ? dsm_segment_address(segment) : request->payload.bytes, payload, size);
 	return segment;

@@ -19,6 +19,15 @@
 #include "shmem/databases.h"
 #include "shmem/requests.h"
 
+/*
+ * Writing a payload above this size takes about as long as a commit.  Such large
+ * requests get batches of their own, which take turns with those of the others.
+ */
+#define MAX_SMALL_PAYLOAD (64 * 1024)
+
+/* What a small request may have to wait for, unless a single payload is larger.  Enough to share a flush well. */
+#define MAX_LARGE_BATCH_BYTES (4 * 1024 * 1024)
+
 typedef enum SlotState
 {
 	SLOT_FREE,
@@ -67,7 +76,7 @@ requests_shmem_attach(void *area, bool initialize)
 static void
 copy_request(Request *to, const Request *from)
 {
-	Size payload = from->segment == DSM_HANDLE_INVALID ? VARSIZE_ANY(from->payload.bytes) : 0;
+	Size payload = from->segment == DSM_HANDLE_INVALID ? from->payload_size : 0;
 
 	memcpy(to, from, offsetof(Request, payload) + payload);
 }
@@ -206,23 +215,55 @@ requests_begin_service(void)
 	am_writer = true;
 }
 
-/* Copies the oldest requests.  If there are none, the next one sets our latch. */
+/* Goes once round the queue, and copies a batch of the oldest large requests, or of the oldest small ones. */
+static int
+take_batch(Chain *queue, bool large, Errand errands[MAX_ERRANDS])
+{
+	Size bytes = 0;
+	int count = 0;
+
+	for (int left = queue->length; left > 0; left--)
+	{
+		Chain one = chain_cut(queue, 1, links);
+		Slot *slot = &slots[one.first];
+		Size size = slot->contents.request.payload_size;
+
+		Assert(slot->state == SLOT_QUEUED);
+		if ((size > MAX_SMALL_PAYLOAD) != large || count == MAX_ERRANDS ||
+			(large && count > 0 && bytes + size > MAX_LARGE_BATCH_BYTES))
+		{
+			chain_move(queue, &one, links);
+			continue;
+		}
+		bytes += size;
+		errands[count].caller = one.first;
+		copy_request(&errands[count++].request, &slot->contents.request);
+		set_state(slot, SLOT_TAKEN);
+	}
+	return count;
+}
+
+/*
+ * Copies the next batch.  If there is none, the next request sets our latch.
+ *
+ * Each caller has one request at a time, so no order among them is promised.
+ */
 int
 requests_take(Errand errands[MAX_ERRANDS])
 {
+	static bool large_is_next = false;
 	DatabaseSlot *database = databases_my_slot();
-	int count = 0;
+	bool large = large_is_next;
+	int count;
 
 	registry_lock(LW_EXCLUSIVE);
-	for (; count < MAX_ERRANDS && database->requests.length > 0; count++)
+	count = take_batch(&database->requests, large, errands);
+	if (count == 0)
 	{
-		int caller = chain_cut(&database->requests, 1, links).first;
-
-		Assert(slots[caller].state == SLOT_QUEUED);
-		errands[count].caller = caller;
-		copy_request(&errands[count].request, &slots[caller].contents.request);
-		set_state(&slots[caller], SLOT_TAKEN);
+		large = !large;
+		count = take_batch(&database->requests, large, errands);
 	}
+	large_is_next = !large && database->requests.length > 0;
 	database->workers[WORKER_WRITER].idle = count == 0;
 	registry_unlock();
 	return count;

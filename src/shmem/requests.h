@@ -34,6 +34,7 @@ typedef struct Request
 	int toast_compression;
 	Interval default_ttl;
 
+	Size payload_size;
 	dsm_handle segment; /* holds the payload, or is DSM_HANDLE_INVALID */
 	union
 	{

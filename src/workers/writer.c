@@ -4,6 +4,7 @@
  *
  * It takes all requests that are waiting, appends them in one transaction, and
  * answers when that has ended.  Those that came meanwhile are the next batch.
+ * Large payloads go in batches of their own, so that they delay others little.
  * It never waits for another transaction: it tells the caller what to wait for.
  * While there are no requests it sleeps without a transaction, and soon exits.
  */
