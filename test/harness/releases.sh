@@ -15,9 +15,11 @@ declare -A RELEASED_COMMITS=([0.1.0]=c81d7ea [0.2.0]=486f450)
 #	STREAMS_RELEASES_BINDIR	its programs
 #
 #	Without the releases' commits, as in an archive, it exports nothing.
+#	Nor does it on PostgreSQL 19, for which no earlier release compiles.
 install_releases() {
 	local folder=$WORK/releases version commit sources lock PG_BINDIR
 
+	((PG_MAJOR < 19)) || return 0
 	for version in "${!RELEASED_COMMITS[@]}"; do
 		commit=${RELEASED_COMMITS[$version]} sources=$BUILD/released-$version
 		git -C "$REPO" cat-file -e "$commit^{commit}" 2>/dev/null || return 0

@@ -27,7 +27,7 @@ my $lock;
 
 sub use_releases
 {
-	plan skip_all => 'needs the git history, to build the released libraries'
+	plan skip_all => 'needs the git history and a server before 19, to build the released libraries'
 	  unless $folder;
 
 	## no critic (RequireBriefOpen)
