@@ -18,9 +18,14 @@
 #include "shmem/databases.h"
 #include "store/activation.h"
 #include "store/catalog.h"
+#include "store/hint_origin.h"
 #include "store/places.h"
+#include "store/reused_names.h"
 #include "store/sequences.h"
 #include "store/short_lock.h"
+
+/* After so many index entries for one name, asking the tail cache is cheaper than going on. */
+#define STEPS_BEFORE_ASKING 8
 
 /* Can an append give retention work to do before the stream is due? */
 bool
@@ -87,13 +92,30 @@ form_row(const Stream *stream, Datum *values, bool *nulls)
 	nulls[CATALOG_METADATA] = settings->metadata == (Datum) 0;
 }
 
+/* places_find_row() by name, at a cost that does not grow with the streams that have had it. */
+static bool
+find_row_by_name(RowScan *rows, ScanKey key, Snapshot snapshot)
+{
+	RowSearch result = places_search(rows, INDEX_CATALOG_NAME, snapshot, 1, key, STEPS_BEFORE_ASKING);
+
+	if (result == SEARCH_GAVE_UP)
+	{
+		rows_end(rows);
+		result = reused_names_find(rows, TextDatumGetCString(key->sk_argument), snapshot);
+	}
+	if (result != SEARCH_GAVE_UP)
+		return result == SEARCH_FOUND;
+	rows_end(rows);
+	return places_find_row(rows, INDEX_CATALOG_NAME, snapshot, 1, key);
+}
+
 static bool
 find_row(IndexId index, ScanKey key, Snapshot snapshot, Stream *stream, TransactionId *creator)
 {
 	RowScan rows;
 	bool found;
 
-	found = places_find_row(&rows, index, snapshot, 1, key);
+	found = index == INDEX_CATALOG_NAME ? find_row_by_name(&rows, key, snapshot) : places_find_row(&rows, index, snapshot, 1, key);
 	if (found)
 		catalog_read_row(&rows, stream);
 	if (creator != NULL)
@@ -224,10 +246,18 @@ first_due(const StreamSettings *settings, TimestampTz now)
 	return Min(ttl > 0 ? now + ttl : NEVER, idle_timeout > 0 ? now + idle_timeout : NEVER);
 }
 
-/* The caller holds the name's short lock, and has found the name free. */
+/*
+ * The caller holds the name's short lock, and has found the name free after
+ * taking its hint.
+ *
+ * For a name that was in use before, the index's own check would visit the rows
+ * of all its former streams.  Only SQL can have taken the name without the short
+ * lock, and that voids the hint, so the check is made only then.
+ */
 void
-catalog_create(const char *name, const StreamSettings *settings, Stream *stream)
+catalog_create(const char *name, const StreamSettings *settings, const TailHint *hint, Stream *stream)
 {
+	bool reused = hint->stream_id != ANY_STREAM_ID;
 	TimestampTz now = GetCurrentTimestamp();
 	Relation table = tables_open(TABLE_CATALOG, RowExclusiveLock);
 	int64 id_in_use = sequences_id_in_use();
@@ -250,8 +280,10 @@ catalog_create(const char *name, const StreamSettings *settings, Stream *stream)
 	short_lock_ids(&id_lock);
 	stream->id = sequences_next_id(id_in_use);
 	form_row(stream, values, nulls);
-	rows_insert(TABLE_CATALOG, values, nulls, &stream->tid);
+	rows_insert_unchecked(TABLE_CATALOG, reused ? INDEX_CATALOG_NAME : NUM_INDEXES, values, nulls, &stream->tid);
 	short_unlock(&id_lock);
+	if (reused && !hint_origin_is_current(&hint->origin))
+		rows_check_unique(INDEX_CATALOG_NAME, values, nulls, &stream->tid);
 
 	stream->settings.metadata = settings->metadata;
 	if (settings->metadata != (Datum) 0)

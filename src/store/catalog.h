@@ -5,6 +5,7 @@
 #ifndef STREAMS_CATALOG_H
 #define STREAMS_CATALOG_H
 
+#include "shmem/tail_cache.h"
 #include "store/rows.h"
 
 /* Zero means that a setting is not in use. */
@@ -41,7 +42,7 @@ extern bool catalog_find_id(int64 id, Snapshot snapshot, Stream *stream);
 extern bool catalog_is_gone(const char *name, int64 id);
 extern bool catalog_lock(const char *name, int64 id, Stream *stream);
 extern RowLockResult catalog_try_lock(int64 id, Stream *stream);
-extern void catalog_create(const char *name, const StreamSettings *settings, Stream *stream);
+extern void catalog_create(const char *name, const StreamSettings *settings, const TailHint *hint, Stream *stream);
 extern void catalog_update(Stream *stream);
 extern void catalog_mark_deleted(Stream *stream);
 

@@ -15,24 +15,13 @@
 #include "commit/direct_changes.h"
 #include "shmem/open_writers.h"
 #include "shmem/segment.h"
+#include "store/hint_origin.h"
 #include "store/hints.h"
-
-bool
-hints_origin_holds(const TailOrigin *origin, const TailOrigin *current)
-{
-	return current->database_epoch != UNSETTLED && current->catalog_stamp != 0 && current->entries_stamp != 0 &&
-		   memcmp(origin, current, sizeof(TailOrigin)) == 0;
-}
 
 static bool
 is_about(const TailHint *hint, const Stream *stream)
 {
-	TailOrigin current;
-
-	if (hint->stream_id != stream->id)
-		return false;
-	current = (TailOrigin){direct_changes_epoch(), tables_stamp(TABLE_CATALOG), tables_stamp(TABLE_ENTRIES)};
-	return hints_origin_holds(&hint->origin, &current);
+	return hint->stream_id == stream->id && hint_origin_is_current(&hint->origin);
 }
 
 /* For an xid that is no older than the oldest snapshot. */

@@ -22,7 +22,6 @@ typedef struct Shortcuts
 	SeqRange unseen; /* nor any of these, which one transaction was given */
 } Shortcuts;
 
-extern bool hints_origin_holds(const TailOrigin *origin, const TailOrigin *current);
 extern Shortcuts hints_shortcuts(const Stream *stream, Snapshot snapshot);
 extern int64 hints_highest_seq(const char *name, int64 stream_id);
 extern int64 hints_settled_seq(const Stream *stream, Snapshot snapshot);

@@ -104,38 +104,55 @@ fetch_from(RowScan *rows, ItemPointerData tid, Snapshot snapshot, int nkeys, Sca
 	return false;
 }
 
+/* Goes backwards: among equal keys the index is in heap order, so the newest version tends to be last. */
+static RowSearch
+search_index(RowScan *rows, int64 max_steps)
+{
+	for (int64 steps = 0; steps < max_steps; steps++)
+	{
+		CHECK_FOR_INTERRUPTS();
+		if (index_getnext_tid(rows->scan, BackwardScanDirection) == NULL)
+			return SEARCH_NO_ROW;
+		do
+		{
+			if (index_fetch_heap(rows->scan, rows->slot) && (rows->latest == InvalidSnapshot || rows_is_latest_version(rows)))
+				return SEARCH_FOUND;
+		} while (rows->scan->xs_heap_continue);
+	}
+	return SEARCH_GAVE_UP;
+}
+
 /*
  * rows_begin() and one rows_next(), for equality on all columns of a unique
- * index, with LATEST or an MVCC snapshot.  The caller calls rows_end().
+ * index, with LATEST or an MVCC snapshot.  Gives up after max_steps index
+ * entries.  The caller calls rows_end().
  */
-bool
-places_find_row(RowScan *rows, IndexId index, Snapshot snapshot, int nkeys, ScanKey keys)
+RowSearch
+places_search(RowScan *rows, IndexId index, Snapshot snapshot, int nkeys, ScanKey keys, int64 max_steps)
 {
+	RowSearch result = SEARCH_FOUND;
 	uint32 hash;
 	Place *place;
-	bool found;
 
 	rows_begin(rows, index, snapshot, nkeys, keys);
 	hash = hash_keys(rows, nkeys, keys);
 	place = &places[hash % NUM_PLACES];
 
-	found = place->hash == hash && ItemPointerIsValid(&place->tid) &&
-			fetch_from(rows, place->tid, snapshot, nkeys, keys);
-	if (found)
+	if (place->hash != hash || !ItemPointerIsValid(&place->tid) || !fetch_from(rows, place->tid, snapshot, nkeys, keys))
+	{
+		ExecClearTuple(rows->slot);
+		rows->pending = InvalidTransactionId;
+		result = search_index(rows, max_steps);
+	}
+	if (result == SEARCH_FOUND)
 	{
 		slot_getallattrs(rows->slot);
 		rows->tid = rows->slot->tts_tid;
 	}
-	else
-	{
-		ExecClearTuple(rows->slot);
-		rows->pending = InvalidTransactionId;
-		found = rows_next(rows, ForwardScanDirection);
-	}
 
-	if (found && (((BufferHeapTupleTableSlot *) rows->slot)->base.tuple->t_data->t_infomask & HEAP_UPDATED) != 0)
+	if (result == SEARCH_FOUND && rows_is_from_update(rows))
 		*place = (Place){hash, rows->tid};
 	else if (place->hash == hash)
 		ItemPointerSetInvalid(&place->tid);
-	return found;
+	return result;
 }

@@ -7,6 +7,20 @@
 
 #include "store/rows.h"
 
-extern bool places_find_row(RowScan *rows, IndexId index, Snapshot snapshot, int nkeys, ScanKey keys);
+typedef enum RowSearch
+{
+	SEARCH_FOUND,
+	SEARCH_NO_ROW,
+	SEARCH_GAVE_UP
+} RowSearch;
+
+extern RowSearch places_search(RowScan *rows, IndexId index, Snapshot snapshot, int nkeys, ScanKey keys, int64 max_steps);
+
+/* places_search() that never gives up. */
+static inline bool
+places_find_row(RowScan *rows, IndexId index, Snapshot snapshot, int nkeys, ScanKey keys)
+{
+	return places_search(rows, index, snapshot, nkeys, keys, PG_INT64_MAX) == SEARCH_FOUND;
+}
 
 #endif /* STREAMS_PLACES_H */

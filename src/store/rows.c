@@ -248,6 +248,13 @@ rows_is_deleted_by_us(const RowScan *rows)
 	return deleted;
 }
 
+/* The transaction that wrote the current row version, even if that is frozen. */
+TransactionId
+rows_raw_xmin(const RowScan *rows)
+{
+	return HeapTupleHeaderGetRawXmin(((BufferHeapTupleTableSlot *) rows->slot)->base.tuple->t_data);
+}
+
 /* Where the last change to the current row's page ends in the WAL.  Invalid if changes are not logged. */
 XLogRecPtr
 rows_page_lsn(const RowScan *rows)
@@ -306,7 +313,7 @@ make_row(Relation table, const Datum *values, const bool *nulls)
 
 /* Setting up the executor for one row costs more than adding it to our own indexes. */
 static void
-index_row(TableId id, Relation table, TupleTableSlot *slot)
+index_row(TableId id, Relation table, TupleTableSlot *slot, bool is_new, IndexId unchecked)
 {
 	slot_getallattrs(slot);
 	for (IndexId i = 0; i < NUM_INDEXES; i++)
@@ -320,18 +327,18 @@ index_row(TableId id, Relation table, TupleTableSlot *slot)
 			continue;
 		index = tables_open_index(i, RowExclusiveLock);
 		index_insert(index, values, nulls, &slot->tts_tid, table,
-					 index->rd_index->indisunique ? UNIQUE_CHECK_YES : UNIQUE_CHECK_NO, false, NULL);
+					 index->rd_index->indisunique && is_new && i != unchecked ? UNIQUE_CHECK_YES : UNIQUE_CHECK_NO, false, NULL);
 		index_close(index, NoLock);
 	}
 }
 
 static void
-finish_change(TableId id, Relation table, TupleTableSlot *slot, IndexUpdates updates, ItemPointer tid)
+finish_change(TableId id, Relation table, TupleTableSlot *slot, IndexUpdates updates, bool is_new, IndexId unchecked, ItemPointer tid)
 {
 	if (compat_updates_indexes(updates) && tables_has_other_indexes(id))
 		rows_index(table, &slot, 1, updates);
 	else if (compat_updates_indexes(updates))
-		index_row(id, table, slot);
+		index_row(id, table, slot, is_new, unchecked);
 	*tid = slot->tts_tid;
 	ExecDropSingleTupleTableSlot(slot);
 	table_close(table, NoLock);
@@ -341,14 +348,42 @@ finish_change(TableId id, Relation table, TupleTableSlot *slot, IndexUpdates upd
 void
 rows_insert(TableId id, const Datum *values, const bool *nulls, ItemPointer tid)
 {
+	rows_insert_unchecked(id, NUM_INDEXES, values, nulls, tid);
+}
+
+/* rows_insert() for a caller that vouches for the key of one unique index, or with NUM_INDEXES for none. */
+void
+rows_insert_unchecked(TableId id, IndexId unchecked, const Datum *values, const bool *nulls, ItemPointer tid)
+{
 	Relation table = tables_open(id, RowExclusiveLock);
 	TupleTableSlot *slot = make_row(table, values, nulls);
 
 	simple_table_tuple_insert(table, slot);
-	finish_change(id, table, slot, UPDATE_ALL_INDEXES, tid);
+	finish_change(id, table, slot, UPDATE_ALL_INDEXES, true, unchecked, tid);
 }
 
-/* Replaces the row at *tid, which we locked or wrote, and updates *tid. */
+/* Makes the check that rows_insert_unchecked() left out, and raises 23505 as an insertion would. */
+void
+rows_check_unique(IndexId id, const Datum *row, const bool *row_nulls, ItemPointer tid)
+{
+	Relation table = tables_open(tables_table_of(id), RowExclusiveLock);
+	Relation index = tables_open_index(id, RowExclusiveLock);
+	Datum values[INDEX_MAX_KEYS];
+	bool nulls[INDEX_MAX_KEYS];
+
+	if (tables_index_key(id, row, row_nulls, values, nulls))
+		index_insert(index, values, nulls, tid, table, UNIQUE_CHECK_EXISTING, false, NULL);
+	index_close(index, NoLock);
+	table_close(table, NoLock);
+}
+
+/*
+ * Replaces the row at *tid, which we locked or wrote, and updates *tid.
+ *
+ * The keys of the extension's unique indexes must stay as they are, or become
+ * NULL.  They are not checked again, which would visit every earlier version of
+ * the row that vacuum cannot remove yet.
+ */
 void
 rows_update(TableId id, const Datum *values, const bool *nulls, ItemPointer tid)
 {
@@ -358,7 +393,7 @@ rows_update(TableId id, const Datum *values, const bool *nulls, ItemPointer tid)
 
 	CommandCounterIncrement();
 	simple_table_tuple_update(table, tid, slot, InvalidSnapshot, &updates);
-	finish_change(id, table, slot, updates, tid);
+	finish_change(id, table, slot, updates, false, NUM_INDEXES, tid);
 }
 
 /* The caller has made sure that nobody else changes the row. */

@@ -82,11 +82,14 @@ extern bool rows_is_own(const RowScan *rows);
 extern bool rows_is_from_update(const RowScan *rows);
 extern bool rows_is_inserted_by_us(const RowScan *rows);
 extern bool rows_is_deleted_by_us(const RowScan *rows);
+extern TransactionId rows_raw_xmin(const RowScan *rows);
 extern XLogRecPtr rows_page_lsn(const RowScan *rows);
 extern void rows_end(RowScan *rows);
 
 extern void rows_index(Relation table, TupleTableSlot **slots, int count, IndexUpdates updates);
 extern void rows_insert(TableId id, const Datum *values, const bool *nulls, ItemPointer tid);
+extern void rows_insert_unchecked(TableId id, IndexId unchecked, const Datum *values, const bool *nulls, ItemPointer tid);
+extern void rows_check_unique(IndexId id, const Datum *row, const bool *row_nulls, ItemPointer tid);
 extern void rows_update(TableId id, const Datum *values, const bool *nulls, ItemPointer tid);
 extern void rows_delete(TableId id, ItemPointer tid);
 extern void rows_delete_if_free(TableId id, ItemPointer tid);

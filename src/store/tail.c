@@ -23,7 +23,7 @@
 #include "commit/direct_changes.h"
 #include "shmem/open_writers.h"
 #include "store/activation.h"
-#include "store/hints.h"
+#include "store/hint_origin.h"
 #include "store/late_commits.h"
 #include "store/markers.h"
 #include "store/rechecks.h"
@@ -68,7 +68,7 @@ take_hint(Tail *tail)
 	TailOrigin origin = current_origin(tail);
 
 	Assert(short_lock_stream_is_held(tail->name));
-	if (!tail_cache_take(tail->name, &tail->hint) || !hints_origin_holds(&tail->hint.origin, &origin))
+	if (!tail_cache_take(tail->name, &tail->hint) || !hint_origin_holds(&tail->hint.origin, &origin))
 		tail->hint = (TailHint){.origin = origin, .history.newest = tail->hint.history.newest};
 }
 
@@ -123,7 +123,7 @@ find_last_entry(Tail *tail, const Stream *found, TransactionId *wait_for)
 
 	search_last_entry(tail, found);
 	origin = current_origin(tail);
-	if (!hints_origin_holds(&tail->hint.origin, &origin))
+	if (!hint_origin_holds(&tail->hint.origin, &origin))
 		entries_find_updated(found->id, PG_INT64_MAX, &tail->last);
 	if (tail->last.kind != ENTRY_NONE && !tail->last.blank)
 		return TAIL_FOUND;
@@ -149,7 +149,7 @@ tail_create(Tail *tail)
 	Stream stream;
 
 	Assert(tail->stream_id == ANY_STREAM_ID);
-	catalog_create(tail->name, &settings, &stream);
+	catalog_create(tail->name, &settings, &tail->hint, &stream);
 	set_stream(tail, &stream);
 	point_hint_at_stream(tail);
 	late_commits_note_write(tail->name, stream.id, stream.created_at, tail->grace_ms);
@@ -224,7 +224,9 @@ tail_lock(Tail *tail, int options)
 		tail->hint.appendable = false;
 		if (finding == TAIL_FOUND)
 		{
-			point_hint_at_stream(tail);
+			/* While the name is free, the hint stays that of its last stream: see reused_names.c. */
+			if (tail->stream_id != ANY_STREAM_ID)
+				point_hint_at_stream(tail);
 			return true;
 		}
 

@@ -7,7 +7,7 @@ use warnings;
 use StreamsTest;
 use Test::More;
 
-my $node = start_node('main', init => { allows_streaming => 1 }, conf => 'autovacuum = off');
+my $node = start_node('main', init => { allows_streaming => 1, extra => ['--data-checksums'] }, conf => 'autovacuum = off');
 my ($db, $reader, $holder, $other) = map { session($node) } 1 .. 4;
 
 # How many times a waiting call looked at a stream while "events" ran.
@@ -199,6 +199,25 @@ subtest 'positions beside open entries and holes' => sub {
 	$db->run($bulk);
 	$both_are->('13006|13006|13005 13006', 'which passes no entry that was opened since');
 	$_->run('COMMIT') for $holder, $other;
+
+	# The first read of a page sets its hint bits, which checksums make a change to the page.
+	my $read = q{SELECT count(*) FROM stream_read('p', 23007, 10000)};
+	$db->run($bulk);
+	$checkpoint->();
+	$db->run($read);
+	$holder->run(q{BEGIN; SELECT stream_append('p', 'open')});
+	$both_are->('33007|33007|33006 33007', 'entries that were read since the checkpoint');
+	cmp_ok(pages(q{stream_head('p')}, $replica), '<', 200, 'are not walked either');
+	$holder->run('COMMIT');
+
+	# The bulk's xid is older than the open entry's, and it commits first.
+	$other->run('BEGIN; SELECT pg_current_xact_id()');
+	$checkpoint->();
+	$db->run(q{SELECT stream_append_batch('p', array_fill('x'::text, '{1000}'))});
+	$holder->run(q{BEGIN; SELECT stream_append('p', 'open')});
+	$other->run("$bulk; COMMIT");
+	$both_are->('34008|34008|34007 34008', 'a transaction that ran at the checkpoint settles nothing');
+	$holder->run('COMMIT');
 };
 
 subtest 'an entry that is being inserted by hand' => sub {
