@@ -1,90 +1,118 @@
-/* What callers are told, and which errors are worth another try. */
+/* The errors that callers get, and the rules for which errors are worth another try. */
 
-export interface Problem {
+/** What a StreamError takes from its cause. */
+export interface ErrorFields {
   code?: string;
   message: string;
+  detail?: string;
+  lastSeq?: number;
+  endStatus?: string;
+  partial?: string;
 }
 
-/** Something could not be done to a stream; code is the SQLSTATE, if any. */
+/** Something could not be done to a stream. */
 export class StreamError extends Error {
   /** The stream's name; for an error about a whole group, the group's. */
   readonly stream: string;
+  /** The SQLSTATE, if there is one. */
   readonly code: string | undefined;
-  /** A write that may have been stored in spite of the error. */
+  /** True for a write that may have been stored in spite of the error. */
   readonly outcomeUnknown: boolean;
+  /** With ST002, the stream's last seq. */
+  declare readonly lastSeq?: number;
+  /** From text(), the status of an answer that did not finish. */
+  declare readonly endStatus?: string;
+  /** From text(), what that answer holds. */
+  declare readonly partial?: string;
 
-  constructor(stream: string, cause: Problem, action = "follow stream", outcomeUnknown = false) {
+  constructor(
+    stream: string,
+    cause: ErrorFields,
+    action = "follow stream",
+    outcomeUnknown = false,
+  ) {
     const doubt = outcomeUnknown ? "; the outcome is unknown" : "";
     super(`cannot ${action} ${JSON.stringify(stream)}: ${cause.message}${doubt}`, { cause });
     this.name = "StreamError";
     this.stream = stream;
     this.code = cause.code;
     this.outcomeUnknown = outcomeUnknown;
+    if (cause.code === "ST002") this.lastSeq = cause.lastSeq ?? lastSeqIn(cause.detail);
+    if (cause.endStatus) [this.endStatus, this.partial] = [cause.endStatus, cause.partial];
   }
 }
 
-/** The client's own equivalent of a server error that no retry will cure. */
-export class Refusal extends Error {
+function lastSeqIn(detail = ""): number | undefined {
+  const [, seq] = detail.match(/the last seq is (\d+)/) ?? [];
+  return seq === undefined ? undefined : Number(seq);
+}
+
+/** An error that the client found by itself, and that no retry will cure. */
+export class PermanentError extends Error {
   readonly code: string | undefined;
 
-  constructor(code: string | undefined, message: string) {
-    super(message);
+  constructor(code: string | undefined, message: string, options?: ErrorOptions) {
+    super(message, options);
     this.code = code;
   }
 }
 
-interface ServerError extends Error {
+export interface ServerError extends Error {
   code: string;
   severity: string;
   routine?: string;
 }
 
-/** By shape, since a pool that was given may come from another copy of pg. */
+/** Tell a server's error by its shape, since it may come from another copy of pg. */
 export function isFromServer(error: unknown): error is ServerError {
   return error instanceof Error && "severity" in error && "code" in error;
 }
 
+export function sqlstateOf(error: unknown): string {
+  const known = error instanceof PermanentError || isFromServer(error);
+  return (known && error.code) || "";
+}
+
 /*
- * Connection, rollback, resources, shutdown or cancel; a lock timeout; a server
- * that is still in recovery; a transaction that the server found too long.
+ * The SQLSTATEs that pass: a lost connection, a rollback, a lack of resources, a
+ * shutdown or cancel, a lock timeout, a server that is still in recovery, and a
+ * transaction that the server found too long.
  */
-const PASSING = /^(08|40|53|57|55P03|25006|25P0[34])/;
+const TRANSIENT_SQLSTATE = /^(08|40|53|57|55P03|25006|25P0[34])/;
 
-// pg reports a missing password without a SQLSTATE, and PgBouncer all bad logins as 08P01.
-const BAD_LOGIN = /^SASL: |authentication failed|^no such (user|database)/;
+/** pg reports these without a SQLSTATE, and PgBouncer reports all of its own as 08P01. */
+const REFUSED_LOGIN =
+  /^SASL: |^Password must be|authentication failed|^no such (user|database)|^unsupported (options )?startup parameter|^(SSL|TLS) required/;
 
-/** Whether another try, on a new connection if need be, would fail alike. */
-export function isLasting(error: unknown): error is Error & Problem {
-  if (error instanceof Refusal) return true;
-  if (error instanceof Error && BAD_LOGIN.test(error.message)) return true;
-  if (!isFromServer(error)) return false;
+/** Whether another try, on a new connection if need be, would fail in the same way. */
+export function isPermanent(error: unknown): error is Error & ErrorFields {
+  if (error instanceof PermanentError) return true;
+  if (error instanceof Error && REFUSED_LOGIN.test(error.message)) return true;
+  if (!isFromServer(error) || TRANSIENT_SQLSTATE.test(error.code)) return false;
+  // A database with ALLOW_CONNECTIONS off is being maintained.  Only the routine or the
+  // message tells this 55000 from others, and PgBouncer passes on the message alone.
+  const closed = error.routine === "CheckMyDatabase" || /not currently accept/.test(error.message);
+  if (error.code === "55000" && closed) return false;
   // A server in recovery refuses SERIALIZABLE as if it were not supported at all.
-  return !PASSING.test(error.code) && error.routine !== "GetSerializableTransactionSnapshot";
+  return error.routine !== "GetSerializableTransactionSnapshot";
 }
 
-/** Any error as a cause; the codes of the operating system are no SQLSTATEs. */
-export function problemOf(error: unknown): Problem {
-  if (error instanceof Refusal || isFromServer(error)) return error;
-  return { code: "08006", message: String(error) };
+/** The codes that Node gives to a refused certificate or handshake, and to a bad port. */
+const BAD_SETUP_CODE =
+  /^ERR_(TLS|O?SSL|SOCKET_BAD_PORT)|CERT|CRL|^UNABLE_TO_|^INVALID_(CA|PURPOSE)|^EPROTO$/;
+
+/** Mark an error of connecting as permanent, if TLS or the address as given is its cause. */
+export function connectError(error: unknown): unknown {
+  if (!(error instanceof Error) || isFromServer(error)) return error;
+  const badSetup =
+    BAD_SETUP_CODE.test(Object(error).code) || /does not support SSL/.test(error.message);
+  return badSetup ? new PermanentError("08001", error.message, { cause: error }) : error;
 }
 
-/** Throw for a string that Postgres text cannot hold. */
-export function checkText(text: string, what: string): void {
-  if (typeof text !== "string") throw new Refusal("22023", `${what} is not a string`);
-  if (!isStorable(text)) {
-    throw new Refusal("22021", `${what} holds a NUL or half a surrogate pair`);
-  }
-}
-
-export function isStorable(text: string): boolean {
-  return !/[\0\p{Surrogate}]/u.test(text);
-}
-
-/** Throw for an option that is no whole number from least to what a timer can hold. */
-export function checkCounts(options: Record<string, number | undefined>, least = 1): void {
-  for (const [name, value] of Object.entries(options)) {
-    if (value !== undefined && !(Number.isInteger(value) && value >= least && value < 2e9)) {
-      throw new RangeError(`${name} must be a whole number from ${least} to 2e9, not ${value}`);
-    }
-  }
+/** Make any error the cause of a StreamError.  An operating system's code is no SQLSTATE. */
+export function fieldsOf(error: unknown): ErrorFields {
+  if (error instanceof PermanentError || isFromServer(error)) return error;
+  // When all addresses of a host have failed, Node's error has no message of its own.
+  const message = String(error instanceof AggregateError ? error.errors : error);
+  return { code: "08006", message };
 }

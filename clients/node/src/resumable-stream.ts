@@ -5,10 +5,11 @@
  * not depend on any of them.  A chunk that Postgres text cannot hold is stored as
  * UTF-16 bytes.
  */
-import type { Entry } from "./cursor.js";
-import { isStorable, StreamError } from "./errors.js";
-import type { Output } from "./producer.js";
+import { StreamError } from "./errors.js";
+import { checkFunction, checkOptions, checkString, isStorable, wrongType } from "./input/checks.js";
+import { type Entry, isUnfinished } from "./read/entry.js";
 import type { Streams } from "./streams.js";
+import type { Output } from "./write/producer.js";
 
 export interface CreateResumableStreamContextOptions {
   streams: Streams;
@@ -18,10 +19,13 @@ export interface CreateResumableStreamContextOptions {
   keyPrefix?: string;
 }
 
-/** Calls makeStream only if the id is new.  Null if the stream has finished. */
+/**
+ * Calls makeStream only if the id is new, and gives null if the stream has finished.  At a
+ * Stop the source is cancelled, and the signal is aborted for a source that passes no cancel on.
+ */
 type CreateOrResume = (
   streamId: string,
-  makeStream: () => ReadableStream<string>,
+  makeStream: (context: { signal: AbortSignal }) => ReadableStream<string>,
   skipCharacters?: number,
 ) => Promise<ReadableStream<string> | null>;
 
@@ -34,12 +38,20 @@ export interface ResumableStreamContext {
     skipCharacters?: number,
   ): Promise<ReadableStream<string> | null | undefined>;
   hasExistingStream(streamId: string): Promise<null | true | "DONE">;
+  /** Stop the stream's source, in whatever process it runs. */
+  cancel(streamId: string): Promise<void>;
 }
+
+const CONTEXT_OPTIONS = {
+  streams: (value: unknown) => value as Streams,
+  waitUntil: checkFunction,
+  keyPrefix: checkString,
+};
 
 const SETTINGS = { ttl: "1 day", idleTimeout: "1 min" };
 /** Code units per entry, and how far the source may run ahead of the database. */
 const PIECE = 1 << 18;
-/** What a write weighs at least. */
+/** What a write counts as, beside its text, towards that bound. */
 const WRITE_WEIGHT = 1 << 10;
 
 async function copy(source: ReadableStream<string>, out: Output): Promise<void> {
@@ -59,6 +71,7 @@ async function copy(source: ReadableStream<string>, out: Output): Promise<void> 
   await source.pipeTo(new WritableStream({ write }), { signal: out.signal });
 }
 
+/** The entries as chunks.  cause gives the source's error, if it failed in this process. */
 function readable(
   entries: AsyncGenerator<Entry, void, void>,
   skipCharacters = 0,
@@ -72,7 +85,7 @@ function readable(
           const { value: entry } = await entries.next();
           if (!entry) return;
           const { stream, data, bytes, endStatus } = entry;
-          if (endStatus === "failed" || endStatus === "abandoned") {
+          if (isUnfinished(endStatus)) {
             throw cause?.() ?? new StreamError(stream, { message: `it has ended as ${endStatus}` });
           }
           if (endStatus !== null) return controller.close();
@@ -90,12 +103,13 @@ function readable(
   );
 }
 
-export function createResumableStreamContext({
-  streams,
-  waitUntil,
-  keyPrefix,
-}: CreateResumableStreamContextOptions): ResumableStreamContext {
-  const nameOf = (id: string) => `${keyPrefix || "resumable-stream"}:${id}`;
+export function createResumableStreamContext(
+  options: CreateResumableStreamContextOptions,
+): ResumableStreamContext {
+  checkOptions("createResumableStreamContext", options, CONTEXT_OPTIONS);
+  const { streams, waitUntil, keyPrefix } = options;
+  if (!streams?.produce) throw wrongType("streams", "a Streams client", streams);
+  const nameOf = (id: string) => `${keyPrefix || "resumable-stream"}:${checkString(id, "the id")}`;
 
   async function resumeExistingStream(id: string, skipCharacters?: number) {
     const info = await streams.info(nameOf(id));
@@ -109,7 +123,7 @@ export function createResumableStreamContext({
     new Promise((resolve, reject) => {
       let failure: unknown;
       const production = streams.produce(nameOf(id), SETTINGS, async (out) => {
-        const source = makeStream();
+        const source = makeStream({ signal: out.signal });
         const entries = streams.follow(nameOf(id), 0, { streamId: out.streamId });
         resolve(readable(entries, skipCharacters, () => failure));
         await copy(source, out).catch((error) => {
@@ -129,6 +143,7 @@ export function createResumableStreamContext({
     resumableStream,
     createNewResumableStream: resumableStream,
     resumeExistingStream,
+    cancel: async (id) => streams.cancel(nameOf(id)),
     async hasExistingStream(id) {
       const info = await streams.info(nameOf(id));
       return info && (info.endStatus === null || "DONE");

@@ -1,116 +1,251 @@
-import type { IncomingMessage, ServerResponse } from "node:http";
+/* The client.  It checks each call's arguments, and hands the call to the part that does it. */
 import type pg from "pg";
-import { APPEND, Appender, type EntryOptions, payloadOf } from "./appender.js";
-import type { Job } from "./claim.js";
-import { Commands, type StreamInfo, type StreamSettings } from "./commands.js";
-import { Cursor, type Entry, type FollowOptions, type Start } from "./cursor.js";
-import { Database, type Target } from "./database.js";
-import { checkCounts, problemOf, StreamError } from "./errors.js";
-import type { ClaimedEntry } from "./group.js";
-import { type Output, type Parts, Producer } from "./producer.js";
-import { Reader, type ReaderOptions } from "./reader.js";
-import { eventsResponse, type SseOptions, sendEvents } from "./sse.js";
-import { abortable, within } from "./timing.js";
-import { Worker, type WorkOptions } from "./worker.js";
+import { Commands } from "./database/commands.js";
+import { Database } from "./database/database.js";
+import { configOf, isPool, type Target } from "./database/target.js";
+import { checkTx, type Send, type Transaction } from "./database/tx.js";
+import { fieldsOf, PermanentError, StreamError } from "./errors.js";
+import * as check from "./input/checks.js";
+import { checkInterval, checkMs, type Duration, type Milliseconds } from "./input/duration.js";
+import { checkJson, payloadOf } from "./input/payload.js";
+import type { Start } from "./read/cursor.js";
+import type { Entry } from "./read/entry.js";
+import type { SseOptions } from "./read/events.js";
+import { Follower, type FollowOptions, textOf } from "./read/follower.js";
+import * as lookups from "./read/lookups.js";
+import { Reader } from "./read/reader.js";
+import { eventsResponse, type SseRequest, type SseResponse, sendEvents } from "./read/sse.js";
+import { within } from "./timing.js";
+import type { ClaimedEntry } from "./work/group.js";
+import { settingsOf, type TransactionFunction, type WorkOptions } from "./work/options.js";
+import { Worker } from "./work/worker.js";
+import { APPEND, Appender, type EntryOptions } from "./write/appender.js";
+import { cancel, commandOf, createForProducer } from "./write/lifecycle.js";
+import { type ClientParts, type Output, Producer } from "./write/producer.js";
+import * as statements from "./write/statements.js";
 
-export interface StreamsOptions extends ReaderOptions {
+export interface StreamsOptions {
   /** The extension's schema.  Default: looked up. */
   schema?: string;
-  /** Time without an answer until a connection is replaced.  Default: 10 s. */
-  timeoutMs?: number;
+  /** Silence until a connection is replaced.  Default: 10 s. */
+  timeoutMs?: Milliseconds;
   /** Time until a write is no longer retried.  Default: 60 s. */
-  deadlineMs?: number;
+  deadlineMs?: Milliseconds;
   /** Bytes of appends on their way to the server; further ones wait.  Default: 16 MB. */
   maxQueueBytes?: number;
+  /** Bytes of appends that are unanswered; further ones are refused.  Default: 256 MB. */
+  maxBacklogBytes?: number;
+  /** Time between reads that no notification asked for.  Default: 5 s. */
+  pollMs?: Milliseconds;
+  /** Most entries held for one follower.  Default: 100. */
+  batch?: number;
+  /** Whether to LISTEN.  Default: except through a pooler. */
+  listen?: boolean;
   /** Told of each error that will be retried.  Default: console.warn. */
   onRetry?: (error: unknown) => void;
 }
 
-export interface AppendOptions extends EntryOptions {
-  /** Append in this connection's transaction, with one statement that is never retried. */
-  tx?: Pick<pg.ClientBase, "query">;
+export interface TxOption {
+  /** Write in this transaction, with one statement that is neither retried nor committed. */
+  tx?: Transaction;
+}
+
+export interface AppendOptions extends EntryOptions, TxOption {}
+
+/** The arguments of stream_create. */
+export interface StreamSettings {
+  ttl?: Duration | null;
+  idleTimeout?: Duration | null;
+  maxAge?: Duration | null;
+  maxEntries?: number | null;
+  /** Anything that JSON can hold. */
+  metadata?: unknown;
+}
+
+export interface EndOptions extends TxOption {
+  /** If the stream has ended with another status, let that stand instead of failing. */
+  ifOpen?: boolean;
+  streamId?: number;
 }
 
 /** What a handler gets: an entry or a batch, and a transaction or none, as the options say. */
 export type Handler<O extends WorkOptions> = (
   work: O extends { batch: number } ? ClaimedEntry[] : ClaimedEntry,
   context: {
-    tx: O extends { transaction: false } ? undefined : pg.ClientBase;
+    tx: O extends { transaction: false }
+      ? undefined
+      : O extends { transaction: TransactionFunction<infer Tx> }
+        ? Tx
+        : pg.Client;
     signal: AbortSignal;
   },
 ) => unknown;
 
+export const CLIENT_OPTIONS = {
+  schema: check.checkString,
+  timeoutMs: check.notNull(checkMs(1)),
+  deadlineMs: check.notNull(checkMs(1)),
+  maxQueueBytes: check.checkCount(1),
+  maxBacklogBytes: check.checkCount(1, Number.MAX_SAFE_INTEGER),
+  pollMs: check.notNull(checkMs(1)),
+  batch: check.checkCount(1),
+  listen: check.checkBoolean,
+  onRetry: check.checkFunction,
+};
+const STREAM_SETTINGS = {
+  ttl: checkInterval,
+  idleTimeout: checkInterval,
+  maxAge: checkInterval,
+  maxEntries: check.checkCount(0, Number.MAX_SAFE_INTEGER),
+  metadata: checkJson,
+};
+const TX = { tx: checkTx };
+const STREAM_ID = { streamId: check.checkStreamId };
+const APPEND_OPTIONS = { ...TX, key: check.checkText, expectedSeq: check.checkSeq, ...STREAM_ID };
+const CREATE_OPTIONS = { ...STREAM_SETTINGS, ...TX };
+const END_OPTIONS = { ...TX, ifOpen: check.checkBoolean, ...STREAM_ID };
+const READ_OPTIONS = {
+  after: check.checkSeq,
+  limit: check.checkCount(0, Number.MAX_SAFE_INTEGER),
+  ...STREAM_ID,
+};
+const CLOSE_OPTIONS = { timeoutMs: check.notNull(checkMs(0)) };
+
 const CLOSED = { message: "the client is closed" };
+const CREATE = "create stream";
+
+/** Run a call's checks.  A value that the server would refuse becomes a StreamError. */
+function checking<T>(stream: string, action: string, checks: () => T): T {
+  try {
+    check.checkName(stream);
+    return checks();
+  } catch (error) {
+    throw error instanceof PermanentError ? new StreamError(stream, error, action) : error;
+  }
+}
 
 /** Make one per process.  It connects when first used. */
 export class Streams {
-  #parts: Parts;
+  #parts: ClientParts;
   #producers = new Set<Producer>();
   #productions = new Set<Promise<unknown>>();
   #workers = new Set<Worker>();
   #closing: Promise<void> | undefined;
-  /** Handlers may still append while the workers stop, so this comes later than closing. */
-  #flushing = false;
+  /** Handlers may still write while the workers stop, so writes are refused later than closing. */
+  #refusesWrites = false;
 
-  constructor(target: Target = {}, options: StreamsOptions = {}) {
+  constructor(target: Target = {}, options?: StreamsOptions) {
     const {
       schema,
       timeoutMs = 10_000,
       deadlineMs = 60_000,
       maxQueueBytes = 16 << 20,
-      onRetry = (error) => console.warn(`pg-streams will retry: ${error}`),
-    } = options;
-    checkCounts({
-      timeoutMs,
-      deadlineMs,
-      maxQueueBytes,
-      pollMs: options.pollMs,
-      batch: options.batch,
-    });
-    const database = new Database(target, { schema, timeoutMs, onRetry });
+      maxBacklogBytes = Math.max(256 << 20, maxQueueBytes),
+      pollMs = 5000,
+      batch = 100,
+      listen,
+      onRetry = (error: unknown) => console.warn(`pg-streams will retry: ${error}`),
+    } = check.checkOptions("the client", options, CLIENT_OPTIONS);
+    const config = configOf(target, Object.keys(CLIENT_OPTIONS));
+    const userPool = isPool(target) ? target : undefined;
+    const database = new Database({ config, userPool, schema, timeoutMs, onRetry });
     this.#parts = {
       database,
-      appender: new Appender(database, deadlineMs, maxQueueBytes),
+      appender: new Appender(database, { deadlineMs, maxQueueBytes, maxBacklogBytes }),
       commands: new Commands(database, deadlineMs),
-      reader: new Reader(database, options),
+      reader: new Reader(database, { pollMs, batch, listen }),
     };
   }
 
-  /** Append a string as text, binary data as bytes, and anything else as JSON.  Returns the seq. */
-  append(stream: string, data: unknown, options: AppendOptions = {}): Promise<number> {
-    let payload: string | Buffer;
+  /** Append a string as text, binary data as bytes, and anything else as JSON.  Gives the seq. */
+  append(stream: string, data: unknown, options?: AppendOptions): Promise<number> {
+    // This is no async function, which would cost each append two more promises.
     try {
-      payload = payloadOf(stream, data, options);
+      return checking(stream, APPEND, () => {
+        const payload = payloadOf(data);
+        const checked = check.checkOptions("append", options, APPEND_OPTIONS);
+        if (this.#refusesWrites) return Promise.reject(new StreamError(stream, CLOSED, APPEND));
+        if (!checked.tx) return this.#parts.appender.append(stream, payload, checked);
+        const write = statements.append(stream, payload, checked);
+        return this.#writeIn(checked.tx, stream, APPEND, write).then(Number);
+      });
     } catch (error) {
-      return Promise.reject(new StreamError(stream, problemOf(error), APPEND));
+      return Promise.reject(error);
     }
-    if (this.#flushing) return Promise.reject(new StreamError(stream, CLOSED, APPEND));
-    if (options.tx) return this.#appendIn(options.tx, stream, payload, options);
-    return this.#parts.appender.append(stream, payload, options);
   }
 
-  async #appendIn(
-    tx: NonNullable<AppendOptions["tx"]>,
+  /** Append all items or none, with consecutive seqs.  Gives the last seq. */
+  async appendBatch(stream: string, items: unknown[], options?: AppendOptions): Promise<number> {
+    const [payloads, { tx, ...entry }] = checking(stream, APPEND, () => {
+      if (!Array.isArray(items)) throw check.wrongType("the items", "an array", items);
+      const checked = check.checkOptions("appendBatch", options, APPEND_OPTIONS);
+      return [Array.from(items, payloadOf), checked] as const;
+    });
+    if (!tx) entry.key ??= this.#parts.appender.newKey();
+    const write = statements.appendBatch(stream, payloads, entry);
+    const size = payloads.reduce((sum, payload) => sum + Buffer.byteLength(payload), 0);
+    return Number(await this.#write(stream, APPEND, write, { tx, size }));
+  }
+
+  /** Create a stream.  Gives false, and changes nothing, if it exists. */
+  async create(stream: string, settings?: StreamSettings & TxOption): Promise<boolean> {
+    const { tx, ...checked } = checking(stream, CREATE, () =>
+      check.checkOptions("create", settings, CREATE_OPTIONS),
+    );
+    const write = statements.create(stream, checked);
+    return (await this.#write(stream, CREATE, write, { tx, once: true })) === "true";
+  }
+
+  /** Close a stream with an end entry, and give that entry's seq. */
+  async end(stream: string, status = "done", options?: EndOptions): Promise<number> {
+    const action = "close stream";
+    const { tx, ifOpen, streamId } = checking(stream, action, () => {
+      check.checkText(status, "the status");
+      return check.checkOptions("end", options, END_OPTIONS);
+    });
+    const write = statements.close(stream, status, ifOpen ?? false, streamId);
+    return Number(await this.#write(stream, action, write, { tx }));
+  }
+
+  /** Delete a stream.  Gives whether there was one. */
+  async delete(stream: string, options?: TxOption): Promise<boolean> {
+    const action = "delete stream";
+    const { tx } = checking(stream, action, () => check.checkOptions("delete", options, TX));
+    const write = statements.remove(stream);
+    return (await this.#write(stream, action, write, { tx, once: true })) === "true";
+  }
+
+  /**
+   * Run a write in the user's tx, or else in its turn among the stream's appends.
+   * once is for a write that is not safe to repeat.
+   */
+  async #write(
     stream: string,
-    payload: string | Buffer,
-    { expectedSeq, key, streamId }: EntryOptions,
-  ): Promise<number> {
-    const type = typeof payload === "string" ? "text" : "bytea";
+    action: string,
+    write: statements.Write,
+    { tx, size = 0, once = false }: { tx?: Send; size?: number; once?: boolean },
+  ): Promise<string> {
+    const { appender, commands } = this.#parts;
+    if (this.#refusesWrites) throw new StreamError(stream, CLOSED, action);
+    if (tx) return this.#writeIn(tx, stream, action, write);
+    const method = once ? "writeOnce" : "write";
+    return appender.inTurn(stream, size, () => commands[method](stream, action, commandOf(write)));
+  }
+
+  async #writeIn(tx: Send, stream: string, action: string, write: statements.Write) {
+    const { commands, database } = this.#parts;
     try {
-      const schema = await this.#parts.commands.schema();
-      const { rows } = await tx.query(
-        `SELECT ${schema}.stream_append($1::text, $2::${type}, $3, $4, $5)::text AS seq`,
-        [stream, payload, expectedSeq, key, streamId],
-      );
-      return Number(rows[0].seq);
+      const { text, values } = write(await commands.schema());
+      return await tx({ text: `SELECT ${text}::text AS value`, values });
     } catch (error) {
-      throw new StreamError(stream, problemOf(error), APPEND);
+      database.noteError(error);
+      throw new StreamError(stream, fieldsOf(error), action);
     }
   }
 
   /**
    * Create a stream, let generate write it, and close it as "done", or as "failed" if generate
-   * throws.  Returns the status it has ended with, or null if the stream was there already.
+   * throws.  Gives the status that it has ended with, or null if the stream was there already.
    */
   produce(
     stream: string,
@@ -125,10 +260,13 @@ export class Streams {
   }
 
   async #produce(stream: string, settings: StreamSettings, generate: (out: Output) => unknown) {
-    if (typeof generate !== "function")
-      throw new TypeError("produce takes settings and a function");
-    if (this.#closing) throw new StreamError(stream, CLOSED, "create stream");
-    const created = await this.#parts.commands.create(stream, settings);
+    const create = checking(stream, CREATE, () => {
+      const checked = check.checkOptions("produce", settings, STREAM_SETTINGS);
+      check.checkFunction(generate, "the last argument of produce");
+      return createForProducer(stream, checked);
+    });
+    if (this.#closing) throw new StreamError(stream, CLOSED, CREATE);
+    const created = await this.#parts.commands.writeOnce(stream, CREATE, create);
     if (!created) return null;
     const producer = new Producer(this.#parts, stream, created);
     if (this.#closing) producer.interrupt();
@@ -136,69 +274,71 @@ export class Streams {
     return producer.run(generate).finally(() => this.#producers.delete(producer));
   }
 
-  /** Close a stream as "cancelled", unless it has ended.  This stops its producer, wherever that is. */
-  async cancel(stream: string, { streamId }: { streamId?: number } = {}): Promise<void> {
-    await this.#parts.commands.close(stream, "cancelled", streamId);
+  /** Close a stream as "cancelled", unless it has ended.  This stops its producer, in any process. */
+  async cancel(stream: string, options?: { streamId?: number }): Promise<void> {
+    const action = "cancel stream";
+    const { streamId } = checking(stream, action, () =>
+      check.checkOptions("cancel", options, STREAM_ID),
+    );
+    await this.#parts.commands.write(stream, action, cancel(stream, streamId));
   }
 
-  /** Null for a missing stream. */
-  info(stream: string): Promise<StreamInfo | null> {
-    return this.#parts.commands.info(stream);
+  /** Look a stream up.  Gives null if it is missing. */
+  async info(stream: string, options?: never): Promise<lookups.StreamInfo | null> {
+    checking(stream, "look up stream", () => check.checkOptions("info", options, {}));
+    return lookups.info(this.#parts.commands, stream);
   }
 
-  /** Yield each entry after the start once, in order; the end entry is last. */
+  /** Iterate over the streams whose names have this prefix, by name. */
+  list(prefix = "", options?: never): AsyncGenerator<lookups.StreamInfo, void, void> {
+    checking(prefix, "list streams under", () => check.checkOptions("list", options, {}));
+    return lookups.list(this.#parts.commands, prefix);
+  }
+
+  /** Iterate over the entries that a stream has now, without waiting for more. */
+  read(stream: string, options?: lookups.ReadOptions): AsyncGenerator<Entry, void, void> {
+    const checked = checking(stream, "read stream", () =>
+      check.checkOptions("read", options, READ_OPTIONS),
+    );
+    return lookups.read(this.#parts.commands, stream, checked);
+  }
+
+  /** Iterate over each entry after the start once, in order.  The end entry is the last. */
   follow(
     stream: string,
     start: Start = null,
-    options: FollowOptions = {},
+    options?: FollowOptions,
   ): AsyncGenerator<Entry, void, void> {
-    return this.#parts.reader.follow(stream, start, options);
+    return new Follower(this.#parts.reader, "follow", stream, start, options);
   }
 
-  /** All the text of a stream, once it has ended.  One that is missing or trimmed is an error. */
-  async text(stream: string, { streamId, signal }: FollowOptions = {}): Promise<string> {
-    const { reader } = this.#parts;
-    const cursor = new Cursor(stream, 0, streamId);
-    const decoder = new TextDecoder();
-    cursor.onIdle = () => {
-      if (cursor.streamId === null) cursor.fail({ code: "ST004", message: "it does not exist" });
-    };
-    try {
-      for (let text = ""; ; ) {
-        const next = reader.next(cursor);
-        for (const { data, bytes, endStatus } of await (signal ? abortable(next, signal) : next)) {
-          if (endStatus !== null) return text + decoder.decode();
-          text += bytes ? decoder.decode(bytes, { stream: true }) : data;
-        }
-      }
-    } finally {
-      reader.abandon(cursor);
-    }
+  /** Give all the text of a stream once it has ended, or fail if that would be only a part. */
+  text(stream: string, options?: FollowOptions): Promise<string> {
+    return textOf(this.#parts.reader, stream, options);
   }
 
-  /** Answer a request with the stream as Server-Sent Events.  Resolves when the response has ended. */
+  /** Answer a request with the stream as Server-Sent Events.  Resolves when the response ends. */
   sse(
     stream: string,
-    request: IncomingMessage,
-    response: ServerResponse,
-    options: SseOptions = {},
+    request: SseRequest,
+    response: SseResponse,
+    options?: SseOptions,
   ): Promise<void> {
     return sendEvents(this.#parts.reader, stream, request, response, options);
   }
 
-  /** The same, for frameworks that deal in the web's Request and Response. */
-  sseResponse(stream: string, request: Request, options: SseOptions = {}): Promise<Response> {
+  /** Do as sse does, for frameworks that deal in the web's Request and Response. */
+  sseResponse(stream: string, request: Request, options?: SseOptions): Promise<Response> {
     return eventsResponse(this.#parts.reader, stream, request, options);
   }
 
   /** Hand every entry under a prefix to the handler: in order per stream, streams in parallel. */
   work<const O extends WorkOptions>(group: string, options: O, handler: Handler<O>): Worker {
-    if (typeof handler !== "function") throw new TypeError("work takes options and a function");
-    if (this.#closing) throw new StreamError(group, CLOSED, "work for group");
-    const call = handler as (work: unknown, context: unknown) => unknown;
-    const handle: Job["handle"] = (entries, context) =>
-      call(options.batch === undefined ? entries[0] : entries, context);
-    const worker = new Worker(this.#parts.database, group, options, handle);
+    check.checkString(group, "the group's name");
+    const settings = settingsOf(options);
+    const call = check.checkFunction(handler, "the handler");
+    if (this.#closing) throw new StreamError(group, CLOSED, "work on group");
+    const worker = new Worker(this.#parts.database, group, settings, call);
     const forget = () => this.#workers.delete(worker);
     this.#workers.add(worker);
     worker.done.then(forget, forget);
@@ -206,8 +346,8 @@ export class Streams {
   }
 
   /** Stop workers and producers, flush appends, and disconnect.  What is not done in time fails. */
-  close({ timeoutMs = 10_000 }: { timeoutMs?: number } = {}): Promise<void> {
-    checkCounts({ timeoutMs }, 0);
+  close(options?: { timeoutMs?: Milliseconds }): Promise<void> {
+    const { timeoutMs = 10_000 } = check.checkOptions("close", options, CLOSE_OPTIONS);
     this.#closing ??= this.#close(timeoutMs);
     return this.#closing;
   }
@@ -215,7 +355,7 @@ export class Streams {
   async #close(timeoutMs: number): Promise<void> {
     const deadline = performance.now() + timeoutMs;
     await within(timeoutMs, this.#finish(timeoutMs >> 1));
-    this.#flushing = true;
+    this.#refusesWrites = true;
     this.#parts.reader.close();
     await this.#parts.database.close(deadline - performance.now());
   }
@@ -225,7 +365,7 @@ export class Streams {
     if (this.#workers.size > 0) {
       await Promise.all([...this.#workers].map((worker) => worker.stop({ graceMs })));
     }
-    this.#flushing = true;
+    this.#refusesWrites = true;
     await Promise.allSettled([...this.#productions, this.#parts.appender.flush()]);
     await this.#parts.commands.flush();
   }

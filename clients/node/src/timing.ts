@@ -1,3 +1,4 @@
+/* Pauses, time limits and wake-ups. */
 import { setTimeout as sleep } from "node:timers/promises";
 
 /** The pause after so many failures in a row: doubling up to 1 to 2 s, with jitter. */
@@ -35,10 +36,6 @@ export function abortable<T>(promise: Promise<T>, signal: AbortSignal): Promise<
 /** Lets any number of tasks sleep until something has changed. */
 export class Condition {
   #sleepers: (() => void)[] = [];
-
-  get sleeping(): number {
-    return this.#sleepers.length;
-  }
 
   wait(): Promise<void> {
     return new Promise((resolve) => this.#sleepers.push(resolve));

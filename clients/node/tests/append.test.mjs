@@ -53,76 +53,21 @@ test("text, bytes and JSON are stored as they were at the call", async () => {
   );
 });
 
-test("key, expectedSeq and streamId mean what they do in SQL", async () => {
-  const stream = unique();
-  const streams = connect(server.config);
-  assert.equal(await streams.append(stream, "a", { key: "k", expectedSeq: 0 }), 1);
-  assert.equal(await streams.append(stream, "a", { key: "k" }), 1);
-  await assert.rejects(streams.append(stream, "b", { key: "k" }), { code: "ST005" });
-  await assert.rejects(streams.append(stream, "b", { expectedSeq: 0 }), { code: "ST002" });
-  await assert.rejects(streams.append(stream, "b", { streamId: 1e9 }), { code: "ST004" });
-});
-
-test("a bad value fails its caller alone", async () => {
-  const stream = unique("ok");
-  const role = await server.role("ok", "append");
-  await server.rows(`ALTER ROLE ${role.user} SET streams.max_entry_size = '1kB'`);
-  const streams = connect(role);
-  const cases = [
-    [1, stream, "first"],
-    ["22021", stream, "a\0b"],
-    ["22021", stream, "\ud83d"],
-    ["22004", stream, undefined],
-    ["22004", stream, null],
-    ["22023", stream, 1n],
-    ["22021", stream, "x", { key: "\0" }],
-    ["22023", stream, "x", { expectedSeq: Number.NaN }],
-    ["22023", stream, "x", { streamId: 1e30 }],
-    ["22021", "ok\0", "x"],
-    ["22023", undefined, "x"],
-    ["22023", "ok\n", "x"],
-    ["42501", "forbidden", "x"],
-    ["54000", unique("ok"), "x".repeat(2000)],
-    [2, stream, "last"],
-  ];
-  const appends = cases.map(([, ...args]) => streams.append(...args));
-  assert.deepEqual(
-    await outcomes(appends),
-    cases.map(([expected]) => expected),
-  );
-});
-
-test("so does one that the database's encoding cannot hold", async () => {
+test("a value that the database's encoding cannot hold fails its caller alone", async () => {
   const streams = connect(await server.database("CREATE EXTENSION streams", "ENCODING 'LATIN1'"));
   const entries = ["a:é", "a:x", "b:x", "b:😀", "b:x", "b:x", "c:x", "😀:x", "d:x"];
   const appends = entries.map((entry) => streams.append(...entry.split(":")));
-  const expected = [1, 2, 1, "22P05", "22P05", "22P05", 1, "22P05", 1];
+  const expected = [1, 2, 1, "22P05", 2, 3, 1, "22P05", 1];
   assert.deepEqual(await outcomes(appends), expected);
 });
 
-test("a refusal rejects what is queued behind it, but not the name's next stream", async () => {
+test("a long queue of refusals is not sent whole for each of them", async () => {
   const stream = unique();
-  const streams = connect(server.config, { maxQueueBytes: 1000 });
-  const options = [{}, { expectedSeq: 7 }, {}, {}, {}, {}];
-  const appends = options.map((option) => streams.append(stream, "x", option));
-  assert.deepEqual(await outcomes(appends), [1, ...Array(5).fill("ST002")]);
-  const error = await appends[5].catch((error) => error);
-  assert.ok(error instanceof StreamError);
-  assert.deepEqual([error.stream, error.outcomeUnknown], [stream, false]);
-  const stale = streams.append(stream, "stale", { streamId: 1e9 });
-  assert.deepEqual(await outcomes([stale, streams.append(stream, "new")]), ["ST004", 2]);
-});
-
-test("it does so whether or not the entries name the stream's id", async () => {
-  const stream = unique();
-  const streams = connect(server.config);
-  await streams.append(stream, "x");
-  const { streamId } = await streams.info(stream);
-  for (const [first, second] of [[streamId], [undefined, streamId]]) {
-    const refused = streams.append(stream, "x", { streamId: first, expectedSeq: 7 });
-    const behind = streams.append(stream, "x", { streamId: second });
-    assert.deepEqual(await outcomes([refused, behind]), ["ST002", "ST002"]);
-  }
+  const relay = new Relay(server);
+  const streams = connect(relay.config);
+  const appends = range(200).map(() => streams.append(stream, "payload", { expectedSeq: 7 }));
+  assert.deepEqual(await outcomes(appends), Array(200).fill("ST002"));
+  assert.ok(relay.count("payload") < 500, `${relay.count("payload")}`);
 });
 
 test("streams that someone holds open delay no other, even with the queue full", async () => {
@@ -292,13 +237,4 @@ test("close ends on silent connections, and the process exits", async () => {
   program.kill("SIGUSR2");
   assert.deepEqual(await program.ended, [0, null]);
   assert.deepEqual(program.lines.sort(), ["08007", "08007", "closed", "ready"]);
-});
-
-test("options that make no sense are refused", () => {
-  for (const options of [{ timeoutMs: 0 }, { deadlineMs: "1 s" }, { batch: 1.5 }]) {
-    assert.throws(() => connect(server.config, options), RangeError);
-  }
-  const streams = connect(server.config);
-  assert.throws(() => streams.work("g", { concurrency: 0 }, () => {}), /concurrency/);
-  assert.throws(() => streams.work("g", () => {}), TypeError);
 });

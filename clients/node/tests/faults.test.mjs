@@ -99,7 +99,7 @@ test("an immediate stop and a restart", async () => {
 
 test("replies that are lost after their commits", async () => {
   const relay = new Relay(server);
-  const faults = ["stream_append_many", "stream_ack", "stream_claim", "stream_read_many"].map(
+  const faults = ["stream_append_many", "stream_ack", "stream_claim", "stream_read_bounded("].map(
     (call) => () => relay.loseReplyTo(call),
   );
   assert.ok((await survives(relay.config, faults)).length >= faults.length);

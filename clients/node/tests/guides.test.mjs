@@ -42,6 +42,7 @@ async function application() {
   const http = createServer((request, response) => {
     const [, first, id, ...rest] = request.url.split("/");
     request.params = { id };
+    request.user = { id: 7 };
     response.sendStatus = (status) => response.writeHead(status).end();
     routes.get([request.method, first, ":id", ...rest].join("/"))(request, response);
   });
@@ -55,7 +56,9 @@ async function application() {
 }
 
 async function dataOf(response) {
-  return [...(await response.text()).matchAll(/^data: (.*)/gm)].map(([, data]) => JSON.parse(data));
+  return [...(await response.text()).matchAll(/^data: (".*)/gm)].map(([, data]) =>
+    JSON.parse(data),
+  );
 }
 
 test("the README's lines serve an answer and run a worker", async () => {
@@ -63,9 +66,11 @@ test("the README's lines serve an answer and run a worker", async () => {
   const app = await application();
   const shipped = gate();
   const ship = async (tx, data) => shipped.open((await tx.query("SELECT $1::text", [data])).rows);
-  await runScript("README.md", config, { app, id: 1, model: () => ["a", "b"], ship });
+  const mayRead = (_user, id) => id === "1";
+  await runScript("README.md", config, { app, id: 1, model: () => ["a", "b"], ship, mayRead });
 
   assert.deepEqual(await dataOf(await app.fetch("/answers/1")), ["a", "b", "done"]);
+  assert.equal((await app.fetch("/answers/2")).status, 403);
   await connect(config).append("order/1", "tea");
   assert.deepEqual(await shipped, [{ text: "tea" }]);
 });
@@ -81,8 +86,8 @@ test("the LLM guide's server runs a model once, resumes and stops", async () => 
   await runScript("docs/guide-llm.md", server.config, { app, model });
 
   for (const _ of range(2)) await app.fetch("/answers/1", { method: "POST" });
-  await eventually(async () => (await server.stored("answer:1")).length === 2);
-  const id = await server.value("SELECT stream_id FROM stream_info('answer:1')");
+  await eventually(async () => (await server.stored("answer:7/1")).length === 2);
+  const id = await server.value("SELECT stream_id FROM stream_info('answer:7/1')");
   const resumed = await app.fetch("/answers/1", { headers: { "last-event-id": `${id}:1` } });
   await app.fetch("/answers/1/stop", { method: "POST" });
   assert.deepEqual(await dataOf(resumed), [" sky", "cancelled"]);

@@ -1,4 +1,3 @@
-import { Relay } from "./relay.mjs";
 import {
   aborted,
   assert,
@@ -19,7 +18,7 @@ const writeAll = (tokens) => async (out) => {
 
 test("of several producers one runs, with its settings, and closes as done", async () => {
   const stream = unique();
-  const settings = { ttl: "1 day", idleTimeout: 30_000, maxEntries: 9, metadata: ["x"] };
+  const settings = { ttl: "1 day", idleTimeout: "30 s", maxEntries: 9, metadata: ["x"] };
   const produce = () => connect(server.config).produce(stream, settings, writeAll(["a", "b"]));
   assert.deepEqual((await Promise.all(range(3).map(produce))).sort(), ["done", null, null]);
   assert.deepEqual(await server.stored(stream), ["a", "b", "done"]);
@@ -38,36 +37,20 @@ test("an error closes as failed, after what was written, and is thrown", async (
   });
   await assert.rejects(production, error);
   assert.deepEqual(await server.stored(stream), ["a", "failed"]);
-  await assert.rejects(
-    streams.produce(unique(), { ttl: "soon" }, () => {}),
-    { code: "22007" },
-  );
 });
 
 test("a write that fails leaves no gap, even if nobody awaits it", async () => {
-  const stream = unique();
-  const production = connect(server.config).produce(stream, {}, (out) => {
-    for (const token of ["a", "\0", "b"]) out.write(token);
-  });
-  await assert.rejects(production, { code: "22021", stream });
-  assert.deepEqual(await server.stored(stream), ["a", "failed"]);
-});
-
-test("a surrogate pair that is split between tokens is joined", async () => {
-  const stream = unique();
-  const streams = connect(server.config);
-  const tokens = ["a\ud83d", "\ude00", "\ud83d", "", "\ude01b", "\ude00", "\ud83d"];
-  await streams.produce(stream, {}, writeAll(tokens));
-  assert.equal(await streams.text(stream), "a😀😁b\ufffd\ufffd");
-});
-
-test("a lost reply to the creation does not skip the answer", async () => {
-  const stream = unique();
-  const relay = new Relay(server);
-  const streams = connect(relay.config);
-  relay.loseReplyTo("COMMIT\0");
-  assert.equal(await streams.produce(stream, {}, writeAll(["a"])), "done");
-  assert.equal(streams.retries.length, 1);
+  const config = { ...server.config, options: "-c streams.max_entry_size=1kB" };
+  const streams = connect(config, { maxBacklogBytes: 10_000 });
+  const refusals = { 22021: "\0", 54000: "x".repeat(2000), 53400: "x".repeat(20_000) };
+  for (const [code, bad] of Object.entries(refusals)) {
+    const stream = unique();
+    const production = streams.produce(stream, {}, (out) => {
+      for (const token of ["a", undefined, bad, "b"]) out.write(token);
+    });
+    await assert.rejects(production, { code, stream });
+    assert.deepEqual(await server.stored(stream), ["a", "failed"]);
+  }
 });
 
 for (const route of ["directly", "through PgBouncer"]) {
@@ -136,27 +119,6 @@ test("a producer without the read grant is told so, and leaves no stream", async
   const streams = connect(await server.role(stream, "append"));
   await assert.rejects(streams.produce(stream, {}, writeAll(["a"])), { code: "42501" });
   assert.equal(await connect(server.config).info(stream), null);
-});
-
-test("a Stop that comes first skips the answer", async () => {
-  const stream = unique();
-  const streams = connect(server.config);
-  await streams.cancel(stream);
-  assert.equal(await streams.produce(stream, {}, assert.fail), null);
-});
-
-test("a pause longer than idleTimeout does not end the stream", async () => {
-  const [stream, untended] = [unique(), unique()];
-  const status = await connect(server.config).produce(
-    stream,
-    { idleTimeout: 4000 },
-    async (out) => {
-      await server.rows("SELECT stream_create($1, idle_timeout => '4.5 s')", untended);
-      await eventually(async () => (await server.stored(untended)).length);
-      await out.write("back");
-    },
-  );
-  assert.equal(status, "done");
 });
 
 for (const [what, generate] of Object.entries({

@@ -1,8 +1,11 @@
+import { once } from "node:events";
 import { readFileSync, writeFileSync } from "node:fs";
+import { createServer } from "node:net";
 import { Readable } from "node:stream";
+import { TLSSocket } from "node:tls";
+import { inspect } from "node:util";
 import pg from "pg";
-import * as packaged from "pg-streams";
-import * as standalone from "../../../examples/node/stream-reader.mjs";
+import { StreamError, StreamReader } from "pg-streams";
 import { Relay } from "./relay.mjs";
 import {
   assert,
@@ -14,6 +17,7 @@ import {
   gate,
   NEVER,
   range,
+  run,
   Server,
   sleep,
   test,
@@ -35,56 +39,54 @@ async function lockedRole() {
   return { ...config, password: "secret" };
 }
 
-for (const [kind, { StreamReader, StreamError }] of Object.entries({ packaged, standalone })) {
-  const open = (config, options) => {
-    const reader = new StreamReader(config, { pollMs: NEVER, onRetry() {}, ...options });
-    defer(() => reader.close());
-    return reader;
-  };
+const open = (config, options) => {
+  const reader = new StreamReader(config, { pollMs: NEVER, onRetry() {}, ...options });
+  defer(() => reader.close());
+  return reader;
+};
 
-  test(`${kind} reader: takes a URL, and finds the extension off the search path`, async () => {
-    const { database, port } = await server.database(`CREATE SCHEMA "My ""own""";
+test("a reader takes a URL, and finds the extension off the search path", async () => {
+  const { database, port } = await server.database(`CREATE SCHEMA "My ""own""";
       CREATE EXTENSION streams SCHEMA "My ""own"""; SELECT "My ""own""".stream_close('a', 'here')`);
-    const reader = open(`postgres://postgres@/${database}?host=${WORK}&port=${port}`);
-    assert.deepEqual(await texts(reader.follow("a")), ["here"]);
-    await assert.rejects(collect(reader.follow("a", 9)), StreamError);
-  });
+  const reader = open(`postgres://postgres@/${database}?host=${WORK}&port=${port}`);
+  assert.deepEqual(await texts(reader.follow("a")), ["here"]);
+  await assert.rejects(collect(reader.follow("a", 9)), StreamError);
+});
 
-  test(`${kind} reader: keeps the password of pool.options`, async () => {
-    const stream = unique();
-    await server.close(stream);
-    const reader = open(new pg.Pool(await lockedRole()).options);
-    assert.deepEqual(await texts(reader.follow(stream)), ["done"]);
-  });
+test("a reader keeps the password of pool.options", async () => {
+  const stream = unique();
+  await server.close(stream);
+  const reader = open(new pg.Pool(await lockedRole()).options);
+  assert.deepEqual(await texts(reader.follow(stream)), ["done"]);
+});
 
-  test(`${kind} reader: can be left from outside while the stream is idle`, async () => {
-    const reader = open(server.config);
-    const [returned, thrown, piped] = range(3).map(() => reader.follow(unique()));
-    const pending = [returned.next(), thrown.next()];
-    const readable = Readable.from(piped).resume();
-    await sleep(50);
-    assert.deepEqual(await returned.return(), { value: undefined, done: true });
-    assert.deepEqual(await pending[0], { value: undefined, done: true });
-    await thrown.throw(new Error("leave")).catch(() => {});
-    assert.equal((await pending[1]).done, true);
-    await new Promise((resolve) => readable.destroy().on("close", resolve));
-  });
+test("a reader can be left from outside while the stream is idle", async () => {
+  const reader = open(server.config);
+  const [returned, thrown, piped] = range(3).map(() => reader.follow(unique()));
+  const pending = [returned.next(), thrown.next()];
+  const readable = Readable.from(piped).resume();
+  await sleep(50);
+  assert.deepEqual(await returned.return(), { value: undefined, done: true });
+  assert.deepEqual(await pending[0], { value: undefined, done: true });
+  await thrown.throw(new Error("leave")).catch(() => {});
+  assert.equal((await pending[1]).done, true);
+  await new Promise((resolve) => readable.destroy().on("close", resolve));
+});
 
-  for (const when of ["idle", "reading", "connecting"]) {
-    test(`${kind} reader: closes on a silent server while ${when}`, async () => {
-      const relay = new Relay(server);
-      const reader = open(relay.config, { timeoutMs: NEVER });
-      relay.silent = when === "connecting";
-      const follower = assert.rejects(reader.follow(unique()).next(), /the reader is closed/);
-      await eventually(() => relay.count(relay.silent ? "postgres" : "stream_read_many"));
-      await sleep(20);
-      relay.freeze();
-      const second = when === "reading" && assert.rejects(reader.follow(unique()).next());
-      await sleep(20);
-      await reader.close();
-      await Promise.all([follower, second]);
-    });
-  }
+for (const when of ["idle", "reading", "connecting"]) {
+  test(`a reader closes on a silent server while ${when}`, async () => {
+    const relay = new Relay(server);
+    const reader = open(relay.config, { timeoutMs: NEVER });
+    relay.silent = when === "connecting";
+    const follower = assert.rejects(reader.follow(unique()).next(), /the reader is closed/);
+    await eventually(() => relay.count(relay.silent ? "postgres" : "stream_read_bounded("));
+    await sleep(20);
+    relay.freeze();
+    const second = when === "reading" && assert.rejects(reader.follow(unique()).next());
+    await sleep(20);
+    await reader.close();
+    await Promise.all([follower, second]);
+  });
 }
 
 test("a reconnect that lands on a server in recovery goes on, also past its promotion", async () => {
@@ -167,6 +169,52 @@ test("a target that can never connect is refused at once", () => {
   for (const target of [null, 5432, new pg.Client(server.config)]) {
     assert.throws(() => connect(target), /a URL, a pg config or a pg.Pool/);
   }
+  assert.throws(() => connect({ timeoutMs: 5 }), /timeoutMs belongs in the options/);
+  assert.throws(() => connect({ port: 70_000 }), RangeError);
+});
+
+test("the error for a bad URL does not hold its password", () => {
+  for (const url of [
+    "host=localhost password=hunter2",
+    "jdbc:postgresql://user:hunter2@localhost/app",
+    "postgres://user:hunter2@localhost:port/app",
+    "postgres://user:1/hunter2@localhost/app",
+    "postgres://user:1#hunter2@localhost/app",
+    "postgres://user:1?hunter2@localhost/app",
+    '"postgres://user:hunter2@localhost/app"',
+  ]) {
+    const isClean = (error) => error instanceof TypeError && !inspect(error).includes("hunter2");
+    for (const target of [url, { connectionString: url }, { url }]) {
+      assert.throws(() => connect(target), isClean, url);
+    }
+  }
+});
+
+test("a TLS error is raised at once, as what it is", async () => {
+  const file = `${WORK}/self-signed.pem`;
+  const request = "req -x509 -nodes -subj /CN=test -newkey ec -pkeyopt ec_paramgen_curve:P-256";
+  await run("openssl", [...request.split(" "), "-keyout", `${file}.key`, "-out", file]);
+  const identity = { isServer: true, key: readFileSync(`${file}.key`), cert: readFileSync(file) };
+  // This server accepts the request for TLS, and shows a certificate that nobody has signed.
+  const listener = createServer((socket) =>
+    socket.once("data", () => {
+      socket.write("S");
+      new TLSSocket(socket, identity).on("error", () => {});
+    }),
+  );
+  await once(listener.listen(0, "127.0.0.1"), "listening");
+  defer(() => listener.close());
+  for (const [config, message] of [
+    [server.config, /does not support SSL/],
+    [{ host: "127.0.0.1", port: listener.address().port }, /self.signed certificate/],
+  ]) {
+    const streams = connect({ ...config, ssl: true });
+    const expected = { code: "08001", outcomeUnknown: false, message };
+    await assert.rejects(streams.append("a", "x"), expected);
+    await assert.rejects(streams.text("a"), expected);
+    await assert.rejects(streams.cancel("a"), expected);
+    assert.deepEqual(streams.retries, []);
+  }
 });
 
 test("through PgBouncer it waits in SQL, for new followers and for long idle ones", async () => {
@@ -206,64 +254,78 @@ test("waiting in SQL, a follower that never runs dry hides no other", async () =
   assert.equal(heard.data, "here");
 });
 
-test("at 0.1.0 the readers work, and the rest says to run the update", async () => {
-  const config = await server.database("CREATE EXTENSION streams VERSION '0.1.0'");
-  const session = await server.session(config);
-  const streams = connect(config);
-  const pooled = connect({ ...(await server.pooler()), database: config.database });
-  const results = Promise.all([streams, pooled].map((client) => texts(client.follow("a"))));
-  await sleep(100);
-  await session.query("SELECT stream_append('a', 'x'), stream_close('a')");
-  assert.deepEqual((await results).flat(), ["x", "done", "x", "done"]);
-  assert.equal(await streams.text("a"), "x");
-  for (const call of [
-    () => streams.append("b", "x"),
-    () => streams.append("b", "x", { tx: session }),
-    () => streams.produce("b", {}, () => {}),
-    () => streams.cancel("b"),
-    () => streams.follow("b", "now").next(),
-    () => streams.work("g", { prefix: "", onError() {} }, () => {}).done,
-  ]) {
-    await assert.rejects(call, { code: "55000", message: /ALTER EXTENSION streams UPDATE/ });
-  }
-  await session.query("ALTER EXTENSION streams UPDATE");
-  await streams.cancel("b");
-  assert.deepEqual(await texts(streams.follow("b")), ["cancelled"]);
-});
-
-test("follow starts at now, or at the last N", async () => {
-  const stream = unique();
+test("at 0.2.0 everything works, and goes on through the update", async () => {
+  const config = await server.database("CREATE EXTENSION streams VERSION '0.2.0'");
   const relay = new Relay(server);
-  const streams = connect(relay.config);
-  await server.append(stream, "a", "b", "c");
-  const open = await server.session();
-  await open.query(`BEGIN; SELECT stream_append('${stream}', 'late')`);
-  await server.append(stream, "d");
-  const starts = ["now", { last: 0 }, { last: 2 }, { last: 9 }];
-  const results = Promise.all(starts.map((start) => texts(streams.follow(stream, start))));
-  await eventually(() => relay.count("stream_read_many"));
-  await open.query("COMMIT");
-  await server.close(stream);
-  const rest = ["late", "d", "done"];
-  assert.deepEqual(await results, [rest, rest, ["b", "c", ...rest], ["a", "b", "c", ...rest]]);
-  assert.deepEqual(await texts(streams.follow(stream, "now")), ["done"]);
-  for (const last of [-1, 1.5, "1); --", undefined]) {
-    await assert.rejects(streams.follow(stream, { last }).next(), { code: "22023" });
-  }
+  const streams = connect({ ...config, port: relay.config.port }, { pollMs: 50 });
+  const handled = [];
+  const worker = streams.work("g", { prefix: "a" }, ({ data }) => handled.push(data));
+  const entries = streams.follow("a");
+  const roundTrip = async (text) => {
+    await streams.appendBatch("a", [text]);
+    assert.equal((await entries.next()).value.data, text);
+    await worker.drain();
+  };
+  await roundTrip("before");
+  assert.equal(relay.count(".stream_read_bounded("), 0);
+  const idle = streams.text("a");
+  await (await server.session(config)).query("ALTER EXTENSION streams UPDATE");
+  await eventually(() => relay.count(".stream_read_bounded("));
+  await roundTrip("after");
+  await streams.cancel("a");
+  assert.deepEqual([await idle, handled.slice(0, 2)], ["beforeafter", ["before", "after"]]);
 });
 
-test("text is the whole answer, and never a part", async () => {
+test("a signal ends a follower and a text, and a bad number fails when it is read", async () => {
   const stream = unique();
   const streams = connect(server.config);
-  await assert.rejects(streams.text(stream), { code: "ST004", stream });
-  await server.append(stream, ...range(2500).map(String));
-  await assert.rejects(streams.text(stream, { signal: AbortSignal.timeout(100) }), /timeout/);
-  const text = streams.text(stream);
-  await server.rows("SELECT stream_append_batch($1, ARRAY['\\xc3', '\\xa9']::bytea[])", stream);
-  await server.close(stream);
-  assert.equal(await text, `${range(2500).join("")}é`);
-  await server.rows("SELECT stream_trim($1, 5)", stream);
-  await assert.rejects(streams.text(stream), { code: "ST003" });
+  await server.append(stream, "a");
+  const signal = AbortSignal.timeout(100);
+  await Promise.all([
+    assert.rejects(streams.text(stream, { signal }), /timeout/),
+    assert.rejects(collect(streams.follow(stream, 0n, { signal })), /timeout/),
+  ]);
+  for (const start of [-1, 1.5, 2n ** 70n, Number.NaN, { last: -1 }]) {
+    await assert.rejects(streams.follow(stream, start).next(), { code: "22023" });
+  }
+  assert.throws(() => streams.follow(stream, { signal }), /no option "signal"/);
+});
+
+test("a client that is dropped unclosed, as by a hot reload, leaves no connection", async () => {
+  const stream = unique();
+  const streams = connect({ ...server.config, application_name: stream, idleTimeoutMillis: 50 });
+  await streams.produce(stream, {}, (out) => out.write("a"));
+  const open = "SELECT pid FROM pg_stat_activity WHERE application_name = $1";
+  for (const _ of range(2)) {
+    assert.equal(await streams.text(stream), "a");
+    await eventually(async () => (await server.rows(open, stream)).length === 0);
+  }
+});
+
+test("stalled followers lose what was read ahead for them, and read it again", async () => {
+  const names = range(30).map(() => unique());
+  const fill =
+    "SELECT stream_append_batch(unnest($1::text[]), array_fill(repeat('x', 2e5::int), '{15}'))";
+  await server.rows(fill, names);
+  const program = child(
+    server.config,
+    `const streams = new Streams(config);
+     const followers = ${JSON.stringify(names)}.map((name) => streams.follow(name));
+     for (const follower of followers) await follower.next();
+     gc();
+     console.log(process.memoryUsage().heapUsed);
+     for (let seq = 2; seq <= 15; seq++) {
+       for (const follower of followers) if ((await follower.next()).value.seq !== seq) throw seq;
+     }
+     for (const follower of followers) follower.next().catch(() => {});
+     gc();
+     console.log(process.memoryUsage().heapUsed);
+     await streams.close();`,
+    ["--expose-gc"],
+  );
+  assert.deepEqual(await program.ended, [0, null]);
+  // The streams hold 90 MB.
+  assert.ok(program.lines[0] < 50e6 && program.lines[1] < 15e6, `${program.lines}`);
 });
 
 test("entries do not depend on the session's settings or on pg's parsers", async () => {
@@ -311,33 +373,12 @@ test("followers that start together share their first calls, and a bad one fails
   const names = range(200).map(() => unique());
   await server.rows("SELECT stream_close(unnest($1::text[]))", names);
   await Promise.all(names.map((name) => streams.text(name)));
-  assert.deepEqual([relay.count("stream_info"), relay.count("stream_read_many")], [1, 1]);
+  assert.deepEqual([relay.count("stream_info"), relay.count("stream_read_bounded(")], [1, 1]);
   const [good, bad] = await Promise.allSettled([streams.text(names[0]), streams.text("a\nb")]);
   assert.deepEqual([good.value, bad.reason.code], ["", "22023"]);
 });
 
-test("no cursor, however odd, ends another follower", async () => {
-  const stream = unique();
-  await server.append(stream, "a");
-  for (const listen of [true, false]) {
-    const streams = connect(server.config, { listen });
-    const other = unique();
-    const bystander = texts(streams.follow(other));
-    for (const [start, streamId, code] of [
-      ["9223372036854775807", null, "ST004"],
-      [-(2n ** 63n), null, "22023"],
-      [0, "9223372036854775807", "ST004"],
-      [0, [1e9], "ST004"],
-      ["soon", null, "22P02"],
-    ]) {
-      await assert.rejects(streams.follow(stream, start, { streamId }).next(), { code });
-    }
-    await server.close(other);
-    assert.deepEqual(await bystander, ["done"]);
-  }
-});
-
-test("nor does an entry that cannot be read", async () => {
+test("an entry that cannot be read fails its own followers alone", async () => {
   const config = await server.database(
     `CREATE EXTENSION streams; SELECT stream_append('bad', E'\\x81'), stream_close('good')`,
     "ENCODING 'WIN1252'",

@@ -12,6 +12,7 @@ export class Relay {
   #links = new Set();
   #trap;
   #sprung;
+  #bytesPerSecond;
 
   constructor(server) {
     this.server = server;
@@ -34,6 +35,11 @@ export class Relay {
   /** Existing connections pass nothing on any more, not even their end. */
   freeze() {
     for (const link of this.#links) link.frozen = true;
+  }
+
+  /** Pass replies on no faster than this. */
+  throttle(bytesPerSecond) {
+    this.#bytesPerSecond = bytesPerSecond;
   }
 
   /** Let the next request with this text reach the server, and cut before its answer. */
@@ -63,6 +69,9 @@ export class Relay {
       this.received += chunk.length;
       if (link.trapped) this.#sprung(cut());
       else if (!link.frozen) client.write(chunk);
+      if (!this.#bytesPerSecond) return;
+      server.pause();
+      setTimeout(() => server.resume(), (1000 * chunk.length) / this.#bytesPerSecond);
     });
     server.on("close", () => link.frozen || client.end());
     client.on("end", () => link.frozen || cut());

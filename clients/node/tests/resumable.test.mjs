@@ -116,3 +116,15 @@ test("a source that fails is an error for its readers", async () => {
   );
   await finished();
 });
+
+test("cancel aborts the signal of a source that passes no cancel on", async () => {
+  const id = unique();
+  const { resumableStream, cancel, finished } = context();
+  const chunks = await resumableStream(id, ({ signal }) => {
+    const start = (controller) => signal.addEventListener("abort", () => controller.close());
+    return new ReadableStream({ start }).tee()[0];
+  });
+  await cancel(id);
+  await finished();
+  assert.equal(await join(chunks), "");
+});

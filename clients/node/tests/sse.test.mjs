@@ -1,8 +1,20 @@
 import { once } from "node:events";
 import { createServer, get } from "node:http";
+import http2 from "node:http2";
 import { mock } from "node:test";
 import { Relay } from "./relay.mjs";
-import { assert, connect, defer, eventually, Server, sleep, test, unique } from "./support.mjs";
+import {
+  assert,
+  child,
+  connect,
+  defer,
+  eventually,
+  gate,
+  Server,
+  sleep,
+  test,
+  unique,
+} from "./support.mjs";
 
 const server = await Server.shared();
 const idOf = (stream) => server.value("SELECT stream_id FROM stream_info($1)", stream);
@@ -17,7 +29,7 @@ async function serve(streams, options) {
   });
   await once(http.listen(0, "127.0.0.1"), "listening");
   defer(() => http.close().closeAllConnections());
-  return Object.assign(site, { url: `http://127.0.0.1:${http.address().port}/` });
+  return Object.assign(site, { http, url: `http://127.0.0.1:${http.address().port}/` });
 }
 
 /** Each makes a function that requests a stream. */
@@ -59,7 +71,7 @@ function listen(response) {
 for (const [flavour, open] of Object.entries(FLAVOURS)) {
   test(`${flavour}: sends every kind of entry, resumes, and answers 204 after the end`, async () => {
     const stream = unique();
-    const request = await open(connect(server.config));
+    const request = await open(connect(server.config), { retryMs: "1 s" });
     await server.append(stream, "a\r\n\nb", "");
     await server.rows("SELECT stream_append($1, '\\x00ff'::bytea), stream_close($1)", stream);
     const id = await idOf(stream);
@@ -69,46 +81,15 @@ for (const [flavour, open] of Object.entries(FLAVOURS)) {
       `id: ${id}:3\nevent: bytes\ndata: "AP8="\n\n`,
       `id: ${id}:4\nevent: end\ndata: "done"\n\n`,
     ];
-    const response = await request(stream);
-    assert.match(response.headers.get("content-type"), /^text\/event-stream/);
-    assert.equal(response.headers.get("x-accel-buffering"), "no");
-    assert.equal(await response.text(), `:\n\n${events.join("")}`);
-    const resumed = await request(stream, after(`${id}:2`));
-    assert.equal(await resumed.text(), `:\n\n${events.slice(2).join("")}`);
-    await answers(204, () => request(stream, after(`${id}:4`)));
-  });
-
-  test(`${flavour}: tells of a stream that is gone, and never shows its successor`, async () => {
-    const stream = unique("ok");
-    const request = await open(connect(await server.role("ok", "read")));
-    await server.append(stream, "a", "b");
-    const id = await idOf(stream);
-    const until = listen(await request(stream));
-    await until(/"b"/);
-    await server.rows("SELECT stream_trim($1, 3)", stream);
-    await answers(410, () => request(stream, after(`${id}:1`)));
-    await server.rows("SELECT stream_delete($1), stream_append_batch($1, '{x,y,z}')", stream);
-    assert.match(await until(/gone\n.*\n\n/), /"b"\n\nevent: gone\ndata: {"code":"ST004"}\n\n$/);
-    await answers(204, () => request(stream, after(`${id}:2`)));
-    for (const bad of ["2", "-1:2", "0:1", `${id}:${"9".repeat(30)}`]) {
-      await answers(400, () => request(stream, after(bad)));
-    }
-    await answers(400, () => request("ok\n"));
-    await answers(403, () => request("forbidden"));
-  });
-
-  test(`${flavour}: a start at "now" is resumed from there`, async () => {
-    const request = await open(connect(server.config), { after: "now", keepAliveMs: 20 });
-    for (const past of [["past"], []]) {
-      const stream = unique();
-      await server.append(stream, ...past);
-      const [, id] = await eventually(async () => {
-        return (await listen(await request(stream))(/\n\n./s)).match(/^id: (.*)/m);
+    for (const seq of [0, 2]) {
+      const start = `event: start\nid: ${id}:${seq}\nretry: 1000\ndata: {"exists":true}\n\n`;
+      const text = await eventually(async () => {
+        const body = await (await request(stream, after(`${id}:${seq}`))).text();
+        return body.startsWith("event") && body;
       });
-      await server.append(stream, "while away");
-      const text = await listen(await request(stream, after(id)))(/away"/);
-      assert.deepEqual(text.match(/data: .*/g), ['data: "while away"']);
+      assert.equal(text, start + events.slice(seq).join(""));
     }
+    await answers(204, () => request(stream, after(`${id}:4`)));
   });
 
   test(`${flavour}: keeps responses alive across a database restart`, async () => {
@@ -122,7 +103,7 @@ for (const [flavour, open] of Object.entries(FLAVOURS)) {
     assert.equal(during.status, 200);
     await server.append(stream, "after");
     for (const until of [early, listen(during)]) {
-      assert.deepEqual((await until(/"after"/)).match(/data: .*/g), [
+      assert.deepEqual((await until(/"after"/)).match(/data: ".*/g), [
         'data: "before"',
         'data: "after"',
       ]);
@@ -134,7 +115,7 @@ for (const [flavour, open] of Object.entries(FLAVOURS)) {
     const request = await open(streams);
     const response = await request(unique());
     await streams.close();
-    assert.equal(await response.text(), ":\n\n");
+    assert.doesNotMatch(await response.text(), /gone/);
     assert.equal((await request(unique())).status, 200);
   });
 }
@@ -193,5 +174,83 @@ test("a web Response ends when its request is aborted", async () => {
   const request = new Request("http://localhost/", { signal: gone.signal });
   const text = (await connect(server.config).sseResponse(unique(), request)).text();
   gone.abort();
-  assert.equal(await text, ":\n\n");
+  assert.doesNotMatch(await text, /gone/);
+});
+
+/** An HTTP/2 server, and a session with it.  handle is given each request and response. */
+async function serveHttp2(handle) {
+  const site = http2.createServer(handle);
+  await once(site.listen(0, "127.0.0.1"), "listening");
+  const session = http2.connect(`http://127.0.0.1:${site.address().port}`);
+  defer(() => site.close(() => {}) && session.destroy());
+  return { site, session };
+}
+
+for (const when of ["before the call", "during the first look", "while it is stalled"]) {
+  test(`an HTTP/2 client that leaves ${when} is let go`, async () => {
+    const stream = unique();
+    const streams = connect(server.config);
+    const [arrived, ended] = [gate(), gate()];
+    if (when === "while it is stalled") await server.append(stream, "x".repeat(2e6));
+    const { session } = await serveHttp2(async (request, response) => {
+      arrived.open();
+      if (when === "before the call") await once(response, "close");
+      ended.open(streams.sse(stream, request, response));
+    });
+    const request = session.request().on("error", () => {});
+    await (when === "while it is stalled" ? once(request, "response") : arrived);
+    request.destroy();
+    await ended;
+  });
+}
+
+test("a server can close while it has responses, idle or stalled, also on HTTP/2", async () => {
+  const stream = unique();
+  await server.append(stream, "x".repeat(1.5e7));
+  const streams = connect(server.config);
+  const { http, url } = await serve(streams);
+  const { site, session } = await serveHttp2((request, response) =>
+    streams.sse(request.url.slice(1), request, response),
+  );
+  http.keepAliveTimeout = 3_600_000;
+  for (const name of [stream, unique()]) {
+    const requests = [get(url + name), session.request({ ":path": `/${name}` })];
+    if (name !== stream) requests[1].resume();
+    await Promise.all(
+      requests.map((request) =>
+        once(
+          request.on("error", () => {}),
+          "response",
+        ),
+      ),
+    );
+  }
+  await Promise.all([http, site].map((each) => once(each.close(), "close")));
+});
+
+test("stalled browsers hold a slice of a large entry each, and get all of it later", async () => {
+  const prefix = unique();
+  const fill = "SELECT stream_append($1 || n, repeat('x', 3e6::int)), stream_close($1 || n)";
+  await server.rows(`${fill} FROM generate_series(0, 39) n`, prefix);
+  const program = child(
+    server.config,
+    `const streams = new Streams(config);
+     const open = (_, n) => streams.sseResponse("${prefix}" + n, new Request("http://localhost/"));
+     const responses = await Promise.all(Array.from({ length: 40 }, open));
+     for (const { body } of responses) {
+       for await (const chunk of body.values({ preventCancel: true })) if (chunk.length > 99) break;
+     }
+     gc();
+     console.log(process.memoryUsage().heapUsed + process.memoryUsage().external);
+     for (const { body } of responses) {
+       let length = 0;
+       for await (const chunk of body) length += chunk.length;
+       if (length < 3e6 - 16_384 || length > 3e6 - 16_000) throw length;
+     }
+     await streams.close();`,
+    ["--expose-gc"],
+  );
+  assert.deepEqual(await program.ended, [0, null]);
+  // The streams hold 120 MB.
+  assert.ok(program.lines[0] < 80e6, program.lines[0]);
 });

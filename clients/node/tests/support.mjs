@@ -26,8 +26,19 @@ export const newPort = () => 5000 + counter++;
 export const WORK = `${process.env.WORK}/${process.pid}`;
 execFileSync("env", [...AS_SERVER_USER, "mkdir", WORK]);
 
+/** Whether the slow tests are to run, instead of the others. */
+const SLOW = Boolean(process.env.SLOW);
+
 /** A test with a time limit.  defer(f) has f run afterwards, last first. */
-export function test(name, body, timeout = 2 * DEADLINE_MS) {
+export function test(name, body) {
+  if (!SLOW) register(name, body, 2 * DEADLINE_MS);
+}
+
+export function slowTest(name, body) {
+  if (SLOW) register(name, body, 15 * DEADLINE_MS);
+}
+
+function register(name, body, timeout) {
   nodeTest(name, { timeout }, (t) => {
     t.after(async () => {
       while (deferred.length > 0) await deferred.pop()();

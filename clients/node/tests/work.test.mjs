@@ -1,3 +1,4 @@
+import { execFileSync } from "node:child_process";
 import pg from "pg";
 import { GiveUp, RetryLater } from "pg-streams";
 import { Relay } from "./relay.mjs";
@@ -13,6 +14,7 @@ import {
   range,
   Server,
   sleep,
+  slowTest,
   test,
   unique,
 } from "./support.mjs";
@@ -76,50 +78,28 @@ test("entries are handled in order per stream, so many at a time, also later one
   assert.deepEqual([job.errors, job.client.retries], [[], []]);
 });
 
-test("an existing group takes the options given, and refuses another prefix", async () => {
-  const job = await jobOf({ a: ["old"] });
-  const settings =
-    "SELECT max_attempts::int, dead_letters FROM stream_groups WHERE group_name = $1";
-  await assert.rejects(job.work({ prefix: undefined }, () => {}).ready, { code: "42704" });
-  await job.work({ maxAttempts: 5, deadLetters: "dead" }, () => {}).ready;
-  await job.work({ maxAttempts: 7, prefix: undefined }, () => {}).ready;
-  assert.deepEqual(await server.rows(settings, job.name), [[7, "dead"]]);
-  const wrong = job.work({ prefix: "other", maxAttempts: 1 }, assert.fail);
-  await assert.rejects(wrong.done, { code: "22023", message: /its prefix is/ });
-  await assert.rejects(wrong.drain(), { code: "22023" });
-  assert.deepEqual(await server.rows(settings, job.name), [[7, "dead"]]);
-  const consumer = connect(await server.role(job.prefix, "consume"));
-  await job.work({ maxAttempts: 7 }, () => {}, consumer).drain();
-});
-
-test("a dropped group ends its worker with an error", async () => {
-  const job = await jobOf({});
-  const worker = job.work({}, () => {});
-  await worker.drain();
-  await server.rows("SELECT stream_drop_group($1)", job.name);
-  await assert.rejects(worker.done, { code: "42704" });
-  assert.equal(job.errors.length, 1);
-});
-
-test("one slow stream delays no other, and keeps its lease with every connection taken", async () => {
-  const pool = new pg.Pool({ ...server.config, max: 2 });
-  defer(() => pool.end());
-  const job = await jobOf({ a: ["slow"], b: ["b1", "b2"], c: ["c1"] }, pool);
-  const go = gate();
-  const worker = job.work({ concurrency: 5, leaseMs: 3000 }, async (entry, context) => {
-    if (entry.data === "slow") await go;
-    await job.record(entry, context);
-  });
-  await eventually(async () => (await job.effects()).length === 3);
-  const last = await pool.connect();
-  const rival = job.work({}, assert.fail, connect(server.config));
-  await sleep(3100);
-  await rival.drain();
-  last.release();
-  go.open();
-  await worker.drain();
-  assert.deepEqual([(await job.effects()).at(-1), job.errors], ["slow", []]);
-});
+slowTest(
+  "one slow stream delays no other, and keeps its lease with every connection taken",
+  async () => {
+    const pool = new pg.Pool({ ...server.config, max: 2 });
+    defer(() => pool.end());
+    const job = await jobOf({ a: ["slow"], b: ["b1", "b2"], c: ["c1"] }, pool);
+    const go = gate();
+    const worker = job.work({ concurrency: 5, leaseMs: 3000 }, async (entry, context) => {
+      if (entry.data === "slow") await go;
+      await job.record(entry, context);
+    });
+    await eventually(async () => (await job.effects()).length === 3);
+    const last = await pool.connect();
+    const rival = job.work({}, assert.fail, connect(server.config));
+    await sleep(3100);
+    await rival.drain();
+    last.release();
+    go.open();
+    await worker.drain();
+    assert.deepEqual([(await job.effects()).at(-1), job.errors], ["slow", []]);
+  },
+);
 
 test("handlers cannot use up the connection that leases need", async () => {
   const job = await jobOf({ a: ["a"], b: ["b"], c: ["c"], d: ["d"] });
@@ -168,6 +148,9 @@ for (const [what, misbehave, message] of [
   ],
   ["makes it read-only", (tx) => tx.query("SET TRANSACTION READ ONLY"), /read-only/],
   ["rolls back", (tx) => tx.query("ROLLBACK"), /ended tx itself/],
+  ["commits, and ignores the error", (tx) => tx.query("COMMIT").catch(() => {}), /ended tx itself/],
+  ["commits behind a statement", (tx) => tx.query("SELECT 1; /* ; */ end work"), /ended tx itself/],
+  ["returns a generator", () => (function* () {})(), /must not be a generator/],
   ["releases the connection", (tx) => tx.release(), /the worker releases/],
 ]) {
   test(`a handler that ${what} is rolled back and counted`, async () => {
@@ -176,7 +159,7 @@ for (const [what, misbehave, message] of [
     const worker = job.work({ maxAttempts: 2 }, async (entry, context) => {
       attempts.push(`${entry.data} ${entry.attempt}`);
       await job.record(entry, context);
-      if (entry.data === "bad") await misbehave(context.tx);
+      if (entry.data === "bad") return misbehave(context.tx);
     });
     await worker.drain();
     assert.deepEqual(attempts, ["good 1", "bad 1", "bad 2"]);
@@ -186,6 +169,143 @@ for (const [what, misbehave, message] of [
     assert.match(error, message);
   });
 }
+
+test("a handler's own transactions become savepoints", async () => {
+  const job = await jobOf({ a: ["x"] });
+  const insert = (data) => `INSERT INTO effects (job, data) VALUES ('${job.name}', ${data})`;
+  const worker = job.work({ maxAttempts: 1 }, async (_entry, { tx }) => {
+    await tx.query({ text: "begin isolation level serializable", name: "prepared" });
+    await tx.query(insert("current_setting('transaction_isolation')"));
+    await tx.query(`START TRANSACTION; ${insert("'undone'")}; ROLLBACK;`);
+    await tx.query(`${insert("'; commit; ' || $a$;end$a$")} -- ; commit`);
+    await tx.query("CREATE FUNCTION pg_temp.f() RETURNS int BEGIN ATOMIC SELECT 1; END");
+    await tx.query("COMMIT; BEGIN READ ONLY");
+    await assert.rejects(tx.query(insert("'read only'")), { code: "25006" });
+    await tx.query("ROLLBACK");
+    assert.deepEqual(await job.effects(), []);
+  });
+  await worker.drain();
+  assert.deepEqual([await job.effects(), job.errors], [["serializable", "; commit; ;end"], []]);
+});
+
+test("retryIn is asked for each attempt, and a bad answer leaves the failure counted", async () => {
+  const job = await jobOf({ a: ["x"] });
+  const asked = [];
+  const retryIn = (attempt) => (asked.push(attempt) < 3 ? "0 s" : 30);
+  job.work({ retryInMs: undefined, retryIn, maxAttempts: 3 }, throwing(new Error("no")));
+  await eventually(async () => (await job.lag("a"))?.[0] === "parked");
+  assert.deepEqual(asked, [1, 2, 3]);
+  assert.match(job.errors.at(-1).message, /retryIn needs a unit/);
+});
+
+test("a worker's start does not count the group's backlog", async () => {
+  const relay = new Relay(server);
+  await (await jobOf({ a: ["x"] }, relay.config)).work({}, () => {}).ready;
+  assert.deepEqual([relay.count("stream_get_groups"), relay.count(".stream_groups")], [1, 0]);
+});
+
+test("a lost lease is not released, so that the entry is counted in the end", async () => {
+  const relay = new Relay(server);
+  const job = await jobOf({ a: ["x"] }, relay.config);
+  const suspects = [];
+  job.work({ leaseMs: 600, maxAttempts: 1 }, async ({ suspect }, { signal }) => {
+    suspects.push(suspect);
+    relay.silent = true;
+    relay.freeze();
+    await aborted(signal);
+    relay.silent = false;
+    relay.cut();
+  });
+  await eventually(async () => suspects.length > 1 && (await job.lag("a"))?.[0] === "parked");
+  assert.deepEqual([suspects, relay.count("stream_release")], [[false, true], 0]);
+});
+
+test("the server ends a frozen handler's transaction at the stricter of the limits", async () => {
+  // The setting exists from PostgreSQL 17 on.  Before that, the other timeout takes its place.
+  const exists = await server.value("SELECT current_setting('transaction_timeout', true)");
+  const setting = exists ? "transaction_timeout" : "idle_in_transaction_session_timeout";
+  const { host, port, user } = server.config;
+  const target = `host=${host} port=${port} user=${user} options=-clock_timeout=15s`;
+  for (const [timeout, timeLimitMs] of Object.entries({ "900ms": 60_000, "1h": 500 })) {
+    const config = { ...server.config, options: `-c ${setting}=${timeout}` };
+    const job = await jobOf({ a: ["x"] }, config);
+    let thawed = 0;
+    const worker = job.work({ maxAttempts: 1, timeLimitMs }, async (_entry, { tx }) => {
+      await tx.query("LOCK effects");
+      execFileSync("psql", [target, "-c", "SELECT count(*) FROM effects"]);
+      thawed++;
+    });
+    await eventually(async () => (await job.lag("a"))?.[0] === "parked");
+    await worker.stop();
+    assert.equal(thawed, 1);
+  }
+});
+
+/** A function for the option "transaction", on a pool of pg.  wrap stands for a library. */
+function transactionOn(wrap = (client) => client) {
+  const pool = new pg.Pool(server.config).on("error", () => {});
+  defer(() => pool.end());
+  return async (run) => {
+    const client = await pool.connect();
+    try {
+      await client.query("BEGIN");
+      await run(wrap(client));
+      await client.query("COMMIT");
+    } finally {
+      await client.query("ROLLBACK").catch(() => {});
+      client.release();
+    }
+  };
+}
+
+/** A transaction in the shape of Drizzle's, whose statements the package does not see. */
+const asLibrary = (client) => ({
+  dialect: {},
+  session: { client },
+  query: (...args) => client.query(...args),
+});
+
+test("in a library's transaction, effects commit only with the acknowledgement", async () => {
+  const role = await server.role("nothing", "read");
+  const misdeeds = {
+    good: "SELECT 1",
+    role: `SET LOCAL ROLE ${role.user}`,
+    commits: "COMMIT",
+    "rolls back": "ROLLBACK",
+    "is aborted": "SELECT 1/0",
+    "breaks a constraint": "INSERT INTO effects (once) VALUES (1), (1)",
+    "is cut once": "SELECT pg_terminate_backend(pg_backend_pid())",
+  };
+  const job = await jobOf(Object.fromEntries(Object.keys(misdeeds).map((key) => [key, [key]])));
+  job.work({ maxAttempts: 1, transaction: transactionOn(asLibrary) }, async (entry, context) => {
+    await job.record(entry, context);
+    await context.tx.query(misdeeds[entry.data]).catch(() => {});
+    misdeeds[entry.data] = "SELECT 1";
+  });
+  await eventually(async () => job.errors.length === 4 && (await job.effects()).length === 3);
+  assert.deepEqual((await job.effects()).sort(), ["good", "is cut once", "role"]);
+});
+
+test("at the time limit its statement is cancelled, and its tx refuses more", async () => {
+  const job = await jobOf({ a: ["x"] });
+  const late = gate();
+  const options = { maxAttempts: 1, timeLimitMs: 500, transaction: transactionOn(asLibrary) };
+  job.work(options, async (entry, context) => {
+    await context.tx.query("SET LOCAL statement_timeout = 0; SELECT pg_sleep(1000)").catch(String);
+    late.open((async () => job.record(entry, context))().catch(String));
+  });
+  assert.match(await late, /has ended/);
+  await eventually(async () => (await job.lag("a"))?.[0] === "parked");
+  assert.deepEqual(await job.effects(), []);
+});
+
+test("a function that opens no transaction ends the worker, and costs no attempt", async () => {
+  const job = await jobOf({ a: ["x"] });
+  for (const transaction of [() => {}, (run) => run(new pg.Pool())]) {
+    await assert.rejects(job.work({ transaction }, assert.fail).done, TypeError);
+    assert.equal((await job.lag("a"))[1], 0);
+  }
+});
 
 test("a message that the database's encoding cannot hold is counted too", async () => {
   const config = await server.database("CREATE EXTENSION streams", "ENCODING 'LATIN1'");
@@ -198,7 +318,10 @@ test("a message that the database's encoding cannot hold is counted too", async 
     onError: throwing(new Error()),
   };
   await streams.work("g", options, throwing(new Error("no 😀"))).drain();
-  assert.equal(JSON.parse((await streams.follow("dead").next()).value.data).error, "Error: no ?");
+  assert.equal(
+    JSON.parse((await streams.follow("dead").next()).value.data).error,
+    "Error: no \\ud83d\\ude00",
+  );
 });
 
 test("a handler can give an entry up at once, or put it off uncounted", async () => {
@@ -222,21 +345,6 @@ test("a handler can give an entry up at once, or put it off uncounted", async ()
   assert.ok(tries[3][1] - tries[0][1] >= 295);
   const { attempts, error } = JSON.parse(await server.stored(options.deadLetters));
   assert.deepEqual([attempts, error], [1, "GiveUp: no such customer"]);
-});
-
-test("a lost connection costs no attempt, and a lost reply to the commit repeats nothing", async () => {
-  const relay = new Relay(server);
-  const job = await jobOf({ a: ["cut", "unanswered", "last"] }, relay.config);
-  const calls = [];
-  job.work({ maxAttempts: 1 }, async (entry, context) => {
-    await job.record(entry, context);
-    if (calls.push(entry.data) === 1)
-      await context.tx.query("SELECT pg_terminate_backend(pg_backend_pid())");
-    if (entry.data === "unanswered") relay.loseReplyTo("stream_ack");
-  });
-  await eventually(async () => (await job.effects()).includes("last"));
-  assert.deepEqual(await job.effects(), ["cut", "unanswered", "last"]);
-  assert.deepEqual(job.errors, []);
 });
 
 test("a silent connection costs no attempt, and a slow statement is not taken for one", async () => {
@@ -524,22 +632,6 @@ test("nothing is claimed without a connection to run it on, and stop does not wa
   assert.equal(await job.claimed(), 0);
   await worker.stop({ graceMs: NEVER });
   only.release();
-});
-
-test("stop finishes what runs, extends its lease meanwhile, and releases the rest", async () => {
-  const job = await jobOf({ a: ["running", "waiting"] });
-  const started = gate();
-  const worker = job.work({ leaseMs: 3000, maxAttempts: 1 }, async (entry, context) => {
-    started.open();
-    await sleep(3100);
-    await job.record(entry, context);
-  });
-  await started;
-  await worker.stop();
-  assert.deepEqual([await job.effects(), await job.claimed()], [["running"], 0]);
-  const next = [];
-  await job.work({}, ({ data, attempt, suspect }) => next.push([data, attempt, suspect])).drain();
-  assert.deepEqual(next, [["waiting", 1, false]]);
 });
 
 test("after its grace, stop aborts the handler, at no cost of an attempt", async () => {

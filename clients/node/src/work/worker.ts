@@ -1,41 +1,31 @@
 /*
  * Runs a group's handlers.
  *
- * There is a lane for each handler that may run at once.  A lane takes its
+ * There is a slot for each handler that may run at once.  A slot takes its
  * connection first and claims afterwards, so nothing is claimed that cannot
- * start.  Lanes that find nothing sleep, and one waiting call wakes one of them;
- * a lane that finds work wakes the next.
+ * start.  Slots that find nothing sleep, and one waiting call wakes one of them;
+ * a slot that finds work wakes the next.
  */
 import { setMaxListeners } from "node:events";
 import type pg from "pg";
-import { Claim, type Job } from "./claim.js";
-import type { Database } from "./database.js";
-import { checkCounts, checkText, isLasting, problemOf, StreamError } from "./errors.js";
-import { type ClaimedEntry, Group, type GroupSettings } from "./group.js";
-import { abortable, backoff, Condition, pause, within } from "./timing.js";
-import { beginSql, Session } from "./transaction.js";
+import type { Database } from "../database/database.js";
+import { fieldsOf, isPermanent, StreamError } from "../errors.js";
+import { checkName, checkOptions, checkText, notNull } from "../input/checks.js";
+import { checkMs, type Milliseconds } from "../input/duration.js";
+import { abortable, backoff, Condition, pause, within } from "../timing.js";
+import { Claim } from "./claim.js";
+import type { WorkerContext } from "./context.js";
+import { type ClaimedEntry, Group } from "./group.js";
+import { libraryTransactions } from "./library-transaction.js";
+import type { WorkSettings } from "./options.js";
+import { OwnTransactions } from "./own-transaction.js";
 
-export interface WorkOptions extends GroupSettings {
-  /** Handlers that run at once.  Default: 1. */
-  concurrency?: number;
-  /** Whether the handler gets a tx that commits with the acknowledgement.  Default: true. */
-  transaction?: boolean;
-  /** Give the handler arrays of up to so many entries, of any streams. */
-  batch?: number;
-  /** How long a dead worker keeps its streams from the others.  Default: 30 s. */
-  leaseMs?: number;
-  /** For one call of the handler.  Default: 60 s. */
-  timeLimitMs?: number;
-  /** The pause after a failure.  Default: 1 s, doubling up to 5 minutes. */
-  retryInMs?: number;
-  /** Told of each failure, and without an entry of what ends the worker.  Default: console.error. */
-  onError?: (error: unknown, entry?: ClaimedEntry) => void;
-}
+const STOP_OPTIONS = { graceMs: notNull(checkMs(0)) };
 
-/** Of one stream, when entries are handled singly: enough to spread the cost of the claim. */
+/** When entries are handled singly, a claim has so many of one stream, to spread its cost. */
 const ENTRIES_PER_CLAIM = 16;
 const WAIT_MS = 5000;
-/** After the grace period, for handing claims back. */
+/** The time for handing claims back, after the grace period of a stop. */
 const RELEASE_MS = 1500;
 
 /**
@@ -52,51 +42,58 @@ export class Worker {
   readonly done: Promise<void>;
   #database: Database;
   #name: string;
-  #options: WorkOptions;
+  #settings: WorkSettings;
   #pools: { handlers: pg.Pool; control: pg.Pool; leases: pg.Pool; waits: pg.Pool };
   #stopping = new AbortController();
-  #error: StreamError | undefined;
+  #error: unknown;
   #claims = new Set<Claim>();
-  /** Lanes that are claiming or working. */
+  /** The number of slots that are claiming or working. */
   #busy = 0;
   /** Whether a suspect claim is running, or waiting to. */
   #alone = false;
   #changed = new Condition();
   #idle = new Condition();
   #waiting = false;
-  /** Counts claims and calls of drain.  Nothing is ready if an empty claim spans no change. */
-  #epoch = 0;
+  /** Goes up when a claim ends, which may have made work, and at each call of drain. */
+  #generation = 0;
+  /** The last generation in which a claim began that found nothing. */
   #emptyAt = -1;
 
   /** Use Streams.work. */
-  constructor(database: Database, name: string, options: WorkOptions, handle: Job["handle"]) {
-    const { concurrency = 1, batch, leaseMs, timeLimitMs, retryInMs, maxAttempts } = options;
-    checkCounts({ concurrency, batch, leaseMs, timeLimitMs });
-    checkCounts({ retryInMs, maxAttempts }, 0);
+  constructor(
+    database: Database,
+    name: string,
+    settings: WorkSettings,
+    handler: WorkerContext["handler"],
+  ) {
+    const { concurrency } = settings;
     setMaxListeners(0, this.#stopping.signal);
     this.#database = database;
     this.#name = name;
-    this.#options = options;
+    this.#settings = settings;
     this.#pools = {
       handlers: database.poolForHandlers(concurrency),
       control: database.pool(Math.min(concurrency, 4)),
       leases: database.pool(Math.min(concurrency, 2), { min: 1 }),
       waits: database.pool(1),
     };
-    const job = this.#prepare(handle);
-    this.ready = job.then(() => {
+    const prepared = this.#prepare(handler);
+    this.ready = prepared.then(() => {
       if (this.#error) throw this.#error;
     });
-    this.done = job.then((prepared) => this.#run(prepared, concurrency));
-    // Whoever awaits neither still hears of it, from onError.
+    this.done = prepared.then((context) => this.#run(context));
+    // A caller that awaits neither promise still hears of an error, from onError.
     this.ready.catch(() => {});
     this.done.catch(() => {});
   }
 
   /** Resolves once nothing is ready and no handler is running.  Retries that lie ahead do not count. */
   async drain(): Promise<void> {
-    this.#epoch++;
-    while (!this.#stopping.signal.aborted && (this.#busy > 0 || this.#emptyAt !== this.#epoch)) {
+    this.#generation++;
+    while (
+      !this.#stopping.signal.aborted &&
+      (this.#busy > 0 || this.#emptyAt !== this.#generation)
+    ) {
       if (this.#busy === 0) this.#idle.wakeOne();
       await this.#changed.wait();
     }
@@ -104,8 +101,8 @@ export class Worker {
   }
 
   /** Let running handlers finish for so long, then abort them.  The rest goes back uncounted. */
-  async stop({ graceMs = 10_000 }: { graceMs?: number } = {}): Promise<void> {
-    checkCounts({ graceMs }, 0);
+  async stop(options?: { graceMs?: Milliseconds }): Promise<void> {
+    const { graceMs = 10_000 } = checkOptions("stop", options, STOP_OPTIONS);
     this.#halt();
     if (await within(graceMs, this.done)) return;
     for (const claim of this.#claims) claim.abort("the worker is stopping");
@@ -122,49 +119,47 @@ export class Worker {
   #onError = (error: unknown, entry?: ClaimedEntry): void => {
     const where = entry ? ` at seq ${entry.seq} of ${JSON.stringify(entry.stream)}` : "";
     try {
-      if (this.#options.onError) this.#options.onError(error, entry);
+      if (this.#settings.onError) this.#settings.onError(error, entry);
       else console.error(`pg-streams: group ${JSON.stringify(this.#name)} failed${where}:`, error);
     } catch {
       // A report that fails must not keep the failure from being counted.
     }
   };
 
-  /** Halt on a lasting error, and pause after another. */
+  /** End the worker with an error. */
+  #fail = (error: unknown): void => {
+    if (this.#stopping.signal.aborted) return;
+    this.#error = error;
+    this.#halt();
+    this.#onError(error);
+  };
+
+  /** End the worker after a permanent error, and pause after any other. */
   async #recover(error: unknown, failures: number): Promise<void> {
     if (this.#stopping.signal.aborted) return;
-    if (isLasting(error) || this.#database.given?.ending) {
-      this.#error = new StreamError(this.#name, problemOf(error), "work for group");
-      this.#halt();
-      this.#onError(this.#error);
+    if (isPermanent(error)) {
+      this.#fail(new StreamError(this.#name, fieldsOf(error), "work on group"));
     } else {
       this.#database.report(error);
       await pause(backoff(failures), this.#stopping.signal);
     }
   }
 
-  async #prepare(handle: Job["handle"]): Promise<Job | undefined> {
-    const database = this.#database;
-    const { leaseMs = 30_000, timeLimitMs = 60_000, retryInMs, batch } = this.#options;
+  /** Set the group up.  Gives nothing if the worker has ended first. */
+  async #prepare(handler: WorkerContext["handler"]): Promise<WorkerContext | undefined> {
+    const [database, settings] = [this.#database, this.#settings];
     const { control, leases } = this.#pools;
+    const callbacks = { handler, onError: this.#onError, halt: this.#fail };
     for (let failures = 1; !this.#stopping.signal.aborted; failures++) {
       try {
-        checkText(this.#name, "the name");
+        checkName(this.#name);
+        checkText(settings.prefix ?? "", "prefix");
+        checkText(settings.deadLetters ?? "", "deadLetters");
         // This opens a connection for leases before handlers can use up what the server allows.
         return await database.use(leases, async (client) => {
           const group = new Group(database, await database.schema(client), this.#name);
-          await group.ensure(client, this.#options);
-          const begin = await beginSql(database, client, timeLimitMs);
-          const limits = { leaseMs, timeLimitMs, retryInMs, batch: batch !== undefined };
-          return {
-            database,
-            group,
-            control,
-            leases,
-            begin,
-            handle,
-            onError: this.#onError,
-            ...limits,
-          };
+          await group.ensure(client, settings);
+          return { database, group, settings, control, leases, ...callbacks };
         });
       } catch (error) {
         await this.#recover(error, failures);
@@ -173,24 +168,27 @@ export class Worker {
     return undefined;
   }
 
-  async #run(job: Job | undefined, lanes: number): Promise<void> {
-    if (job) await Promise.all(Array.from({ length: lanes }, (_, n) => this.#runLane(job, n > 0)));
+  async #run(context: WorkerContext | undefined): Promise<void> {
+    if (context) {
+      const { concurrency: length } = this.#settings;
+      await Promise.all(Array.from({ length }, (_, n) => this.#runSlot(context, n > 0)));
+    }
     for (const pool of Object.values(this.#pools)) this.#database.endPool(pool);
     if (this.#error) throw this.#error;
   }
 
-  async #runLane(job: Job, idle: boolean): Promise<void> {
+  async #runSlot(context: WorkerContext, idle: boolean): Promise<void> {
     const { signal } = this.#stopping;
     for (let failures = 0; !signal.aborted; ) {
       if (idle) await this.#idle.wait();
       while (this.#alone && !signal.aborted) await this.#changed.wait();
       if (signal.aborted) return;
       try {
-        const epoch = this.#epoch;
+        const generation = this.#generation;
         // If anything has changed since an empty claim began, another is needed to be sure.
-        idle = !(await this.#turn(job)) && epoch === this.#epoch;
+        idle = !(await this.#turn(context)) && generation === this.#generation;
         failures = 0;
-        if (idle && !this.#waiting && !signal.aborted) this.#waitForWork(job.group);
+        if (idle && !this.#waiting && !signal.aborted) this.#waitForWork(context.group);
       } catch (error) {
         idle = false;
         await this.#recover(error, ++failures);
@@ -199,13 +197,13 @@ export class Worker {
   }
 
   /** Claim and work.  Returns whether there was any. */
-  async #turn(job: Job): Promise<boolean> {
-    const epoch = this.#epoch;
+  async #turn(context: WorkerContext): Promise<boolean> {
+    const generation = this.#generation;
     this.#busy++;
     try {
-      const claim = await this.#claim(job);
+      const claim = await this.#claim(context);
       if (claim) await this.#work(claim);
-      else this.#emptyAt = Math.max(this.#emptyAt, epoch);
+      else this.#emptyAt = Math.max(this.#emptyAt, generation);
       return claim !== undefined;
     } finally {
       this.#busy--;
@@ -213,43 +211,32 @@ export class Worker {
     }
   }
 
-  async #claim(job: Job): Promise<Claim | undefined> {
-    const { batch, transaction = true } = this.#options;
-    const ask = async (client: pg.PoolClient, session?: Session) => {
-      if (this.#stopping.signal.aborted) return undefined;
-      const askedAt = performance.now();
-      const streams = batch === undefined ? 1 : null;
-      const claimed = await job.group.claim(
-        client,
-        batch ?? ENTRIES_PER_CLAIM,
-        streams,
-        job.leaseMs,
-      );
-      return claimed && new Claim(job, claimed, askedAt, session);
+  async #claim(context: WorkerContext): Promise<Claim | undefined> {
+    const { batch, transaction, leaseMs } = this.#settings;
+    const { signal } = this.#stopping;
+    const ask = async (client: pg.PoolClient) => {
+      if (signal.aborted) return undefined;
+      return context.group.claim(client, batch ?? ENTRIES_PER_CLAIM, batch ? null : 1, leaseMs);
     };
-    if (!transaction) return this.#database.use(job.control, ask);
-    const session = new Session(await this.#connect());
-    try {
-      const claim = await ask(session.client, session);
-      if (!claim) session.release();
-      return claim;
-    } catch (error) {
-      session.destroy();
-      throw error;
+    if (transaction !== true) {
+      const claimed = await this.#database.use(context.control, ask);
+      const transactions = transaction ? libraryTransactions(context, transaction) : undefined;
+      return claimed && new Claim(context, claimed, transactions);
     }
+    // The application may keep its own pool full, which must not hold up a stop.
+    const client = await this.#database.connect(this.#pools.handlers, signal);
+    const transactions = new OwnTransactions(context, client);
+    const claimed = await ask(client).catch((error) => {
+      transactions.end(true);
+      throw error;
+    });
+    if (!claimed) return void transactions.end(false);
+    const claim = new Claim(context, claimed, transactions);
+    transactions.start(claimed.settings, () => claim.abort("the connection is silent"));
+    return claim;
   }
 
-  /** The application may keep its own pool full, which must not hold up a stop. */
-  async #connect(): Promise<pg.PoolClient> {
-    const connecting = this.#pools.handlers.connect();
-    try {
-      return await abortable(connecting, this.#stopping.signal);
-    } catch (error) {
-      connecting.then((client) => client.release()).catch(() => {});
-      throw error;
-    }
-  }
-
+  /** Run a claim.  A suspect one runs with no other beside it. */
   async #work(claim: Claim): Promise<void> {
     const alone = claim.suspect && !withSuspect.has(this.#database);
     // What cannot run now goes back: if it waited here, a crash would expire it too.
@@ -270,10 +257,10 @@ export class Worker {
       withSuspect.delete(this.#database);
     }
     this.#claims.delete(claim);
-    this.#epoch++;
+    this.#generation++;
   }
 
-  /** A wait that times out wakes a lane too, in case something was missed. */
+  /** Wait in SQL, and then wake a slot.  A wait that times out does so too, in case of a miss. */
   async #waitForWork(group: Group): Promise<void> {
     const { signal } = this.#stopping;
     this.#waiting = true;

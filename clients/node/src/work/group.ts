@@ -1,8 +1,10 @@
 /* The SQL of one group. */
 import pg from "pg";
-import { ENTRY_COLUMNS, type Entry, entryOf } from "./cursor.js";
-import { type Database, waitSql } from "./database.js";
-import { Refusal } from "./errors.js";
+import { type Database, waitSql } from "../database/database.js";
+import type { Statement } from "../database/tx.js";
+import { PermanentError } from "../errors.js";
+import { ENTRY_COLUMNS, type Entry, type EntryRow, entryOf } from "../read/entry.js";
+import { SETTINGS_SQL } from "./limits.js";
 
 export interface GroupSettings {
   /** The streams whose names start with this.  Needed unless the group exists. */
@@ -25,12 +27,18 @@ export interface ClaimedEntry extends Entry {
 export interface Claimed {
   id: string;
   entries: ClaimedEntry[];
+  /** When the claim was asked for, which is no later than the start of its lease. */
+  askedAt: number;
+  /** The session's settings, for a handler's transaction on the same connection. */
+  settings: string;
 }
 
-/**
- * Statements that must share a round trip cannot have parameters.  Those that
- * set an isolation level are such, since a pooler would not keep a SET.
- */
+export interface CountedFailure {
+  error: string;
+  retryInMs: number | undefined;
+  giveUp: boolean;
+}
+
 const quote = pg.escapeLiteral;
 
 export class Group {
@@ -44,19 +52,21 @@ export class Group {
     this.name = name;
   }
 
-  /** Writes only what differs, so that a role without the manage grant can work. */
+  /** Create or configure the group.  If nothing differs, the consume grant is enough. */
   async ensure(client: pg.ClientBase, settings: GroupSettings): Promise<void> {
     const { prefix, fromStart = true, maxAttempts, deadLetters } = settings;
     const call = (text: string, ...values: unknown[]) =>
       this.#database.transaction(client, () =>
         this.#database.query(client, text, [this.name, ...values]),
       );
+    // The view stream_groups would also count the backlog, which takes long for a large one.
     const look = () =>
       call(`SELECT prefix, coalesce(max_attempts, 0), coalesce(dead_letters, '')
-              FROM ${this.#schema}.stream_groups WHERE group_name = $1`);
+              FROM ${this.#schema}.stream_get_groups() WHERE group_name = $1`);
     let [row] = await look();
     if (!row) {
-      if (prefix === undefined) throw new Refusal("42704", "it does not exist, so give a prefix");
+      if (prefix === undefined)
+        throw new PermanentError("42704", "it does not exist, so give a prefix");
       const create = `SELECT ${this.#schema}.stream_create_group($1, $2, $3, $4, $5)`;
       const [[made]] = await call(
         create,
@@ -67,11 +77,12 @@ export class Group {
       );
       if (made === "t") return;
       [row] = await look();
-      if (!row)
-        throw new Refusal("42501", "it exists, over streams that this role may not consume");
+      if (!row) {
+        throw new PermanentError("42501", "it exists, over streams that this role may not consume");
+      }
     }
     if (prefix !== undefined && prefix !== row[0]) {
-      throw new Refusal("22023", `its prefix is ${quote(row[0])}, not ${quote(prefix)}`);
+      throw new PermanentError("22023", `its prefix is ${quote(row[0])}, not ${quote(prefix)}`);
     }
     const attempts = maxAttempts === Number(row[1]) ? undefined : maxAttempts;
     const letters = deadLetters === row[2] ? undefined : deadLetters;
@@ -80,17 +91,27 @@ export class Group {
     }
   }
 
-  async claim(client: pg.ClientBase, entries: number, streams: number | null, leaseMs: number) {
-    const rows = await this.#database.query(
+  /**
+   * Claim up to so many entries, of up to so many streams.  A pooler would not keep a
+   * setting of the isolation level, so it shares the round trip, which rules out parameters.
+   */
+  async claim(
+    client: pg.ClientBase,
+    entries: number,
+    streams: number | null,
+    leaseMs: number,
+  ): Promise<Claimed | undefined> {
+    const askedAt = performance.now();
+    const [[settings], ...rows] = await this.#database.query<EntryRow>(
       client,
-      `SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
-       SELECT ${ENTRY_COLUMNS}, claim, attempt, suspect
-         FROM ${this.#schema}.stream_claim(${quote(this.name)}, ${entries}, '${leaseMs} ms', ${streams})`,
+      `SET TRANSACTION ISOLATION LEVEL READ COMMITTED; ${SETTINGS_SQL};
+       SELECT ${ENTRY_COLUMNS}, claim, attempt, suspect FROM
+         ${this.#schema}.stream_claim(${quote(this.name)}, ${entries}, '${leaseMs} ms', ${streams})`,
     );
     if (rows.length === 0) return undefined;
-    const claimedOf = (row: string[]): ClaimedEntry =>
+    const claimedOf = (row: EntryRow): ClaimedEntry =>
       Object.assign(entryOf(row), { attempt: Number(row[8]), suspect: row[9] === "t" });
-    return { id: rows[0][7], entries: rows.map(claimedOf) } satisfies Claimed;
+    return { id: rows[0][7], entries: rows.map(claimedOf), askedAt, settings };
   }
 
   async wait(client: pg.ClientBase, ms: number): Promise<void> {
@@ -103,22 +124,26 @@ export class Group {
     );
   }
 
-  /** The statement that acknowledges a stream up to a seq, or else all that is left. */
-  ackSql(claim: string, through?: { stream: string; seq: number }): string {
-    const part = through ? `, ${quote(through.stream)}, ${through.seq}` : "";
-    return `SELECT ${this.#schema}.stream_ack('${claim}'${part})`;
+  /** The expression that acknowledges a stream up to an entry, or else all that is left. */
+  ack(claim: string, through?: Entry): Statement {
+    return {
+      text: `${this.#schema}.stream_ack($1::text::uuid, $2::text, $3::text::int8)`,
+      values: through ? [claim, through.stream, String(through.seq)] : [claim, null, null],
+    };
   }
 
-  /** The error may hold anything; what is not ASCII might not fit the database's encoding. */
-  async fail(client: pg.ClientBase, claim: string, failure: Failure): Promise<void> {
-    const { stream, seq, retryIn, giveUp } = failure;
+  /** Count a failure.  If the database's encoding cannot hold its text, that is escaped. */
+  async fail(client: pg.ClientBase, claim: string, entry: Entry, failure: CountedFailure) {
+    const { retryInMs, giveUp } = failure;
+    const retryIn = retryInMs === undefined ? null : `${retryInMs} ms`;
     const call = `SELECT ${this.#schema}.stream_fail($1, $2, $3, $4, $5, $6)`;
     const fail = (error: string) =>
-      this.#database.query(client, call, [claim, stream, seq, error, retryIn, giveUp]);
+      this.#database.query(client, call, [claim, entry.stream, entry.seq, error, retryIn, giveUp]);
     const error = failure.error.slice(0, 2000).replaceAll("\0", "\\0");
     await fail(error).catch((refusal) => {
       if (refusal.code !== "22P05") throw refusal;
-      return fail(error.replace(/[^ -~]/gu, "?"));
+      const hex = (character: string) => character.charCodeAt(0).toString(16).padStart(4, "0");
+      return fail(error.replace(/[\x80-\uffff]/g, (character) => `\\u${hex(character)}`));
     });
   }
 
@@ -131,12 +156,4 @@ export class Group {
     const call = `SELECT ${this.#schema}.stream_extend($1, $2)`;
     await this.#database.query(client, call, [claim, `${leaseMs} ms`], timeoutMs);
   }
-}
-
-export interface Failure {
-  stream: string;
-  seq: number;
-  error: string;
-  retryIn: string | undefined;
-  giveUp: boolean;
 }

@@ -1,0 +1,102 @@
+/* The options of a worker, and the errors with which a handler steers it. */
+import {
+  type Check,
+  checkBoolean,
+  checkCount,
+  checkFunction,
+  checkOptions,
+  checkString,
+  notNull,
+} from "../input/checks.js";
+import {
+  checkDelayMs,
+  checkInterval,
+  checkMs,
+  type Duration,
+  type Milliseconds,
+} from "../input/duration.js";
+import type { ClaimedEntry, GroupSettings } from "./group.js";
+
+/** Throw this from a handler to make this attempt the entry's last. */
+export class GiveUp extends Error {
+  override name = "GiveUp";
+}
+
+/** Throw this from a handler to get the entry again later, without counting a failure. */
+export class RetryLater extends Error {
+  override name = "RetryLater";
+  readonly delayMs: number;
+
+  constructor(delay: Milliseconds) {
+    const delayMs = checkDelayMs(delay, "the delay of RetryLater");
+    super(`put off for ${delayMs} ms`);
+    this.delayMs = delayMs;
+  }
+}
+
+/** Opens a transaction of the user's library, calls run in it, and commits unless run throws. */
+// biome-ignore lint/suspicious/noExplicitAny: run takes the transaction of any library.
+export type TransactionFunction<Tx = any> = (run: (tx: Tx) => Promise<void>) => unknown;
+
+export interface WorkOptions extends GroupSettings {
+  /** Handlers that run at once.  Default: 1. */
+  concurrency?: number;
+  /** Whether the handler gets a tx that commits with the acknowledgement, or who opens it. */
+  transaction?: boolean | TransactionFunction;
+  /** Give the handler arrays of up to so many entries, of any streams. */
+  batch?: number;
+  /** How long a dead worker keeps its streams from the others.  Default: 30 s. */
+  leaseMs?: Milliseconds;
+  /** For one call of the handler.  Default: 60 s. */
+  timeLimitMs?: Milliseconds;
+  /** The pause after a failed attempt.  Default: 1 s, doubling up to 5 minutes. */
+  retryIn?: Duration | ((attempt: number) => Duration);
+  /** The same, where a number is milliseconds. */
+  retryInMs?: Milliseconds | ((attempt: number) => Milliseconds);
+  /** Told of each failure, and without an entry of what ends the worker.  Default: console.error. */
+  onError?: (error: unknown, entry?: ClaimedEntry) => void;
+}
+
+/** Check a pause, or a function that gives one, and return a function that gives milliseconds. */
+function checkPause(check: Check<number>): Check<(attempt: number) => number> {
+  return (value, name) => {
+    if (typeof value === "function") {
+      const pauseAfter = checkFunction(value, name);
+      return (attempt) => check(pauseAfter(attempt), `the result of ${name}`);
+    }
+    const ms = check(value, name);
+    return () => ms;
+  };
+}
+
+const WORK_OPTIONS = {
+  prefix: checkString,
+  fromStart: checkBoolean,
+  maxAttempts: checkCount(0),
+  deadLetters: checkString,
+  concurrency: checkCount(1),
+  transaction: (value: unknown, name: string): boolean | TransactionFunction =>
+    typeof value === "boolean" ? value : checkFunction(value, `${name}, unless it is a boolean,`),
+  batch: checkCount(1),
+  leaseMs: notNull(checkMs(1)),
+  timeLimitMs: notNull(checkMs(1)),
+  retryIn: checkPause((value, name) => checkDelayMs(checkInterval(value, name), name)),
+  retryInMs: checkPause(checkDelayMs),
+  onError: checkFunction,
+};
+
+export type WorkSettings = ReturnType<typeof settingsOf>;
+
+/** Check a worker's options, and fill in the defaults. */
+export function settingsOf(options: unknown) {
+  const { retryIn, retryInMs, ...checked } = checkOptions("work", options, WORK_OPTIONS);
+  if (retryIn && retryInMs) throw new TypeError("work takes retryIn or retryInMs, but not both");
+  return {
+    ...checked,
+    concurrency: checked.concurrency ?? 1,
+    transaction: checked.transaction ?? true,
+    leaseMs: checked.leaseMs ?? 30_000,
+    timeLimitMs: checked.timeLimitMs ?? 60_000,
+    retryInMs: retryIn ?? retryInMs,
+  };
+}
