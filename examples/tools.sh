@@ -29,3 +29,16 @@ require_node() {
 			die "npm ci failed"
 	fi
 }
+
+# run_counted PASS_PATTERN FAIL_PATTERN COMMAND...
+#	Add the command's results to the caller's "passed" and "failed".  Failing
+#	without a report counts too.
+run_counted() {
+	local pass=$1 fail=$2 status=0 failures
+
+	shift 2
+	"$@" | tee "$WORK/output" || status=$?
+	passed=$((passed + $(grep -cE "$pass" "$WORK/output" || true)))
+	failures=$(grep -cE "$fail" "$WORK/output" || true)
+	failed=$((failed + (failures > 0 ? failures : status != 0)))
+}

@@ -1,8 +1,9 @@
 /* What the demo accepts, and how it says no. */
 import { randomUUID } from "node:crypto";
+import escapeHtml from "escape-html";
 import { StreamError } from "pg-streams";
+import { promptProblem } from "./public/prompt.mjs";
 
-const MAX_PROMPT = 2000;
 const LOOPBACK = /^(http:\/\/)?(127\.0\.0\.1|localhost)(:\d+)?$/;
 
 export class HttpError extends Error {
@@ -31,28 +32,48 @@ export const ownPageOnly = (req, res, next) => {
 /** @param {unknown} body @returns {{ id: string, prompt: string }} */
 export function promptOf(body) {
   const { id = randomUUID(), prompt } = Object(body);
-  // Postgres text can hold neither NUL nor half a surrogate pair.
-  if (typeof prompt !== "string" || !prompt.trim() || /[\0\p{Surrogate}]/u.test(prompt)) {
-    throw new HttpError(400, "The prompt must be some text.");
-  }
-  if (prompt.length > MAX_PROMPT) throw new HttpError(400, "The prompt is too long.");
+  const problem = promptProblem(prompt);
+  if (problem) throw new HttpError(400, problem);
   if (!/^[0-9a-f-]{36}$/.test(id)) throw new HttpError(400, "The id must be a UUID.");
   return { id, prompt };
 }
 
-/** @type {import("express").ErrorRequestHandler} */
-export const sendError = (error, _req, res, _next) => {
+/** Whether a person will see the reply as a page. @param {import("express").Request} req */
+export const wantsPage = (req) => req.accepts(["json", "html"]) === "html";
+
+/** @type {import("express").RequestHandler} */
+export const notFound = () => {
+  throw new HttpError(404, "There is no page at this address.");
+};
+
+/** What to tell the visitor. @param {Error & { status?: number }} error */
+function refusalOf(error) {
   const code = error instanceof StreamError ? (error.code ?? "") : "";
-  if (code === "08007") {
-    res.status(503).json({ error: "The database does not answer." });
-  } else if (code.startsWith("22") || code === "ST004") {
-    res.status(404).json({ error: "There is no such answer." });
-  } else if (error.status < 500) {
-    res.status(error.status).json({ error: error.message });
-  } else {
-    console.error(error);
-    res.status(500).json({ error: "The server failed; its terminal says why." });
+  if (code === "08007") return new HttpError(503, "The database did not answer.");
+  if (code.startsWith("22") || code === "ST004") {
+    return new HttpError(404, "There is no such answer.");
   }
+  if (error.status === 413) return new HttpError(413, "The prompt is too long.");
+  if (error.status && error.status < 500) return new HttpError(error.status, error.message);
+  console.error(error);
+  return new HttpError(500, "The server failed; its terminal says why.");
+}
+
+/** @param {string} message */
+const errorPage = (message) => `<!doctype html>
+<html lang="en">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>streams: ${escapeHtml(message)}</title>
+<link rel="icon" href="/icon.svg">
+<link rel="stylesheet" href="/style.css">
+<header><img src="/icon.svg" alt="" width="40" height="40"><h1>streams</h1></header>
+<main><div class="card"><p>${escapeHtml(message)}</p><a href="/">Go to the demo</a></div></main>
+</html>`;
+
+/** @type {import("express").ErrorRequestHandler} */
+export const sendError = (error, req, res, _next) => {
+  const { status, message } = refusalOf(error);
+  res.status(status).send(wantsPage(req) ? errorPage(message) : { error: message });
 };
 
 /** @param {import("express").Express} app */

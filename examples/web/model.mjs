@@ -17,7 +17,9 @@ the stream as abandoned, and every reader is told.`;
  * @param {string} prompt @param {AbortSignal} signal
  */
 export async function* model(prompt, signal) {
-  for (const token of `You asked: “${prompt}”\n\n${REPLY}`.match(/\s*\S+/g) ?? []) {
+  // The isolates let a prompt that runs from the right keep its punctuation in place.
+  const quoted = `“\u2068${prompt}\u2069”`;
+  for (const token of `You asked: ${quoted}\n\n${REPLY}`.match(/\s*\S+/g) ?? []) {
     yield token;
     await setTimeout(50 + 100 * Math.random(), null, { signal });
   }

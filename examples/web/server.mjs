@@ -6,8 +6,16 @@
 import { fileURLToPath } from "node:url";
 import express from "express";
 import { Streams } from "pg-streams";
-import { HttpError, listen, ownPageOnly, promptOf, sendError } from "./http.mjs";
-import { startProducer, trouble } from "./trouble.mjs";
+import {
+  HttpError,
+  listen,
+  notFound,
+  ownPageOnly,
+  promptOf,
+  sendError,
+  wantsPage,
+} from "./http.mjs";
+import { startProducer, trouble, wasKilled } from "./trouble.mjs";
 
 // Someone is waiting for each call, so give up early and say so.
 const streams = new Streams({}, { deadlineMs: 2000 });
@@ -17,16 +25,20 @@ const app = express();
 async function findAnswer(id) {
   const info = await streams.info(`answer:${id}`);
   if (!info) throw new HttpError(404, "There is no such answer, or it has expired.");
-  return { stream: `answer:${id}`, ...info };
+  return { ...info, stream: `answer:${id}`, killed: wasKilled(`answer:${id}`) };
 }
 
 app.use(ownPageOnly, trouble, express.static(fileURLToPath(new URL("public", import.meta.url))));
 
+const limit = "32kb";
+const readBody = [express.urlencoded({ limit }), express.json({ limit, type: () => true })];
+
 // The page chooses the id, so a request that is sent twice starts one answer.
-app.post("/answers", express.json({ limit: "16kb", type: () => true }), async (req, res) => {
+app.post("/answers", ...readBody, async (req, res) => {
   const { id, prompt } = promptOf(req.body);
   if (!(await streams.info(`answer:${id}`))) await startProducer(`answer:${id}`, prompt);
-  res.json({ id });
+  if (wantsPage(req)) res.redirect(303, `/?answer=${id}`);
+  else res.json({ id });
 });
 
 app.get("/answers/:id", async (req, res) => res.json(await findAnswer(req.params.id)));
@@ -42,4 +54,4 @@ app.post("/answers/:id/stop", async (req, res) => {
   res.json({});
 });
 
-listen(app.use(sendError));
+listen(app.use(notFound, sendError));

@@ -5,12 +5,19 @@ import pg from "pg";
 import { HttpError } from "./http.mjs";
 
 const MAX_PRODUCERS = 8;
+/** Longer than the idle_timeout, after which the stream itself says what happened. */
+const KILL_REMEMBERED_MS = 60_000;
 
 const pool = new pg.Pool({ max: 1 }).on("error", () => {});
 /** @type {Map<string, { child: ReturnType<typeof fork>, started: Promise<unknown> }>} */
 const producers = new Map();
 /** @type {Map<import("express").Response, string>} */
 const viewers = new Map();
+/** @type {Set<string>} */
+const killed = new Set();
+
+/** Whether this stream's producer was killed just now. @param {string} stream */
+export const wasKilled = (stream) => killed.has(stream);
 
 /** Resolves once the stream exists. @param {string} stream @param {string} prompt */
 export function startProducer(stream, prompt) {
@@ -31,14 +38,15 @@ export function startProducer(stream, prompt) {
 
 export const trouble = express.Router();
 
-trouble.post("/answers/:id/kill", async (req, res) => {
+trouble.post("/answers/:id/kill", (req, res) => {
   const stream = `answer:${req.params.id}`;
   if (producers.get(stream)?.child.kill("SIGKILL")) {
+    killed.add(stream);
+    setTimeout(() => killed.delete(stream), KILL_REMEMBERED_MS);
     // Spare the visitor most of the wait.  If this fails, the full idle_timeout applies.
-    await pool
-      .query("SELECT stream_configure($1, idle_timeout => '3 s')", [stream])
-      .catch(() => {});
+    pool.query("SELECT stream_configure($1, idle_timeout => '3 s')", [stream]).catch(() => {});
   }
+  if (!killed.has(stream)) throw new HttpError(409, "Its producer has ended already.");
   res.json({});
 });
 
