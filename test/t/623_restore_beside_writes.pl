@@ -15,12 +15,13 @@ my $node = start_node(
 	conf => $FAST_RETENTION);
 my $admin = session($node);
 
-# "kept" is due, and only its checkpoint keeps it.  An update moves its first
-# entry behind the end entry, in the table and so in the dump.
+# "kept" is due, and only its checkpoint keeps it.  An update moves the first
+# entry of "erased" behind its last, in the table and so in the dump.
 create_database($node, 'source');
 my $source = session($node, dbname => 'source');
 $source->run(
 	q{SELECT stream_append_batch('kept', '{a,b}'), stream_close('kept'), stream_seek('slow', 'kept', 0);
+	SELECT stream_append_batch('erased', '{a,b}');
 	UPDATE stream_entries SET data = '' WHERE seq = 1;
 	SELECT stream_configure('kept', ttl => '1 ms'), stream_create('expired', ttl => '1 ms');
 	INSERT INTO stream_catalog SELECT 100, now(), now(), 0, 0, 0;
