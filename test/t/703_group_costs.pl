@@ -4,22 +4,13 @@ use strict;
 use warnings;
 
 use StreamsTest;
+use StreamsTest::Groups;
 use StreamsTest::Operations;
 use Test::More;
 
 my $node = start_node('main', conf => "autovacuum = off\n" . worker_slots(0));
 my ($db, $other) = map { session($node) } 1 .. 2;
 my $MANY = 3000;
-
-sub pages
-{
-	my ($query) = @_;
-	my ($line)  = $db->text("EXPLAIN (ANALYZE, BUFFERS) $query") =~ /Buffers: (.*)/;
-	my $pages   = 0;
-
-	$pages += $_ for $line =~ /(?:hit|read)=(\d+)/g;
-	return $pages;
-}
 
 # The first round may pay once for what is new.
 sub pages_of_claim
@@ -29,7 +20,7 @@ sub pages_of_claim
 	for (1 .. 3)
 	{
 		$db->run(q{SELECT stream_append('o/one', 'x')});
-		$pages = pages(q{SELECT stream_ack(claim) FROM stream_claim('g', 1)});
+		$pages = buffers($db, q{SELECT stream_ack(claim) FROM stream_claim('g', 1)});
 	}
 	return $pages;
 }
@@ -63,7 +54,7 @@ $other->run('COMMIT');
 $db->run('VACUUM');
 cheap_ok('beside idle streams');
 $db->run('SELECT * FROM stream_groups');
-cmp_ok(pages('SELECT * FROM stream_groups'), '<', 60, 'stream_groups too');
+cmp_ok(buffers($db, 'SELECT * FROM stream_groups'), '<', 60, 'stream_groups too');
 
 append_many($db, 'claimed');
 is(with_all('*'), $MANY, 'a wide claim');
@@ -74,9 +65,9 @@ cheap_ok('beside retrying streams');
 append_many($db, 'parked');
 with_all('stream_fail(claim, stream, seq, give_up => true)');
 cheap_ok('beside parked streams');
-cmp_ok(pages(q{SELECT * FROM stream_lag('g', 'o/parked1')}), '<', 60, 'stream_lag for one of them');
+cmp_ok(buffers($db, q{SELECT * FROM stream_lag('g', 'o/parked1')}), '<', 60, 'stream_lag for one of them');
 $db->run(q{SELECT stream_create_group('small', 'p/')});
-cmp_ok(pages("SELECT * FROM $_"), '<', 60, "$_ beside that group")
+cmp_ok(buffers($db, "SELECT * FROM $_"), '<', 60, "$_ beside that group")
   for q{stream_lag('small')}, q{stream_groups WHERE group_name = 'small'};
 
 $other->run('BEGIN');

@@ -85,7 +85,7 @@ SELECT format('CREATE VIEW mine.view_%1$s AS SELECT %2$s FROM %3$s(%4$s);
 	CREATE FUNCTION mine.function_%1$s() RETURNS bigint RETURN (SELECT count(*) FROM %3$s(%4$s))',
 	oid, CASE WHEN prorettype <> 'void'::regtype THEN '*' END, proname,
 	(SELECT string_agg('NULL::' || format_type(t, NULL), ', ') FROM unnest(proargtypes) t))
-FROM routine WHERE prorettype <> 'trigger'::regtype})
+FROM routine WHERE prokind = 'f' AND prorettype <> 'trigger'::regtype})
 	};
 	return;
 }

@@ -1,0 +1,83 @@
+# Groups on a server whose clock is set back, while it runs and while it is down.
+
+use strict;
+use warnings;
+
+use PostgreSQL::Test::Utils;
+use StreamsTest;
+use StreamsTest::Groups;
+use StreamsTest::Operations;
+use Test::More;
+
+my ($library) = glob '/usr/lib/*/faketime/libfaketime.so.1 /usr/lib*/faketime/libfaketime.so.1';
+plan skip_all => 'needs libfaketime' unless $library;
+
+my $node = new_node('main', conf => worker_slots(0));
+my $file = $node->basedir . '/clock';
+
+sub set_clock
+{
+	my ($offset) = @_;
+
+	append_to_file("$file.new", "$offset\n");
+	rename "$file.new", $file or die "could not set the clock: $!";
+	return;
+}
+
+sub start_server
+{
+	local @ENV{qw(LD_PRELOAD FAKETIME_TIMESTAMP_FILE FAKETIME_NO_CACHE FAKETIME_DONT_FAKE_MONOTONIC NO_FAKE_STAT)} =
+	  ($library, $file, 1, 1, 1);
+	$node->start;
+	return session($node);
+}
+
+# Leaves one stream new, one with entries left after a claim, and two put off.
+sub prepare
+{
+	my ($db, $group) = @_;
+
+	$db->run(qq{SELECT stream_create_group('$group', '$group/')});
+	$db->run(qq{SELECT stream_append('$group/failed', 'x')});
+	$db->run(qq{SELECT stream_fail(claim, stream, seq, retry_in => '1 min') FROM stream_claim('$group')});
+	$db->run(qq{SELECT stream_append('$group/released', 'x')});
+	$db->run(qq{SELECT stream_release(claim, '1 min') FROM stream_claim('$group')});
+	$db->run(qq{SELECT stream_append_batch('$group/begun', '{a,b}')});
+	$db->run(qq{SELECT stream_ack(claim) FROM stream_claim('$group', 1)});
+	$db->run(qq{SELECT stream_append('$group/new', 'x')});
+	return;
+}
+
+sub goes_on_ok
+{
+	my ($db, $group, $name) = @_;
+	my $ready_time = qq{SELECT extract(epoch FROM ready_time) FROM stream_groups WHERE group_name = '$group'};
+
+	return subtest $name => sub {
+		is(states($db, $group), "$group/begun ready, $group/failed retrying, $group/new ready, $group/released retrying", 'states');
+		my $first = $db->value($ready_time);
+		cmp_ok($db->value($ready_time), '>', $first, 'ready_time grows');
+		cmp_ok($first, '<', 600, 'from the step on');
+		is($db->value(qq{CALL stream_wait_group('$group', '0')}), 't', 'a waiter finds work');
+		$db->run(qq{BEGIN; SELECT stream_claim('$group'); ROLLBACK});
+		is(take($db, $group, q{100, '1 hour'}), "$group/begun:2 $group/new:1", 'a claim gets what was ready, and nothing that was put off');
+		is($db->value(qq{CALL stream_wait_group('$group', '0')}), 'f', 'which leaves nothing');
+
+		$db->run(qq{SELECT stream_append('$group/later', 'x')});
+		cmp_ok($db->value($ready_time), '>', 0, 'ready_time counts for an entry older than its group');
+	};
+}
+
+set_clock('+0');
+my $db = start_server();
+$db->run('CREATE EXTENSION streams');
+prepare($db, 'running');
+set_clock('-1h');
+goes_on_ok($db, 'running', 'a step while the server runs');
+
+prepare($db, 'stopped');
+$node->stop;
+set_clock('-2h');
+goes_on_ok(start_server(), 'stopped', 'a step while it is down');
+
+done_testing();
