@@ -26,6 +26,7 @@
 #include "commit/direct_changes.h"
 #include "commit/transaction.h"
 #include "groups/mending.h"
+#include "shmem/segment.h"
 #include "store/activation.h"
 #include "store/additions.h"
 #include "store/entries.h"
@@ -262,6 +263,8 @@ after_statement(TableId id, TriggerEvent event)
 			activation_entries_loaded();
 			mending_after_load();
 		}
+		else if (id == TABLE_GROUPS && shmem_is_preloaded())
+			mending_after_load(); /* a dump of 0.2.0 can lack markers */
 		else if (id == TABLE_CATALOG && copy && statement.low_id <= statement.high_id)
 			activation_streams_restored(statement.low_id, statement.high_id);
 	}

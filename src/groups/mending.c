@@ -49,6 +49,8 @@ mending_after_load(void)
 {
 	ListCell *cell;
 
+	/* The statement may have loaded groups. */
+	CommandCounterIncrement();
 	foreach(cell, group_list_all())
 	{
 		Work work;
