@@ -70,6 +70,22 @@ test("a long queue of refusals is not sent whole for each of them", async () => 
   assert.ok(relay.count("payload") < 500, `${relay.count("payload")}`);
 });
 
+test("nor does one for a closed stream or a refused login take a call for each entry", async () => {
+  const stream = unique();
+  const relay = new Relay(server);
+  await server.close(stream);
+  for (const [code, config] of Object.entries({
+    ST001: {},
+    "3D000": { database: "nowhere" },
+    22023: { options: "-c work_mem=much" },
+  })) {
+    const streams = connect({ ...relay.config, ...config }, { maxQueueBytes: 100_000 });
+    const appends = range(500).map(() => streams.append(stream, "x"));
+    assert.deepEqual(await outcomes(appends), Array(500).fill(code));
+  }
+  assert.ok(relay.count("stream_append_many") < 10 && relay.connections < 10);
+});
+
 test("streams that someone holds open delay no other, even with the queue full", async () => {
   const held = range(6).map(() => unique());
   const streams = connect(server.config, { maxQueueBytes: 10_000 });

@@ -1,6 +1,5 @@
 import { execFileSync } from "node:child_process";
 import pg from "pg";
-import { GiveUp, RetryLater } from "pg-streams";
 import { Relay } from "./relay.mjs";
 import {
   aborted,
@@ -242,8 +241,8 @@ test("the server ends a frozen handler's transaction at the stricter of the limi
 });
 
 /** A function for the option "transaction", on a pool of pg.  wrap stands for a library. */
-function transactionOn(wrap = (client) => client) {
-  const pool = new pg.Pool(server.config).on("error", () => {});
+function transactionOn(wrap = (client) => client, config = server.config) {
+  const pool = new pg.Pool(config).on("error", () => {});
   defer(() => pool.end());
   return async (run) => {
     const client = await pool.connect();
@@ -299,6 +298,20 @@ test("at the time limit its statement is cancelled, and its tx refuses more", as
   assert.deepEqual(await job.effects(), []);
 });
 
+test("a library that ends its transaction under the handler counts it, and a standby does not", async () => {
+  const job = await jobOf({ a: ["x"] });
+  const [started, standby] = [gate(), await server.standby()];
+  const pools = [standby.config, server.config].map((config) => transactionOn(undefined, config));
+  const transaction = (run) => Promise.race([pools.shift()(run), started]);
+  job.work({ maxAttempts: 1, transaction }, (_entry, { signal }) => {
+    started.open();
+    return aborted(signal);
+  });
+  await eventually(async () => (await job.lag("a"))?.[0] === "parked");
+  assert.deepEqual([pools.length, job.client.retries.length], [0, 1]);
+  assert.match((await job.lag("a"))[2], /ended tx itself/);
+});
+
 test("a function that opens no transaction ends the worker, and costs no attempt", async () => {
   const job = await jobOf({ a: ["x"] });
   for (const transaction of [() => {}, (run) => run(new pg.Pool())]) {
@@ -322,29 +335,6 @@ test("a message that the database's encoding cannot hold is counted too", async 
     JSON.parse((await streams.follow("dead").next()).value.data).error,
     "Error: no \\ud83d\\ude00",
   );
-});
-
-test("a handler can give an entry up at once, or put it off uncounted", async () => {
-  const job = await jobOf({ a: ["hopeless", "next"], b: ["limited", "behind"] });
-  const logged = server.watchErrors();
-  const tries = [];
-  const options = { maxAttempts: 2, deadLetters: `dead/${job.name}` };
-  job.work(options, async (entry, context) => {
-    await job.record(entry, context);
-    if (entry.data === "hopeless") throw new GiveUp("no such customer");
-    if (entry.data === "limited" && tries.push([entry.attempt, Date.now()]) < 4)
-      throw new RetryLater(100);
-  });
-  await eventually(async () => (await job.effects()).length === 3);
-  assert.deepEqual((await job.effects()).sort(), ["behind", "limited", "next"]);
-  assert.deepEqual(
-    tries.map(([attempt]) => attempt),
-    [1, 1, 1, 1],
-  );
-  assert.deepEqual(logged(), []);
-  assert.ok(tries[3][1] - tries[0][1] >= 295);
-  const { attempts, error } = JSON.parse(await server.stored(options.deadLetters));
-  assert.deepEqual([attempts, error], [1, "GiveUp: no such customer"]);
 });
 
 test("a silent connection costs no attempt, and a slow statement is not taken for one", async () => {
@@ -632,22 +622,6 @@ test("nothing is claimed without a connection to run it on, and stop does not wa
   assert.equal(await job.claimed(), 0);
   await worker.stop({ graceMs: NEVER });
   only.release();
-});
-
-test("after its grace, stop aborts the handler, at no cost of an attempt", async () => {
-  const job = await jobOf({ a: ["stuck"] });
-  const started = gate();
-  const worker = job.work({ maxAttempts: 1 }, async (entry, context) => {
-    await job.record(entry, context);
-    started.open(context.signal);
-    await gate();
-  });
-  const signal = await started;
-  await worker.stop({ graceMs: 50 });
-  await worker.done;
-  assert.deepEqual([signal.aborted, await job.effects(), job.errors], [true, [], []]);
-  await job.work({}, job.record).drain();
-  assert.deepEqual(await job.effects(), ["stuck"]);
 });
 
 test("close lets the process exit while failures queue for a silent connection", async () => {

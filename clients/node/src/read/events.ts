@@ -6,6 +6,7 @@
  */
 import { fieldsOf, PermanentError, StreamError } from "../errors.js";
 import {
+  type Check,
   checkBoolean,
   checkName,
   checkOptions,
@@ -35,10 +36,25 @@ export interface SseOptions {
   retryMs?: Milliseconds;
 }
 
+/**
+ * For an option that is often taken from a query string.  Bad text is then the request's
+ * fault, and must be a 400 instead of a rejection, which could end the process.
+ */
+function fromRequest<T>(check: Check<T>): Check<T> {
+  return (value, name) => {
+    try {
+      return check(value, name);
+    } catch (error) {
+      if (typeof value !== "string" && !Array.isArray(value)) throw error;
+      throw new PermanentError("22023", (error as Error).message);
+    }
+  };
+}
+
 const SSE_OPTIONS = {
-  after: checkStart,
-  streamId: checkStreamId,
-  lastEventId: checkString,
+  after: fromRequest(checkStart),
+  streamId: fromRequest(checkStreamId),
+  lastEventId: fromRequest(checkString),
   mustExist: checkBoolean,
   raw: checkBoolean,
   keepAliveMs: notNull(checkMs(1)),

@@ -7,10 +7,11 @@
  * the handler thus rolls back, and after a rollback by the handler the CLOSE fails.
  */
 import { checkTx, driverOf, isPgClient, type Send, unwrap } from "../database/tx.js";
-import { sqlstateOf } from "../errors.js";
+import { isFromServer, sqlstateOf } from "../errors.js";
 import { abortable, within } from "../timing.js";
 import type { Attempt, Failure, HandlerTransactions, WorkerContext } from "./context.js";
-import { Limits, overrun, SETTINGS_SQL } from "./limits.js";
+import { isHandlersFault, Limits, overrun, SETTINGS_SQL } from "./limits.js";
+import { ENDED_BY_HANDLER } from "./nesting.js";
 import type { TransactionFunction } from "./options.js";
 import { handleFor } from "./tx-handle.js";
 
@@ -47,6 +48,7 @@ class LibraryTransaction {
   #state: "opening" | "handling" | "acknowledged" = "opening";
   #limits: Limits | undefined;
   #beganAt = 0;
+  #xid = "";
   #failure: Failure | undefined;
   /** What the callback threw, which the library may wrap or swallow. */
   #thrown: { error: unknown } | undefined;
@@ -71,6 +73,8 @@ class LibraryTransaction {
     }
     if (this.#thrown) return this.#judge(this.#thrown.error);
     if (this.#state === "acknowledged") return undefined;
+    // Knex's promise resolves as soon as a handler calls rollback().
+    if (this.#state === "handling") return { error: new Error(ENDED_BY_HANDLER) };
     return this.#halt(new TypeError("transaction must call run, and return a promise of the end"));
   }
 
@@ -83,14 +87,14 @@ class LibraryTransaction {
   #judge(error: unknown): Failure {
     if (this.#state === "opening") throw error;
     if (this.#failure) return this.#failure;
-    if (sqlstateOf(error) === "ST006") throw error;
     if (isConnectionLoss(error)) {
       if (this.#limits?.overran(this.#beganAt)) return overrun(error);
       throw error;
     }
+    if (isFromServer(error) && !isHandlersFault(error)) throw error;
     // Anything else counts, such as a timeout of the library's own, or it would repeat for ever.
     const ended = sqlstateOf(error) === "34000";
-    return { error: ended ? new Error("the handler ended tx itself") : error };
+    return { error: ended ? new Error(ENDED_BY_HANDLER) : error };
   }
 
   /** What the library calls in its transaction.  One that retries calls it again. */
@@ -122,11 +126,11 @@ class LibraryTransaction {
     this.#decided.signal.throwIfAborted();
     this.#state = "handling";
     const failure = await handle(handleFor(tx)).catch(async (interruption) => {
-      await this.#cancelStatement(limits);
+      await this.#cancelStatement();
       throw interruption;
     });
     if (failure) {
-      if (failure.timedOut) await this.#cancelStatement(limits);
+      if (failure.timedOut) await this.#cancelStatement();
       else await this.#checkConnection(send);
       this.#failure = failure;
       if (failure.timedOut) this.#decided.abort();
@@ -145,7 +149,9 @@ class LibraryTransaction {
     const changes = this.#limits.changes.map(
       ([name, ms]) => `set_config('${name}', '${ms}', true)`,
     );
-    await send({ text: `SELECT concat(${["''", ...changes]}) AS value` });
+    // Asking for the id also fails on a standby, before the handler could be blamed for that.
+    const columns = ["pg_current_xact_id()::xid::text AS value", ...changes];
+    this.#xid = await send({ text: `SELECT ${columns}` });
     await send({ text: OPEN_GUARD });
     return this.#limits;
   }
@@ -158,14 +164,13 @@ class LibraryTransaction {
   }
 
   /** The library's rollback would wait for a statement that the handler has left running. */
-  async #cancelStatement({ pid }: Limits): Promise<void> {
+  async #cancelStatement(): Promise<void> {
     const { database, control } = this.#context;
-    const deadline = performance.now() + CANCEL_MS;
-    const cancel = database.use(control, async (client) => {
-      // Later on, the backend may be serving someone else.
-      if (performance.now() > deadline) return;
-      await database.query(client, "SELECT pg_cancel_backend($1)", [pid]);
-    });
-    await within(CANCEL_MS, cancel);
+    const sql = `SELECT pg_cancel_backend(pid) FROM pg_catalog.pg_stat_activity
+      WHERE backend_xid = $1::xid`;
+    await within(
+      CANCEL_MS,
+      database.use(control, (client) => database.query(client, sql, [this.#xid])),
+    );
   }
 }

@@ -6,6 +6,7 @@
  * acknowledgement runs under the role that the transaction began with.
  */
 import type { Statement } from "../database/tx.js";
+import { isPermanent, type ServerError } from "../errors.js";
 import { millisecondsOf } from "../input/duration.js";
 
 /** So that the client's clock, which counts a failure, runs out before the server's. */
@@ -19,11 +20,10 @@ const TIMEOUTS = [
 ];
 
 /** Reads what Limits takes. */
-export const SETTINGS_SQL = `SELECT json_build_array(pg_backend_pid(), current_setting('role'),
+export const SETTINGS_SQL = `SELECT json_build_array(current_setting('role'),
   ${TIMEOUTS.map((name) => `current_setting('${name}', true)`)})::text AS value`;
 
 export class Limits {
-  readonly pid: number;
   /**
    * The settings to make for the transaction, in order.  A timeout of the user's that
    * is stricter is left alone.
@@ -35,8 +35,7 @@ export class Limits {
 
   constructor(settings: string, timeLimitMs: number) {
     const limit = timeLimitMs + MARGIN_MS;
-    const [pid, role, ...timeouts] = JSON.parse(settings);
-    this.pid = pid;
+    const [role, ...timeouts] = JSON.parse(settings);
     this.#role = role;
     TIMEOUTS.forEach((name, index) => {
       if (timeouts[index] === null) return;
@@ -82,4 +81,12 @@ export class Limits {
 export function overrun(cause: unknown): { error: Error; timedOut: true } {
   const message = "the handler's transaction overran a timeout of the server's";
   return { error: new Error(message, { cause }), timedOut: true };
+}
+
+/**
+ * Whether the server's refusal of an acknowledgement or a commit is the handler's doing.
+ * The transaction has been shown to be on a primary, so only a handler makes it read-only.
+ */
+export function isHandlersFault(error: ServerError): boolean {
+  return error.code !== "ST006" && (/^(40|25006)/.test(error.code) || isPermanent(error));
 }

@@ -6,6 +6,8 @@
  * effects without the acknowledgement, and so once for each retry.
  */
 
+export const ENDED_BY_HANDLER = "the handler ended tx itself";
+
 const SAVEPOINT = "pg_streams_nested";
 
 /** Spares the splitting of any text in which no statement can start with such a word. */
@@ -53,7 +55,7 @@ export class Nesting {
     }
     const [end, verb, chain] = words.match(END) ?? [];
     if (!end && !words.startsWith("prepare transaction ")) return statement;
-    if (!end || this.#depth === 0) throw new Error("the handler ended tx itself");
+    if (!end || this.#depth === 0) throw new Error(ENDED_BY_HANDLER);
     const undo = /rollback|abort/.test(verb) ? `ROLLBACK TO ${SAVEPOINT}; ` : "";
     if (chain === " and chain") return `${undo}RELEASE ${SAVEPOINT}; SAVEPOINT ${SAVEPOINT}`;
     this.#depth--;

@@ -2,10 +2,11 @@
 import type pg from "pg";
 import { pidOf, socketOf } from "../database/database.js";
 import { inline } from "../database/tx.js";
-import { isFromServer, isPermanent, sqlstateOf } from "../errors.js";
+import { isFromServer, sqlstateOf } from "../errors.js";
 import { abortable } from "../timing.js";
 import type { Attempt, Failure, HandlerTransactions, WorkerContext } from "./context.js";
-import { Limits, overrun } from "./limits.js";
+import { isHandlersFault, Limits, overrun } from "./limits.js";
+import { ENDED_BY_HANDLER } from "./nesting.js";
 import { handleFor, isBusy } from "./tx-handle.js";
 
 /** A backend is at work unless it is gone or has long been idle.  Behind a pooler, assume it is. */
@@ -89,10 +90,8 @@ export class OwnTransactions implements HandlerTransactions {
       await this.#query(sql.join("; "), signal, Math.max(database.timeoutMs, settings.timeLimitMs));
       return undefined;
     } catch (error) {
-      if (!isFromServer(error) || error.code === "ST006") throw error;
-      // The claim was written on this connection, so a read-only transaction is the handler's doing.
-      if (!/^(40|25006)/.test(error.code) && !isPermanent(error)) throw error;
-      return { error: error.code === "25P01" ? new Error("the handler ended tx itself") : error };
+      if (!isFromServer(error) || !isHandlersFault(error)) throw error;
+      return { error: error.code === "25P01" ? new Error(ENDED_BY_HANDLER) : error };
     }
   }
 

@@ -14,7 +14,13 @@
 import { randomBytes } from "node:crypto";
 import type pg from "pg";
 import { type Database, outOfTime, tightenSql } from "../database/database.js";
-import { type ErrorFields, isPermanent, PermanentError, StreamError } from "../errors.js";
+import {
+  type ErrorFields,
+  isFromServer,
+  isPermanent,
+  PermanentError,
+  StreamError,
+} from "../errors.js";
 import type { Payload } from "../input/payload.js";
 import { backoff, Condition, pause } from "../timing.js";
 
@@ -92,8 +98,11 @@ const REASONS: Record<string, string> = {
 /** Refusals that hold for any new entry of the stream, and not for one entry alone. */
 const ABOUT_THE_STREAM = /^(ST001|ST004|42501)$/;
 
-/** Errors of a whole call that one value can cause: in an encoding, or an index of the user's. */
-const CAUSED_BY_A_VALUE = /^(22|23|54|P0)/;
+/** Whether one value may have failed a whole call, as in an encoding or an index of the user's. */
+function isCausedByAValue(error: unknown): boolean {
+  // A bad setting among the startup parameters has such a SQLSTATE too, but ends the session.
+  return isFromServer(error) && /^(22|23|54|P0)/.test(error.code) && error.severity !== "FATAL";
+}
 
 /** An array parameter, or null if it would hold nothing else. */
 function column<T>(items: Item[], pick: (item: Item) => T | undefined): (T | undefined)[] | null {
@@ -282,12 +291,13 @@ export class Appender {
       await this.#database.use(this.#pool, (client) => this.#sendOn(client, items));
     } catch (error) {
       if (!isPermanent(error)) throw error;
-      if (items.length === 1 || !CAUSED_BY_A_VALUE.test(error.code ?? "")) {
-        const sent = new Set(items);
+      if (!isCausedByAValue(error)) {
+        // An error such as a refused login would meet all that is queued as well.
         const queues = new Set(items.map((item) => item.queue));
-        for (const queue of queues) this.#refuse(queue, (item) => sent.has(item), error);
+        for (const queue of queues) this.#refuse(queue, (item) => !item.task, error);
         return;
       }
+      if (items.length === 1) return this.#refuse(items[0].queue, (i) => i === items[0], error);
       const half = items.length >> 1;
       await this.#send(items.slice(0, half));
       // The second half may go only for the queues in which nothing is left before it.
@@ -360,10 +370,12 @@ export class Appender {
   /** Refuse the first of a queue's unwritten entries, and those that would fare no better. */
   #refuseFirst([first, ...behind]: Item[], code: string, lastSeq?: number): void {
     // An entry with the caller's key may be stored already, even in a closed stream.
-    const alike = ABOUT_THE_STREAM.test(code) ? behind.filter((item) => !item.hasCallersKey) : [];
+    const aboutStream = ABOUT_THE_STREAM.test(code);
+    const alike = aboutStream ? behind.filter((item) => !item.hasCallersKey) : [];
     const refused = new Set([first, ...alike]);
     const message = REASONS[code] ?? `SQLSTATE ${code}`;
     this.#refuse(first.queue, (item) => refused.has(item), { code, message, lastSeq });
+    first.queue.window = aboutStream ? 2 * refused.size : 1;
   }
 
   /** Refuse with ST002 and the last seq.  An empty batch tells it, and needs no read grant. */
@@ -388,7 +400,6 @@ export class Appender {
   /** Take entries out of a queue and reject them, with all later ones of their producers. */
   #refuse(queue: Queue, isRefused: (item: Item) => boolean, cause: ErrorFields): void {
     const producers = new Set<object | undefined>();
-    queue.window = 1;
     queue.items = queue.items.filter((item) => {
       if (!isRefused(item) && !producers.has(item.producer)) return true;
       if (item.producer) producers.add(item.producer);
