@@ -1,8 +1,8 @@
 /*
  * Loads for the Node client, each beside its baseline.  Prints "name value" lines.
  *
- *   node node_load.mjs producers|single|answers|work --postgres URL [--redis SOCKET|URL]
- *        [--seconds 3] [--count N]
+ *   node node_load.mjs producers|single|answers|work|followers --postgres URL
+ *        [--redis SOCKET|URL] [--seconds 3] [--count N]
  *
  * The database needs the extension.  A load fails if an entry is lost or doubled.
  */
@@ -22,6 +22,7 @@ const WARM_UP_MS = 500;
 const TOKEN_MS = 1000 / 30;
 const WORKERS = 4;
 const BATCH = 100;
+const LARGE_ENTRY = 1_000_000;
 
 const text = { type: "string" };
 const { values: options, positionals } = parseArgs({
@@ -182,7 +183,27 @@ async function work(count = 50_000) {
   report("ratio", rate / bareRate);
 }
 
-const load = { producers, single, answers, work }[positionals[0]];
-assert.ok(load, "name a load: producers, single, answers or work");
+/** Followers start together, each before one large entry in a stream of its own. */
+async function followers(count = 2000) {
+  const names = namesOf("large", count);
+  const fill = "SELECT count(stream_append(name, repeat('x', $2))) FROM unnest($1::text[]) name";
+  await pool.query(fill, [names, LARGE_ENTRY]);
+  const start = performance.now();
+  let delivered = 0;
+  const follow = async (name) => {
+    for await (const { data } of streams.follow(name)) {
+      assert.equal(data.length, LARGE_ENTRY);
+      delivered++;
+      break;
+    }
+  };
+  await Promise.all(names.map(follow));
+  report("delivered", delivered);
+  report("peak_mb", process.resourceUsage().maxRSS / 1024);
+  report("seconds", (performance.now() - start) / 1000);
+}
+
+const load = { producers, single, answers, work, followers }[positionals[0]];
+assert.ok(load, "name a load: producers, single, answers, work or followers");
 await load(options.count && Number(options.count));
 await Promise.all([streams.close(), pool.end()]);

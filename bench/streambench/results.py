@@ -63,6 +63,8 @@ HEADINGS = {
     "closed_s": "until closed, s",
     "behind_ms": "behind at the end, ms",
     "stall_ms": "the batch, ms",
+    "delivered": "followers served",
+    "seconds": "time, s",
     "peak_mb": "peak memory, MB",
     "wake_p50_ms": "wake-up p50, ms",
     "wake_p99_ms": "wake-up p99, ms",

@@ -91,3 +91,9 @@ def work(trial: Trial) -> Metrics:
         return _beside("read_per_s", both["entries_per_s"], both["bare_entries_per_s"])
     return _beside("read_per_s", *(_python(trial, "work", way)["rate"]
                                    for way in ("client", "bare")))
+
+
+def followers(trial: Trial) -> Metrics:
+    if trial.contender.name.startswith(NODE):
+        return _load(trial, "followers", "--count", trial.x)
+    return _python(trial, "followers", "client", f"--producers={trial.x}")

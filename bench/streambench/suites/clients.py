@@ -2,7 +2,7 @@
 
 from ..contenders import Contender, Store
 from ..measures import clients
-from ..results import SLOW
+from ..results import FAST, SLOW
 from ..targets import Target, median
 from ..trials import Case, Scenario
 from .common import NO_LOAD, cases
@@ -11,6 +11,7 @@ _NODE, _PYTHON = _BOTH = tuple(Contender(language, Store.EXTENSION, needs="strea
                                for language in (clients.NODE, clients.PYTHON))
 # The last gives Python's latency at a load that one process keeps up with.
 _ANSWERS = (Case(_NODE, NO_LOAD, 1000), Case(_PYTHON, NO_LOAD, 1000), Case(_PYTHON, NO_LOAD, 500))
+_FOLLOWERS = 2000
 
 SCENARIOS = (
     Scenario(
@@ -30,6 +31,11 @@ SCENARIOS = (
         "work", "work in batches, with an empty handler; the baseline is the bare SQL loop",
         cases(NO_LOAD, *_BOTH), ("read_per_s", "baseline_read_per_s", "to_baseline"), (SLOW,),
         measure=clients.work, rounds=2, needs_own_server=True),
+    Scenario(
+        "followers", "Followers in one process start together, each before an entry of 1 MB",
+        tuple(Case(each, NO_LOAD, _FOLLOWERS) for each in _BOTH),
+        ("delivered", "peak_mb", "seconds"), (FAST,), "followers",
+        clients.followers, rounds=1, needs_own_server=True),
 )
 
 TARGETS = (
@@ -41,4 +47,8 @@ TARGETS = (
              median("to_offered", case.contender, case.x), 0.95) for case in _ANSWERS),
     *(Target("work", f"{each.name}: work, to the bare SQL loop",
              median("to_baseline", each), 0.7) for each in _BOTH),
+    *(Target("followers", f"{each.name}: followers of {_FOLLOWERS:,} that get their entry",
+             median("delivered", each, _FOLLOWERS), _FOLLOWERS, unit="") for each in _BOTH),
+    *(Target("followers", f"{each.name}: peak memory of those followers",
+             median("peak_mb", each, _FOLLOWERS), at_most=300, unit=" MB") for each in _BOTH),
 )
