@@ -104,24 +104,6 @@ fetch_from(RowScan *rows, ItemPointerData tid, Snapshot snapshot, int nkeys, Sca
 	return false;
 }
 
-/* Goes backwards: among equal keys the index is in heap order, so the newest version tends to be last. */
-static RowSearch
-search_index(RowScan *rows, int64 max_steps)
-{
-	for (int64 steps = 0; steps < max_steps; steps++)
-	{
-		CHECK_FOR_INTERRUPTS();
-		if (index_getnext_tid(rows->scan, BackwardScanDirection) == NULL)
-			return SEARCH_NO_ROW;
-		do
-		{
-			if (index_fetch_heap(rows->scan, rows->slot) && (rows->latest == InvalidSnapshot || rows_is_latest_version(rows)))
-				return SEARCH_FOUND;
-		} while (rows->scan->xs_heap_continue);
-	}
-	return SEARCH_GAVE_UP;
-}
-
 /*
  * rows_begin() and one rows_next(), for equality on all columns of a unique
  * index, with LATEST or an MVCC snapshot.  Gives up after max_steps index
@@ -142,13 +124,10 @@ places_search(RowScan *rows, IndexId index, Snapshot snapshot, int nkeys, ScanKe
 	{
 		ExecClearTuple(rows->slot);
 		rows->pending = InvalidTransactionId;
-		result = search_index(rows, max_steps);
+		result = rows_search(rows, &max_steps);
 	}
-	if (result == SEARCH_FOUND)
-	{
-		slot_getallattrs(rows->slot);
+	else
 		rows->tid = rows->slot->tts_tid;
-	}
 
 	if (result == SEARCH_FOUND && rows_is_from_update(rows))
 		*place = (Place){hash, rows->tid};

@@ -7,13 +7,6 @@
 
 #include "store/rows.h"
 
-typedef enum RowSearch
-{
-	SEARCH_FOUND,
-	SEARCH_NO_ROW,
-	SEARCH_GAVE_UP
-} RowSearch;
-
 extern RowSearch places_search(RowScan *rows, IndexId index, Snapshot snapshot, int nkeys, ScanKey keys, int64 max_steps);
 
 /* places_search() that never gives up. */

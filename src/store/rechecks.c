@@ -16,6 +16,12 @@
 #include "store/rows.h"
 
 /*
+ * An old snapshot keeps every request that has been served in the index.  A writer
+ * looks at this many of the newest, and else inserts one that may be needless.
+ */
+#define MAX_REQUEST_STEPS 32
+
+/*
  * Makes sure that retention looks at the stream after this transaction's
  * changes so far.  Returns true if a committed request stood already.
  *
@@ -29,13 +35,14 @@ rechecks_request(int64 stream_id)
 	bool isnull = false;
 	bool committed = false;
 	bool own = false;
+	int64 steps_left = MAX_REQUEST_STEPS;
 	ItemPointerData tid;
 	ScanKeyData key;
 	RowScan rows;
 
 	key_int64(&key, 1, BTEqualStrategyNumber, stream_id);
 	rows_begin(&rows, INDEX_RECHECKS, LATEST, 1, &key);
-	while (!committed && !own && rows_next(&rows, BackwardScanDirection))
+	while (!committed && !own && rows_search(&rows, &steps_left) == SEARCH_FOUND)
 	{
 		own = rows_is_own(&rows);
 		committed = !own && !rows.being_replaced;

@@ -5,7 +5,7 @@
 #ifndef STREAMS_REUSED_NAMES_H
 #define STREAMS_REUSED_NAMES_H
 
-#include "store/places.h"
+#include "store/rows.h"
 
 extern RowSearch reused_names_find(RowScan *rows, const char *name, Snapshot snapshot);
 

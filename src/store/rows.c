@@ -157,6 +157,36 @@ rows_next(RowScan *rows, ScanDirection direction)
 	return true;
 }
 
+/*
+ * rows_next() backwards, for LATEST or an MVCC snapshot, which gives up when it
+ * has used up *steps_left index entries.  Among equal keys the index is in heap
+ * order, so the newest row tends to come first.
+ */
+RowSearch
+rows_search(RowScan *rows, int64 *steps_left)
+{
+	while (*steps_left > 0)
+	{
+		bool found;
+
+		CHECK_FOR_INTERRUPTS();
+		(*steps_left)--;
+		if (index_getnext_tid(rows->scan, BackwardScanDirection) == NULL)
+			return SEARCH_NO_ROW;
+		do
+			found = index_fetch_heap(rows->scan, rows->slot) && (rows->latest == InvalidSnapshot || rows_is_latest_version(rows));
+		while (!found && rows->scan->xs_heap_continue);
+
+		if (found)
+		{
+			slot_getallattrs(rows->slot);
+			rows->tid = rows->slot->tts_tid;
+			return SEARCH_FOUND;
+		}
+	}
+	return SEARCH_GAVE_UP;
+}
+
 /* One index entry further, for a scan with an MVCC snapshot. */
 RowStep
 rows_step(RowScan *rows)

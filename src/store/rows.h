@@ -52,6 +52,13 @@ typedef enum RowStep
 	STEP_END
 } RowStep;
 
+typedef enum RowSearch
+{
+	SEARCH_FOUND,
+	SEARCH_NO_ROW,
+	SEARCH_GAVE_UP
+} RowSearch;
+
 typedef enum RowFate
 {
 	FATE_VISIBLE,
@@ -75,6 +82,7 @@ extern void rows_begin(RowScan *rows, IndexId index, Snapshot snapshot, int nkey
 extern void rows_begin_unvacuumed(RowScan *rows, IndexId index, int nkeys, ScanKey keys);
 extern bool rows_next(RowScan *rows, ScanDirection direction);
 extern bool rows_is_latest_version(RowScan *rows);
+extern RowSearch rows_search(RowScan *rows, int64 *steps_left);
 extern RowStep rows_step(RowScan *rows);
 extern RowFate rows_fate(const RowScan *rows, Snapshot snapshot);
 extern bool rows_is_locked(const RowScan *rows);

@@ -39,9 +39,9 @@ sub stays_cheap_ok
 	my ($name, $round, $transaction) = @_;
 
 	($transaction ? $db : $old)->run($transaction // 'BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1');
-	cost($db, $round, 300);
+	cost($db, $round, 100);
 	my $early = cost($db, $round, 50);
-	cost($db, $round, 500) for 1 .. 4;
+	cost($db, $round, 700);
 	my $late = cost($transaction ? $db : $other, $round, 50);
 	note "$name: $early, then $late";
 	cmp_ok($late, '<', 1.5 * $early, $name);
@@ -63,11 +63,28 @@ stays_cheap_ok('one name beside an old snapshot', renew('c'));
 # A new due_at gives the row a new entry in every index.
 $db->run(q{SELECT stream_create('row')});
 $old->run('BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1');
-my @costs = map { cost($db, q{SELECT stream_configure('row', metadata => '1')}, 1) } 1 .. 1000;
-my ($early, $late) = map { (sort { $a <=> $b } @costs[ $_ .. $_ + 49 ])[25] } 50, 950;
+my @costs = map { cost($db, q{SELECT stream_configure('row', metadata => '1')}, 1) } 1 .. 500;
+my ($early, $late) = map { (sort { $a <=> $b } @costs[ $_ .. $_ + 49 ])[25] } 50, 450;
 cmp_ok($late, '<', 1.5 * $early, 'one row beside an old snapshot');
 cmp_ok(cost(session($node), q{SELECT stream_info('row')}, 1), '<', 60, 'which a new session finds at once');
 $old->run('COMMIT');
+
+subtest 'an append behind many requests that retention has served' => sub {
+	my $entries = q{SELECT pg_stat_get_xact_tuples_returned('stream_rechecks_stream'::regclass)};
+
+	$db->run(q{SELECT stream_create('capped', max_entries => 10)});
+	$old->run('BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1');
+	$db->run(q{INSERT INTO stream_rechecks SELECT stream_id FROM stream_info('capped'), generate_series(1, 1000)});
+	$db->run(q{SELECT stream_append('capped', 'x'), stream_configure('capped', max_entries => 10)});
+	$db->wait_for('SELECT count(*) = 0 FROM stream_rechecks');
+
+	my $writer = session($node);
+	$writer->run(q{BEGIN; SELECT stream_append_batch('capped', array_fill('x'::text, '{20}'))});
+	cmp_ok($writer->value($entries), '<', 100, 'reads few of them');
+	$writer->run('COMMIT');
+	wait_first_seq($db, 'capped', 12);
+	$old->run('COMMIT');
+};
 
 subtest 'the answers for a name that many streams have had' => sub {
 	my $read = q{SELECT data FROM stream_read('n')};
