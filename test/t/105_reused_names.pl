@@ -114,8 +114,16 @@ subtest 'the answers for a name that many streams have had' => sub {
 	is($db->finish->[0][0], 2, 'two creators get one stream');
 
 	$db->run(q{SELECT stream_delete('n')});
-	$db->run(q{INSERT INTO stream_catalog (id, name, created_at, touched_at, trimmed_seq, counted_seq, counted_entries)
-		VALUES (1000000, 'n', now(), now(), 7, 7, 0)});
+
+	# The lock holds the append between finding the name free and inserting its row.
+	$other->run('BEGIN; LOCK stream_catalog IN SHARE MODE');
+	$db->start(q{SELECT stream_append('n', 'late')});
+	$db->wait_blocked;
+	$other->run(
+		q{INSERT INTO stream_catalog (id, name, created_at, touched_at, trimmed_seq, counted_seq, counted_entries)
+		VALUES (1000000, 'n', now(), now(), 7, 7, 0);
+		COMMIT});
+	is($db->outcome->{state}, '23505', 'a name that SQL has taken meanwhile is not given out twice');
 	is($db->value(q{SELECT stream_append('n', 'loaded')}), 8, 'a row that SQL inserted counts');
 	$old->run('COMMIT');
 };
