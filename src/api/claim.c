@@ -63,6 +63,29 @@ lease_argument(FunctionCallInfo fcinfo, int n)
 	return lease;
 }
 
+/*
+ * Returns a random UUID of version 4.  gen_random_uuid() asks the random generator
+ * for each one, and a request for sixteen costs about the same.
+ */
+static pg_uuid_t
+new_claim_id(void)
+{
+	static pg_uuid_t drawn[16];
+	static int unused;
+	pg_uuid_t id;
+
+	if (unused == 0)
+	{
+		if (!pg_strong_random(drawn, sizeof(drawn)))
+			elog(ERROR, "could not generate a random claim id");
+		unused = lengthof(drawn);
+	}
+	id = drawn[--unused];
+	id.data[6] = (id.data[6] & 0x0f) | 0x40;
+	id.data[8] = (id.data[8] & 0x3f) | 0x80;
+	return id;
+}
+
 static Datum
 claim(PG_FUNCTION_ARGS)
 {
@@ -92,7 +115,7 @@ claim(PG_FUNCTION_ARGS)
 				errdetail("A subscriber cannot tell whether missing entries were rolled back or are still to come."),
 				errhint("Claim on the publisher, or drop the subscription first."));
 	activation_note_write();
-	call.order.claim = *DatumGetUUIDP(DirectFunctionCall1(gen_random_uuid, (Datum) 0));
+	call.order.claim = new_claim_id();
 
 	joined_tables_push_snapshot();
 	work_begin(&work, group, GetActiveSnapshot());
