@@ -45,7 +45,8 @@ app.get("/answers/:id", async (req, res) => res.json(await findAnswer(req.params
 
 app.get("/answers/:id/events", (req, res) => {
   const lastEventId = String(req.query.after ?? "");
-  return streams.sse(`answer:${req.params.id}`, req, res, { lastEventId, retryMs: 700 });
+  const options = { lastEventId, retryMs: 700, mustExist: true };
+  return streams.sse(`answer:${req.params.id}`, req, res, options);
 });
 
 app.post("/answers/:id/stop", async (req, res) => {

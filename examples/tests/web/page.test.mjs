@@ -7,8 +7,10 @@ import { once } from "node:events";
 import { existsSync } from "node:fs";
 import { after, afterEach, before, test } from "node:test";
 import { setTimeout } from "node:timers/promises";
+import { EventSource } from "eventsource";
 import { boxOf, launch, PHONE, PHONE_SIDEWAYS, paste, press, shows, textOf } from "./browser.mjs";
 import { eventually, startDemo, startProxy } from "./demo.mjs";
+import { assertNothingLost, FROM_NOW_CASES } from "./from-now.mjs";
 
 // The answer quotes the prompt, so this one runs for minutes.
 const LONG_PROMPT = "a ".repeat(1000);
@@ -366,6 +368,32 @@ test("bad requests are refused", async () => {
   const events = await fetch(`${url}answers/${await idOf(wholeAnswer)}/events`, { headers });
   assert.equal(events.status, 400);
 });
+
+/** This also runs in the browser, as text, so it names nothing outside itself. */
+function collectEvents(source) {
+  const received = { start: [], message: [] };
+  for (const type in received) {
+    source.addEventListener(type, ({ data }) => received[type].push(JSON.parse(data)));
+  }
+  return received;
+}
+
+for (const [name, setting] of Object.entries(FROM_NOW_CASES)) {
+  test(`the browser loses nothing from "now" if cut before the first entry: ${name}`, (t) =>
+    assertNothingLost(t, demo, setting, async (address) => {
+      const page = await open(address);
+      await page.evaluate(`window.received = (${collectEvents})(new EventSource("events"))`);
+      return () => page.evaluate(() => window.received);
+    }));
+
+  test(`nor does npm's eventsource: ${name}`, (t) =>
+    assertNothingLost(t, demo, setting, (address) => {
+      const source = new EventSource(`${address}events`);
+      t.after(() => source.close());
+      const received = collectEvents(source);
+      return () => received;
+    }));
+}
 
 test("an answer left alone ends as done, labelled as simulated", async () => {
   await assertEnds(wholeAnswer, "done");
