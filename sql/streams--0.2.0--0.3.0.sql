@@ -62,8 +62,10 @@ COMMENT ON FUNCTION stream_trim_finished(text) IS 'remove the entries that every
 ALTER TABLE stream_group_catalog ADD COLUMN dead_letters_role regrole;
 COMMENT ON COLUMN stream_group_catalog.dead_letters_role IS 'whose grants each dead letter needs; NULL if an owner of the database chose the stream';
 
-ALTER TABLE stream_group_positions ADD COLUMN state "char";
-CREATE INDEX stream_group_positions_group ON stream_group_positions (group_id);
+-- With the group first in the key, a dropped group's rows are found without reading the others'.
+ALTER TABLE stream_group_positions ADD COLUMN state "char",
+	DROP CONSTRAINT stream_group_positions_pkey,
+	ADD CONSTRAINT stream_group_positions_pkey PRIMARY KEY (group_id, stream_id);
 COMMENT ON COLUMN stream_group_positions.state IS 'idle, ready, claimed, delayed, letter owed or parked, by the initial; NULL in rows of 0.2.0';
 
 CREATE OR REPLACE VIEW stream_groups AS

@@ -170,9 +170,8 @@ CREATE TABLE stream_group_positions (
 	claim			uuid,
 	due_at			timestamptz,
 	state			"char",
-	CONSTRAINT stream_group_positions_pkey PRIMARY KEY (stream_id, group_id)
+	CONSTRAINT stream_group_positions_pkey PRIMARY KEY (group_id, stream_id)
 ) WITH (fillfactor = 50, autovacuum_vacuum_scale_factor = 0.05, vacuum_truncate = off);
-CREATE INDEX stream_group_positions_group ON stream_group_positions (group_id);
 COMMENT ON TABLE stream_group_positions IS 'last seq that each group has finished in each stream, and the claim that holds it';
 COMMENT ON COLUMN stream_group_positions.suspect_seq IS 'entries up to it were in a claim that expired';
 COMMENT ON COLUMN stream_group_positions.due_at IS 'that of its own marker; infinity if parked, NULL if idle';

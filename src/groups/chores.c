@@ -74,18 +74,17 @@ seek_rows_of_group(Work *work, IndexId index)
 	ScanKeyData key;
 
 	/* Until the update to 0.3.0, positions have no index that begins with the group. */
-	table_close(tables_open(tables_table_of(index), AccessShareLock), NoLock);
-	if (tables_have_index(index))
+	if (desk_has_index(&work->desk, index))
 		return desk_seek_id(&work->desk, index, SIGHT_DIRTY, work->group->id);
 	key_int64(&key, 2, BTEqualStrategyNumber, work->group->id);
-	return desk_seek(&work->desk, INDEX_POSITIONS, SIGHT_DIRTY, 1, &key);
+	return desk_seek(&work->desk, INDEX_POSITIONS_AT_0_2, SIGHT_DIRTY, 1, &key);
 }
 
 /* Returns false if it leaves some: for lack of budget, or because they are in use. */
 static bool
 delete_remains(Work *work, int64 *budget)
 {
-	static const IndexId indexes[] = {INDEX_ENROLMENTS, INDEX_MARKERS_DUE, INDEX_LEASES_DUE, INDEX_POSITIONS_GROUP, INDEX_MISSES};
+	static const IndexId indexes[] = {INDEX_ENROLMENTS, INDEX_MARKERS_DUE, INDEX_LEASES_DUE, INDEX_POSITIONS, INDEX_MISSES};
 	bool all = true;
 
 	for (int i = 0; i < (int) lengthof(indexes); i++)
@@ -292,9 +291,9 @@ sweep_for_group(const Stream *stream, int64 group_id)
 	return swept;
 }
 
-/* The lowest id above "after" of a group that has a row for the stream in this index. */
+/* The lowest id above "after" of a group that has a marker for the stream, or PG_INT64_MAX. */
 static int64
-next_group(IndexId index, int column, int64 stream_id, int64 after)
+next_marked_group(int64 stream_id, int64 after)
 {
 	int64 group_id = PG_INT64_MAX;
 	ScanKeyData keys[2];
@@ -302,16 +301,17 @@ next_group(IndexId index, int column, int64 stream_id, int64 after)
 
 	key_int64(&keys[0], 1, BTEqualStrategyNumber, stream_id);
 	key_int64(&keys[1], 2, BTGreaterStrategyNumber, after);
-	rows_begin_unvacuumed(&rows, index, 2, keys);
+	rows_begin_unvacuumed(&rows, INDEX_MARKERS_STREAM, 2, keys);
 	if (rows_next(&rows, ForwardScanDirection))
-		group_id = DatumGetInt64(rows.values[column]);
+		group_id = DatumGetInt64(rows.values[MARKERS_GROUP_ID]);
 	rows_end(&rows);
 	return group_id;
 }
 
 /*
  * For a deleted stream whose entries are all gone: counts what its groups have
- * missed, and removes their rows.  Returns false if a claim still holds it.
+ * missed, and removes their rows.  Returns false if a claim still holds it.  The
+ * tombstone has left a marker for each group, and only this removes the last.
  */
 bool
 chores_sweep_stream(const Stream *stream)
@@ -319,15 +319,7 @@ chores_sweep_stream(const Stream *stream)
 	int64 group_id = 0;
 	bool all = true;
 
-	while (tables_have(TABLE_GROUPS))
-	{
-		int64 marked = next_group(INDEX_MARKERS_STREAM, MARKERS_GROUP_ID, stream->id, group_id);
-		int64 placed = next_group(INDEX_POSITIONS, POSITIONS_GROUP_ID, stream->id, group_id);
-
-		group_id = Min(marked, placed);
-		if (group_id == PG_INT64_MAX)
-			break;
+	while (tables_have(TABLE_GROUPS) && (group_id = next_marked_group(stream->id, group_id)) != PG_INT64_MAX)
 		all &= sweep_for_group(stream, group_id);
-	}
 	return all;
 }

@@ -300,7 +300,7 @@ find_stream(Walk *walk)
 	if (walk->neighbours >= MIN_READ_AHEAD && id > walk->read_ahead_to && id < PG_INT64_MAX - STREAMS_AHEAD)
 	{
 		walk->read_ahead_to = id + STREAMS_AHEAD;
-		desk_read_ahead(&walk->work->desk, INDEX_CATALOG_ID, SIGHT_SNAPSHOT, id, walk->read_ahead_to);
+		desk_read_ahead(&walk->work->desk, INDEX_CATALOG_ID, SIGHT_SNAPSHOT, 0, id, walk->read_ahead_to);
 	}
 	return work_find_stream(walk->work, id, SIGHT_SNAPSHOT, &walk->stream);
 }

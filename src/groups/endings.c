@@ -112,7 +112,7 @@ read_ahead(Work *work, IndexId index, Sight sight, const Claim *claim)
 		last_id = Max(last_id, run->stream_id);
 	}
 	if (first_id > 0 && (last_id - first_id) / 4 < claim->count)
-		desk_read_ahead(&work->desk, index, sight, first_id, last_id);
+		desk_read_ahead(&work->desk, index, sight, index == INDEX_POSITIONS ? claim->group_id : 0, first_id, last_id);
 }
 
 /* A stream that is still in a claim which is being ended. */
@@ -134,7 +134,8 @@ find_remainders(Work *work, const Claim *claim, Remainder *left, TransactionId *
 	int count = 0;
 
 	*user = InvalidTransactionId;
-	read_ahead(work, INDEX_POSITIONS, SIGHT_DIRTY, claim);
+	if (desk_has_index(&work->desk, INDEX_POSITIONS))
+		read_ahead(work, INDEX_POSITIONS, SIGHT_DIRTY, claim);
 	while (!TransactionIdIsValid(*user) && claim_next_part(claim, &part))
 	{
 		Progress *progress = &left[count].progress;

@@ -14,6 +14,7 @@
 #include "groups/enrolment.h"
 #include "groups/mending.h"
 #include "groups/progress.h"
+#include "store/markers.h"
 
 /* A table that has rows of groups, other than their catalog. */
 typedef struct GroupTable
@@ -67,12 +68,18 @@ static bool
 should_keep(Work *work, IndexId index, const Probe *probe)
 {
 	Progress progress;
+	Stream stream;
 
 	if (index == INDEX_FAILURES)
 	{
 		progress_find(work, probe_int64(probe, FAILURES_STREAM_ID), &progress);
 		return progress.exists;
 	}
+
+	/* Enrolment will not mark a deleted stream again, and without a marker its sweep would not find the position. */
+	if (index == INDEX_POSITIONS)
+		return work_find_stream(work, probe_int64(probe, POSITIONS_STREAM_ID), SIGHT_DIRTY, &stream) &&
+			   (stream.name != NULL || markers_lowest_seq(&work->desk, SIGHT_DIRTY, work->group->id, stream.id) != PG_INT64_MAX);
 	if (index == INDEX_MARKERS_DUE)
 		return probe_int64(probe, MARKERS_DUE_AT) <= work->now;
 	return index != INDEX_CLAIMS && index != INDEX_LEASES_DUE;
@@ -99,7 +106,7 @@ mend_table(const GroupTable *table, bool reset)
 	Work work;
 
 	work_begin(&work, NULL, LATEST);
-	probe = desk_seek(&work.desk, table->index, SIGHT_DIRTY, 0, NULL);
+	probe = desk_seek(&work.desk, desk_has_index(&work.desk, table->index) ? table->index : INDEX_POSITIONS_AT_0_2, SIGHT_DIRTY, 0, NULL);
 	while (probe_next(probe, ForwardScanDirection))
 	{
 		if (work.group == NULL || work.group->id != probe_int64(probe, table->column))

@@ -57,6 +57,17 @@ read_row(const Probe *probe, Progress *progress)
 	progress->tid = rows->tid;
 }
 
+static Probe *
+seek(Work *work, int64 stream_id)
+{
+	bool group_first = desk_has_index(&work->desk, INDEX_POSITIONS);
+	ScanKeyData keys[2];
+
+	key_int64(&keys[0], 1, BTEqualStrategyNumber, group_first ? work->group->id : stream_id);
+	key_int64(&keys[1], 2, BTEqualStrategyNumber, group_first ? stream_id : work->group->id);
+	return desk_seek(&work->desk, group_first ? INDEX_POSITIONS : INDEX_POSITIONS_AT_0_2, work->sight, 2, keys);
+}
+
 /* Returns the row that a scan of the table is at. */
 Progress
 progress_read(const Probe *probe)
@@ -74,15 +85,11 @@ progress_read(const Probe *probe)
 void
 progress_find(Work *work, int64 stream_id, Progress *progress)
 {
-	ScanKeyData keys[2];
 	bool seen_old = false;
 	bool seen_new = false;
-	Probe *probe;
+	Probe *probe = seek(work, stream_id);
 
 	*progress = (Progress){.stream_id = stream_id, .due_at = IDLE};
-	key_int64(&keys[0], 1, BTEqualStrategyNumber, stream_id);
-	key_int64(&keys[1], 2, BTEqualStrategyNumber, work->group->id);
-	probe = desk_seek(&work->desk, INDEX_POSITIONS, work->sight, 2, keys);
 	while (probe_next(probe, BackwardScanDirection))
 	{
 		bool replaced = TransactionIdIsValid(probe->deleter);

@@ -57,6 +57,12 @@ desk_clear(Desk *desk)
 			table_close(desk->targets[id]->ri_RelationDesc, NoLock);
 			desk->targets[id] = NULL;
 		}
+	for (TableId id = 0; id < NUM_TABLES; id++)
+		if (desk->held[id] != NULL)
+		{
+			table_close(desk->held[id], AccessShareLock);
+			desk->held[id] = NULL;
+		}
 	if (desk->estate != NULL)
 		FreeExecutorState(desk->estate);
 	desk->estate = NULL;
@@ -70,6 +76,17 @@ desk_wait_for(Desk *desk, TransactionId xid)
 	if (TransactionIdIsValid(xid))
 		XactLockTableWait(xid, NULL, NULL, XLTW_None);
 	CHECK_FOR_INTERRUPTS();
+}
+
+/* Does the index exist at the database's version?  The answer holds until the desk is cleared. */
+bool
+desk_has_index(Desk *desk, IndexId index)
+{
+	TableId id = tables_table_of(index);
+
+	if (desk->held[id] == NULL)
+		desk->held[id] = tables_open(id, AccessShareLock);
+	return tables_have_index(index);
 }
 
 /* In the desk's context.  Its scan is to use *snapshot. */
@@ -90,16 +107,19 @@ new_probe(const Desk *desk, Sight sight, Snapshot *snapshot)
 	return probe;
 }
 
-/* Until it is ended or the desk cleared, look-ups of these ids can miss index entries that are added from now on. */
+/*
+ * Until it is ended or the desk cleared, look-ups of these ids can miss index entries
+ * that are added from now on.  "group_id" is as for read_ahead_begin().
+ */
 void
-desk_read_ahead(Desk *desk, IndexId index, Sight sight, int64 first_id, int64 last_id)
+desk_read_ahead(Desk *desk, IndexId index, Sight sight, int64 group_id, int64 first_id, int64 last_id)
 {
 	MemoryContext caller = MemoryContextSwitchTo(desk->context);
 	Snapshot snapshot;
 	Probe *probe = new_probe(desk, sight, &snapshot);
 
 	desk_end_read_ahead(desk, index, sight);
-	probe->ahead = read_ahead_begin(&probe->rows, index, snapshot, first_id, last_id);
+	probe->ahead = read_ahead_begin(&probe->rows, index, snapshot, group_id, first_id, last_id);
 	desk->ahead[index][sight] = probe;
 	MemoryContextSwitchTo(caller);
 }

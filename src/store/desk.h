@@ -39,6 +39,7 @@ typedef struct Desk
 	EState *estate;
 	Probe *probes[NUM_INDEXES][NUM_SIGHTS];
 	Probe *ahead[NUM_INDEXES][NUM_SIGHTS];
+	Relation held[NUM_TABLES]; /* open so that their indexes stay as they are */
 	ResultRelInfo *targets[NUM_TABLES];
 	TupleTableSlot *slots[NUM_TABLES];
 } Desk;
@@ -47,7 +48,9 @@ extern void desk_begin(Desk *desk, Snapshot snapshot);
 extern void desk_clear(Desk *desk);
 extern void desk_wait_for(Desk *desk, TransactionId xid);
 
-extern void desk_read_ahead(Desk *desk, IndexId index, Sight sight, int64 first_id, int64 last_id);
+extern bool desk_has_index(Desk *desk, IndexId index);
+
+extern void desk_read_ahead(Desk *desk, IndexId index, Sight sight, int64 group_id, int64 first_id, int64 last_id);
 extern void desk_end_read_ahead(Desk *desk, IndexId index, Sight sight);
 
 extern Probe *desk_seek(Desk *desk, IndexId index, Sight sight, int nkeys, ScanKey keys);

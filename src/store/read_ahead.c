@@ -28,6 +28,8 @@ typedef struct CopiedItem
 
 struct ReadAhead
 {
+	int64 group_id;
+	int id_column; /* 0, or 1 if the group comes first */
 	int64 first_id;
 	int64 last_id; /* the copy has all entries of the ids up to this one */
 	int count;
@@ -58,24 +60,29 @@ current_item(IndexScanDesc scan)
 
 /*
  * Begins the scan in *rows, which the caller ends.  The index's columns must all
- * be 64-bit numbers or times, and NOT NULL.  The result is one allocation.
+ * be 64-bit numbers or times, and NOT NULL.  The first is the stream's id or, if
+ * "group_id" is not 0, the group's and then the stream's.  The result is one allocation.
  */
 ReadAhead *
-read_ahead_begin(RowScan *rows, IndexId index, Snapshot snapshot, int64 first_id, int64 last_id)
+read_ahead_begin(RowScan *rows, IndexId index, Snapshot snapshot, int64 group_id, int64 first_id, int64 last_id)
 {
 	int ids = (int) Min(last_id - first_id, MAX_READ_AHEAD - 1) + 1;
 	int room = ids * ITEMS_PER_ID;
 	ReadAhead *ahead = palloc(offsetof(ReadAhead, items) + room * sizeof(CopiedItem));
-	ScanKeyData keys[2];
+	int column = group_id != 0 ? 1 : 0;
+	ScanKeyData keys[3];
 
 	Assert(snapshot != LATEST && first_id > 0 && first_id <= last_id);
 	last_id = first_id + (ids - 1);
-	key_int64(&keys[0], 1, BTGreaterEqualStrategyNumber, first_id);
-	key_int64(&keys[1], 1, BTLessEqualStrategyNumber, last_id);
-	rows_begin(rows, index, snapshot, 2, keys);
+	key_int64(&keys[0], 1, BTEqualStrategyNumber, group_id);
+	key_int64(&keys[column], column + 1, BTGreaterEqualStrategyNumber, first_id);
+	key_int64(&keys[column + 1], column + 1, BTLessEqualStrategyNumber, last_id);
+	rows_begin(rows, index, snapshot, column + 2, keys);
 	rows->scan->xs_want_itup = true;
-	index_rescan(rows->scan, keys, 2, NULL, 0);
+	index_rescan(rows->scan, keys, column + 2, NULL, 0);
 
+	ahead->group_id = group_id;
+	ahead->id_column = column;
 	ahead->first_id = first_id;
 	ahead->last_id = last_id;
 	ahead->count = 0;
@@ -86,7 +93,7 @@ read_ahead_begin(RowScan *rows, IndexId index, Snapshot snapshot, int64 first_id
 		CHECK_FOR_INTERRUPTS();
 		if (ahead->count == room)
 		{
-			ahead->last_id = item.columns[0] - 1;
+			ahead->last_id = item.columns[column] - 1;
 			break;
 		}
 		ahead->items[ahead->count++] = item;
@@ -104,7 +111,7 @@ first_above(const ReadAhead *ahead, int64 id)
 	{
 		int middle = low + (high - low) / 2;
 
-		if (ahead->items[middle].columns[0] <= id)
+		if (ahead->items[middle].columns[ahead->id_column] <= id)
 			low = middle + 1;
 		else
 			high = middle;
@@ -116,18 +123,21 @@ first_above(const ReadAhead *ahead, int64 id)
 bool
 read_ahead_seek(ReadAhead *ahead, int nkeys, const ScanKeyData *keys)
 {
+	const ScanKeyData *id_key = &keys[ahead->id_column];
 	int64 id;
 
-	if (nkeys == 0 || nkeys > MAX_COLUMNS || keys[0].sk_attno != 1 || keys[0].sk_strategy != BTEqualStrategyNumber)
+	if (nkeys <= ahead->id_column || nkeys > MAX_COLUMNS || id_key->sk_attno != ahead->id_column + 1 ||
+		id_key->sk_strategy != BTEqualStrategyNumber)
 		return false;
-	id = DatumGetInt64(keys[0].sk_argument);
+	Assert(ahead->id_column == 0 || DatumGetInt64(keys[0].sk_argument) == ahead->group_id);
+	id = DatumGetInt64(id_key->sk_argument);
 	if (id < ahead->first_id || id > ahead->last_id)
 		return false;
 
 	memcpy(ahead->keys, keys, nkeys * sizeof(ScanKeyData));
 	ahead->nkeys = nkeys;
 	ahead->low = ahead->high = first_above(ahead, id);
-	while (ahead->low > 0 && ahead->items[ahead->low - 1].columns[0] == id)
+	while (ahead->low > 0 && ahead->items[ahead->low - 1].columns[ahead->id_column] == id)
 		ahead->low--;
 	ahead->in_chain = false;
 	return true;
@@ -136,7 +146,7 @@ read_ahead_seek(ReadAhead *ahead, int nkeys, const ScanKeyData *keys)
 static bool
 item_matches(ReadAhead *ahead)
 {
-	for (ScanKey key = &ahead->keys[1]; key < &ahead->keys[ahead->nkeys]; key++)
+	for (ScanKey key = &ahead->keys[ahead->id_column + 1]; key < &ahead->keys[ahead->nkeys]; key++)
 		if (!DatumGetBool(FunctionCall2(&key->sk_func, Int64GetDatum(ahead->item->columns[key->sk_attno - 1]),
 										key->sk_argument)))
 			return false;

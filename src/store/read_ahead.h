@@ -13,7 +13,7 @@
 
 typedef struct ReadAhead ReadAhead;
 
-extern ReadAhead *read_ahead_begin(RowScan *rows, IndexId index, Snapshot snapshot, int64 first_id, int64 last_id);
+extern ReadAhead *read_ahead_begin(RowScan *rows, IndexId index, Snapshot snapshot, int64 group_id, int64 first_id, int64 last_id);
 extern bool read_ahead_seek(ReadAhead *ahead, int nkeys, const ScanKeyData *keys);
 extern bool read_ahead_next(ReadAhead *ahead, RowScan *rows, ScanDirection direction);
 

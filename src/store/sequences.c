@@ -19,7 +19,7 @@
 
 #include "commit/direct_changes.h"
 #include "shmem/databases.h"
-#include "store/rows.h"
+#include "store/group_list.h"
 #include "store/sequences.h"
 #include "store/short_lock.h"
 
@@ -99,28 +99,57 @@ sequences_last_id(void)
 	return get_value(&last_id);
 }
 
+/*
+ * The highest stream id above "last" in an index that begins with it or, if
+ * "group_id" is not 0, with the group and then the stream.  0 if there is none.
+ */
+static int64
+highest_in_index(IndexId index, int64 group_id, int64 last)
+{
+	int column = group_id != 0 ? 1 : 0;
+	int64 highest = 0;
+	ScanKeyData keys[2];
+	RowScan rows;
+
+	key_int64(&keys[0], 1, BTEqualStrategyNumber, group_id);
+	key_int64(&keys[column], column + 1, BTGreaterStrategyNumber, last);
+	rows_begin_unvacuumed(&rows, index, column + 1, keys);
+	if (rows_next(&rows, BackwardScanDirection))
+		highest = DatumGetInt64(rows.values[rows.index->rd_index->indkey.values[column] - 1]);
+	rows_end(&rows);
+	return highest;
+}
+
+/* Raises *highest to the highest stream id above it that a group has a position in. */
+static void
+raise_to_positions(int64 *highest)
+{
+	Relation positions = tables_open(TABLE_POSITIONS, AccessShareLock);
+	ListCell *cell;
+	int64 id;
+
+	if (!tables_have_index(INDEX_POSITIONS) && (id = highest_in_index(INDEX_POSITIONS_AT_0_2, 0, *highest)) != 0)
+		*highest = id;
+	foreach(cell, tables_have_index(INDEX_POSITIONS) ? group_list_all() : NIL)
+		if ((id = highest_in_index(INDEX_POSITIONS, ((const StreamGroup *) lfirst(cell))->id, *highest)) != 0)
+			*highest = id;
+	table_close(positions, AccessShareLock);
+}
+
 /* Or 0.  A new stream must not inherit rows whose catalog row was deleted by hand. */
 static int64
 highest_id_above(int64 last)
 {
-	static const IndexId by_stream[] = {INDEX_CATALOG_ID, INDEX_ENTRIES_SEQ, INDEX_CHECKPOINTS,
-										INDEX_MARKERS_STREAM, INDEX_POSITIONS, INDEX_FAILURES};
-	int64 highest = 0;
+	static const IndexId by_stream[] = {INDEX_CATALOG_ID, INDEX_ENTRIES_SEQ, INDEX_CHECKPOINTS, INDEX_MARKERS_STREAM, INDEX_FAILURES};
+	int64 highest = last;
+	int64 id;
 
 	for (Size i = 0; i < lengthof(by_stream); i++)
-	{
-		ScanKeyData key;
-		RowScan rows;
-
-		if (!tables_have(tables_table_of(by_stream[i])))
-			continue;
-		key_int64(&key, 1, BTGreaterStrategyNumber, last);
-		rows_begin_unvacuumed(&rows, by_stream[i], 1, &key);
-		if (rows_next(&rows, BackwardScanDirection))
-			highest = Max(highest, DatumGetInt64(rows.values[rows.index->rd_index->indkey.values[0] - 1]));
-		rows_end(&rows);
-	}
-	return highest;
+		if (tables_have(tables_table_of(by_stream[i])) && (id = highest_in_index(by_stream[i], 0, highest)) != 0)
+			highest = id;
+	if (tables_have(TABLE_POSITIONS))
+		raise_to_positions(&highest);
+	return highest > last ? highest : 0;
 }
 
 /*

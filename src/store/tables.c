@@ -45,7 +45,8 @@ typedef struct IndexShape
 	bool partial; /* it holds just the rows in which none of its columns is NULL */
 	int nkeys;
 	int keys[3];
-	bool added; /* it came with the table's added columns */
+	bool added;	   /* it comes with the table's added columns */
+	bool replaced; /* it goes when they come */
 } IndexShape;
 
 static const Oid catalog_types[CATALOG_COLUMNS] = {
@@ -98,8 +99,8 @@ static const IndexShape index_shapes[NUM_INDEXES] = {
 	[INDEX_ENROLMENTS] = {"stream_group_enrolments_group", TABLE_ENROLMENTS, false, 1, {ENROLMENTS_GROUP_ID}},
 	[INDEX_MARKERS_DUE] = {"stream_group_markers_due", TABLE_MARKERS, false, 2, {MARKERS_GROUP_ID, MARKERS_DUE_AT}},
 	[INDEX_MARKERS_STREAM] = {"stream_group_markers_stream", TABLE_MARKERS, false, 3, {MARKERS_STREAM_ID, MARKERS_GROUP_ID, MARKERS_DUE_AT}},
-	[INDEX_POSITIONS] = {"stream_group_positions_pkey", TABLE_POSITIONS, false, 2, {POSITIONS_STREAM_ID, POSITIONS_GROUP_ID}},
-	[INDEX_POSITIONS_GROUP] = {"stream_group_positions_group", TABLE_POSITIONS, false, 1, {POSITIONS_GROUP_ID}, .added = true},
+	[INDEX_POSITIONS] = {"stream_group_positions_pkey", TABLE_POSITIONS, false, 2, {POSITIONS_GROUP_ID, POSITIONS_STREAM_ID}, .added = true},
+	[INDEX_POSITIONS_AT_0_2] = {"stream_group_positions_pkey", TABLE_POSITIONS, false, 2, {POSITIONS_STREAM_ID, POSITIONS_GROUP_ID}, .replaced = true},
 	[INDEX_FAILURES] = {"stream_group_failures_pkey", TABLE_FAILURES, false, 3, {FAILURES_STREAM_ID, FAILURES_GROUP_ID, FAILURES_SEQ}},
 	[INDEX_CLAIMS] = {"stream_group_claims_pkey", TABLE_CLAIMS, false, 1, {CLAIMS_CLAIM}},
 	[INDEX_LEASES_DUE] = {"stream_group_leases_due", TABLE_LEASES, false, 2, {LEASES_GROUP_ID, LEASES_DEADLINE}},
@@ -347,11 +348,10 @@ check_table(TableId id, LOCKMODE mode)
 	for (IndexId index = 0; index < NUM_INDEXES; index++)
 	{
 		const IndexShape *shape = &index_shapes[index];
+		bool updated = RelationGetNumberOfAttributes(table) == table_shapes[id].columns;
 
 		if (shape->table == id)
-			known_indexes[index] = shape->added && RelationGetNumberOfAttributes(table) < table_shapes[id].columns ?
-									   InvalidOid :
-									   find_index(known->relid, shape);
+			known_indexes[index] = (updated ? shape->replaced : shape->added) ? InvalidOid : find_index(known->relid, shape);
 	}
 
 	if (id == TABLE_CATALOG)
@@ -428,7 +428,7 @@ tables_have(TableId id)
 	return table_shapes[id].since <= tables_schema_version();
 }
 
-/* Is the index there, or is it still to come with an update?  The caller has its table open. */
+/* Does this version of the table have the index?  The caller has its table open. */
 bool
 tables_have_index(IndexId id)
 {
