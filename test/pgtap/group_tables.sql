@@ -38,6 +38,14 @@ CALL fill('o/done', 1);
 SELECT is(take('g'), 'o/done:1', 'and their names start afresh');
 
 CALL start_over();
+SELECT stream_create_group('all', 'n/'), stream_append('n/old', 'x') \gset
+SELECT stream_ack(claim) FROM stream_claim('all') \gset
+DELETE FROM stream_entries WHERE stream_id = (SELECT stream_id FROM stream_info('n/old'));
+DELETE FROM stream_catalog WHERE name = 'n/old' RETURNING setval('stream_last_id', id - 1) \gset
+CALL fill('n/new', 1);
+SELECT is(take('all'), 'n/new:1', 'a new stream inherits no position from one that was deleted by hand');
+
+CALL start_over();
 DELETE FROM stream_group_catalog;
 SELECT raises($$stream_claim('g')$$, '42704', 'a group deleted by hand is gone');
 CALL fill('o/more', 1);
