@@ -149,6 +149,11 @@ for (const [what, misbehave, message] of [
   ["rolls back", (tx) => tx.query("ROLLBACK"), /ended tx itself/],
   ["commits, and ignores the error", (tx) => tx.query("COMMIT").catch(() => {}), /ended tx itself/],
   ["commits behind a statement", (tx) => tx.query("SELECT 1; /* ; */ end work"), /ended tx itself/],
+  [
+    "rolls back past its tx",
+    (tx) => pg.Client.prototype.query.call(tx, "ROLLBACK"),
+    /ended tx itself/,
+  ],
   ["returns a generator", () => (function* () {})(), /must not be a generator/],
   ["releases the connection", (tx) => tx.release(), /the worker releases/],
 ]) {

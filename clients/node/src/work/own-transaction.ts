@@ -14,6 +14,9 @@ const AT_WORK = `SELECT pg_backend_pid() <> $1 OR EXISTS (
   SELECT FROM pg_catalog.pg_stat_activity WHERE pid = $2
      AND (state LIKE 'idle%' AND state_change < clock_timestamp() - $3::interval) IS NOT TRUE)`;
 
+/** The workers whose handlers have left a role that may not acknowledge. */
+const changesRole = new WeakSet<WorkerContext>();
+
 const ignore = () => {};
 
 export class OwnTransactions implements HandlerTransactions {
@@ -76,22 +79,43 @@ export class OwnTransactions implements HandlerTransactions {
     return failure;
   }
 
-  #query(sql: string, signal: AbortSignal, timeoutMs?: number): Promise<unknown> {
-    return abortable(this.#context.database.query(this.#client, sql, undefined, timeoutMs), signal);
+  async #query(sql: string, signal: AbortSignal, timeoutMs?: number): Promise<void> {
+    await abortable(this.#context.database.query(this.#client, sql, undefined, timeoutMs), signal);
   }
 
   /** Acknowledge and commit.  Returns a failure if the handler has made that impossible. */
-  async #commit({ ack, signal }: Attempt): Promise<Failure | undefined> {
-    const { database, settings } = this.#context;
-    // The savepoint fails if the handler has ended the transaction behind the back of its tx.
-    const sql = [...this.#limits.acknowledgement(ack).map(inline), "SAVEPOINT still_open; COMMIT"];
+  async #commit(attempt: Attempt): Promise<Failure | undefined> {
     try {
-      // The commit runs the handler's deferred triggers, and so may take long.
-      await this.#query(sql.join("; "), signal, Math.max(database.timeoutMs, settings.timeLimitMs));
+      await this.#acknowledge(attempt);
       return undefined;
     } catch (error) {
       if (!isFromServer(error) || !isHandlersFault(error)) throw error;
       return { error: error.code === "25P01" ? new Error(ENDED_BY_HANDLER) : error };
+    }
+  }
+
+  /**
+   * Few handlers change their role, and switching back costs a third of the server's time
+   * for an entry.  So a worker does it only once an acknowledgement has been denied.
+   */
+  async #acknowledge({ ack, signal }: Attempt): Promise<void> {
+    const { database, settings } = this.#context;
+    // The commit runs the handler's deferred triggers, and so may take long.
+    const timeoutMs = Math.max(database.timeoutMs, settings.timeLimitMs);
+    const commit = (sql: string) => this.#query(`${sql}; COMMIT`, signal, timeoutMs);
+    const underOwnRole = () => this.#limits.acknowledgement(ack).map(inline).join("; ");
+    // The savepoint also fails if the handler has ended the transaction past its tx.
+    const savepoint = "SAVEPOINT before_ack";
+    if (changesRole.has(this.#context)) return commit(`${savepoint}; ${underOwnRole()}`);
+    try {
+      await commit(`${savepoint}; SELECT ${inline(ack)}`);
+    } catch (error) {
+      if (sqlstateOf(error) !== "42501") throw error;
+      changesRole.add(this.#context);
+      await commit(`ROLLBACK TO before_ack; ${underOwnRole()}`).catch((second) => {
+        // If no transaction is left, it was the commit that had been denied.
+        throw sqlstateOf(second) === "25P01" ? error : second;
+      });
     }
   }
 
