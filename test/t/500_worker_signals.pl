@@ -67,7 +67,7 @@ for my $how (@SIGNALS)
 	isnt(wait_worker($db, 'launcher'), $launcher, 'the launcher is replaced');
 }
 
-# A row lock stops retention at an entry of a backlog.
+# A lock on the TOAST table stops retention at the one large entry of a backlog.
 sub signal_retention_at
 {
 	my ($how, $seq) = @_;
@@ -76,13 +76,12 @@ sub signal_retention_at
 	my $is_blocked = q{wait_event_type = 'Lock'};
 
 	$db->run(
-		q{SELECT stream_append_batch($1, array_fill('x'::text, ARRAY[20000]))},
-		$stream);
-	$locker->run(
-		qq{BEGIN;
-		SELECT FROM stream_entries
-		WHERE stream_id = (SELECT stream_id FROM stream_info('$stream'))
-		  AND seq = $seq FOR SHARE});
+		q{SELECT stream_append_batch($1, array_agg(CASE n WHEN $2 THEN large ELSE 'x' END ORDER BY n))
+		FROM generate_series(1, 20000) n,
+			(SELECT string_agg(md5(i::text), '') FROM generate_series(1, 1000) i) AS payload (large)},
+		$stream, $seq);
+	my $toast = $db->value(q{SELECT reltoastrelid::regclass FROM pg_class WHERE relname = 'stream_entries'});
+	$locker->run("BEGIN; REINDEX TABLE $toast");
 	$db->run('SELECT stream_configure($1, max_entries => 2)', $stream);
 	wait_worker($db, 'retention', $is_blocked);
 
@@ -95,7 +94,8 @@ sub signal_retention_at
 		sub { signal($how, wait_worker($db, 'retention', $is_blocked)) eq 't' }
 	);
 	is( $db->value(
-			q{SELECT count(*) = 20001 - min(seq) FROM stream_read($1, NULL, 20000)},
+			q{SELECT count(*) = 20000 - min(trimmed_seq) AND min(seq) = min(trimmed_seq) + 1
+			FROM stream_catalog JOIN stream_entries ON stream_id = id WHERE name = $1},
 			$stream),
 		't',
 		"$stream: what it has not trimmed is whole");
