@@ -183,17 +183,14 @@ for (const [name, library] of Object.entries(libraries)) {
     assert.deepEqual(await invoices(), [2]);
   });
 
-  // The other libraries hide their connection, so the worker cannot make these a savepoint.
-  if (name === "pg") {
-    test(`${name}: BEGIN and ROLLBACK in a handler let no later statement commit`, async () => {
-      await handleOne({ transaction }, async ({ tx }, run) => {
-        if (run < 3) for (const command of ["BEGIN", "ROLLBACK"]) await execute(tx, command);
-        await bill(tx, run);
-        if (run < 3) throw new Error("declined");
-      });
-      assert.deepEqual(await invoices(), [3]);
+  test(`${name}: BEGIN and ROLLBACK in a handler let no later statement commit`, async () => {
+    await handleOne({ transaction }, async ({ tx }, run) => {
+      if (run < 3) for (const command of ["BEGIN", "ROLLBACK"]) await execute(tx, command);
+      await bill(tx, run);
+      if (run < 3) throw new Error("declined");
     });
-  }
+    assert.deepEqual(await invoices(), [3]);
+  });
 
   test(`${name}: a connection lost in a handler ends neither process nor worker`, async () => {
     await handleOne({ transaction }, async ({ tx }, run) => {

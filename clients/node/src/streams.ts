@@ -17,7 +17,12 @@ import { Reader } from "./read/reader.js";
 import { eventsResponse, type SseRequest, type SseResponse, sendEvents } from "./read/sse.js";
 import { within } from "./timing.js";
 import type { ClaimedEntry } from "./work/group.js";
-import { settingsOf, type TransactionFunction, type WorkOptions } from "./work/options.js";
+import {
+  type AnyTx,
+  settingsOf,
+  type TransactionFunction,
+  type WorkOptions,
+} from "./work/options.js";
 import { Worker } from "./work/worker.js";
 import { APPEND, Appender, type EntryOptions } from "./write/appender.js";
 import { cancel, commandOf, createForProducer } from "./write/lifecycle.js";
@@ -75,7 +80,9 @@ export type Handler<O extends WorkOptions> = (
     tx: O extends { transaction: false }
       ? undefined
       : O extends { transaction: TransactionFunction<infer Tx> }
-        ? Tx
+        ? unknown extends Tx
+          ? AnyTx
+          : Tx
         : pg.Client;
     signal: AbortSignal;
   },

@@ -262,11 +262,12 @@ function transactionOn(wrap = (client) => client, config = server.config) {
   };
 }
 
-/** A transaction in the shape of Drizzle's, whose statements the package does not see. */
+/** A transaction in the shape of Drizzle's, with a way to send SQL that the package cannot see. */
 const asLibrary = (client) => ({
   dialect: {},
   session: { client },
   query: (...args) => client.query(...args),
+  unseen: (sql) => client.query(sql),
 });
 
 test("in a library's transaction, effects commit only with the acknowledgement", async () => {
@@ -283,11 +284,21 @@ test("in a library's transaction, effects commit only with the acknowledgement",
   const job = await jobOf(Object.fromEntries(Object.keys(misdeeds).map((key) => [key, [key]])));
   job.work({ maxAttempts: 1, transaction: transactionOn(asLibrary) }, async (entry, context) => {
     await job.record(entry, context);
-    await context.tx.query(misdeeds[entry.data]).catch(() => {});
+    await context.tx.unseen(misdeeds[entry.data]).catch(() => {});
     misdeeds[entry.data] = "SELECT 1";
   });
   await eventually(async () => job.errors.length === 4 && (await job.effects()).length === 3);
   assert.deepEqual((await job.effects()).sort(), ["good", "is cut once", "role"]);
+});
+
+test("nor do those after a ROLLBACK of the handler's", async () => {
+  const job = await jobOf({ a: ["x"] });
+  job.work({ maxAttempts: 1, transaction: transactionOn(asLibrary) }, async (entry, context) => {
+    await (async () => context.tx.query("ROLLBACK"))().catch(() => {});
+    await job.record(entry, context);
+  });
+  await eventually(async () => (await job.lag("a"))?.[0] === "parked");
+  assert.deepEqual(await job.effects(), []);
 });
 
 test("at the time limit its statement is cancelled, and its tx refuses more", async () => {

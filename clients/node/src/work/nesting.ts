@@ -21,12 +21,25 @@ const TOKEN = new RegExp(`${COMMENT}|${QUOTED}|${ATOMIC_BODY}|;`, "gis");
 
 const BEGIN = /^(?:begin|start)(?: work| transaction)?\b(.*)$/;
 const END = /^(commit|end|rollback|abort)(?: work| transaction)?( and chain| and no chain)?$/;
+const PREPARE = "prepare transaction ";
 const ISOLATION = /isolation level (?:serializable|repeatable read|read (?:un)?committed)/;
 
 /** Split a text at the semicolons that end its statements. */
 function statementsOf(sql: string): string[] {
   const ends = [...sql.matchAll(TOKEN)].filter(([token]) => token === ";").map((m) => m.index);
   return [-1, ...ends].map((start, index) => sql.slice(start + 1, ends[index]));
+}
+
+/** A statement without its comments, in lower case and with single spaces. */
+function wordsOf(statement: string): string {
+  const bare = statement.replace(new RegExp(COMMENT, "gs"), " ");
+  return bare.trim().replace(/\s+/g, " ").toLowerCase();
+}
+
+/** Whether a text has a statement that would end a transaction. */
+export function endsTransaction(sql: string): boolean {
+  const ends = (words: string) => END.test(words) || words.startsWith(PREPARE);
+  return MAY_CONTROL.test(sql) && statementsOf(sql).map(wordsOf).some(ends);
 }
 
 export class Nesting {
@@ -42,8 +55,7 @@ export class Nesting {
   }
 
   #translateOne(statement: string): string {
-    const bare = statement.replace(new RegExp(COMMENT, "gs"), " ");
-    const words = bare.trim().replace(/\s+/g, " ").toLowerCase();
+    const words = wordsOf(statement);
     const [begin, modes] = words.match(BEGIN) ?? [];
     if (begin) {
       this.#depth++;
@@ -54,7 +66,7 @@ export class Nesting {
       return `${before}SAVEPOINT ${SAVEPOINT}${after}`;
     }
     const [end, verb, chain] = words.match(END) ?? [];
-    if (!end && !words.startsWith("prepare transaction ")) return statement;
+    if (!end && !words.startsWith(PREPARE)) return statement;
     if (!end || this.#depth === 0) throw new Error(ENDED_BY_HANDLER);
     const undo = /rollback|abort/.test(verb) ? `ROLLBACK TO ${SAVEPOINT}; ` : "";
     if (chain === " and chain") return `${undo}RELEASE ${SAVEPOINT}; SAVEPOINT ${SAVEPOINT}`;

@@ -34,9 +34,11 @@ export class RetryLater extends Error {
   }
 }
 
+// biome-ignore lint/suspicious/noExplicitAny: this is the transaction of any library.
+export type AnyTx = any;
+
 /** Opens a transaction of the user's library, calls run in it, and commits unless run throws. */
-// biome-ignore lint/suspicious/noExplicitAny: run takes the transaction of any library.
-export type TransactionFunction<Tx = any> = (run: (tx: Tx) => Promise<void>) => unknown;
+export type TransactionFunction<Tx = AnyTx> = (run: (tx: Tx) => Promise<void>) => unknown;
 
 export interface WorkOptions extends GroupSettings {
   /** Handlers that run at once.  Default: 1. */

@@ -3,10 +3,11 @@
  *
  * A handler may run on after its time limit.  By then its connection serves another
  * transaction, or none, and a statement of the handler's would take effect there.
+ * The same would follow a ROLLBACK of the handler's, so the stand-in keeps that back.
  */
 import type pg from "pg";
 import { isPgClient } from "../database/tx.js";
-import { Nesting } from "./nesting.js";
+import { ENDED_BY_HANDLER, endsTransaction, Nesting } from "./nesting.js";
 
 export interface TxHandle {
   tx: unknown;
@@ -81,32 +82,68 @@ function connectionHandle(client: pg.ClientBase): TxHandle {
 
 /** The methods that call back with a nested transaction, which needs a stand-in as well. */
 const NESTS = /^(transaction|savepoint|begin)$/;
+/** The methods that take SQL as their first argument.  Any tagged template does too. */
+const TAKES_SQL = /^(raw|query|execute|executeQuery|unsafe|\$(execute|query)Raw(Unsafe)?)$/;
 
-/** After a revoke, any call of the transaction or of one of its methods throws. */
+/** The SQL in a call's first argument, without its parameters. */
+function sqlIn(method: string, argument: unknown): string {
+  const { raw, sql, queryChunks } = Object(argument);
+  if (Array.isArray(raw)) return raw.join(" ");
+  if (!TAKES_SQL.test(method)) return "";
+  // Drizzle keeps its text in lists, between the parameters.  Kysely and Prisma have a field.
+  const chunks = queryChunks?.flatMap((chunk: { value: unknown }) =>
+    Array.isArray(chunk?.value) ? chunk.value : [],
+  );
+  const text = chunks?.join(" ") ?? sql ?? argument;
+  return typeof text === "string" ? text : "";
+}
+
+/** Any call of the transaction or of one of its methods throws, after a revoke or a misuse. */
 function libraryHandle(transaction: object): TxHandle {
   let revoked = false;
+  let misuse: Error | undefined;
+  // Sequelize runs its statements on the pg client that it finds in the transaction.
+  const { connection, queryRunner } = Object(transaction);
+  const client = connection && isPgClient(connection) ? connectionHandle(connection) : undefined;
+
+  const check = (method: string, argument: unknown) => {
+    if (revoked) throw new Error(ENDED);
+    // TypeORM goes on in autocommit after its rollbackTransaction().
+    if (queryRunner?.isTransactionActive === false || endsTransaction(sqlIn(method, argument))) {
+      misuse = new Error(ENDED_BY_HANDLER);
+    }
+    if (misuse) throw misuse;
+  };
   const nested = (argument: unknown) =>
     typeof argument === "function" ? (tx: object) => argument(standIn(tx)) : argument;
   // A method is called on the real object, since a stand-in lacks its private fields.
-  const standIn = (target: object, owner?: object, name = ""): object =>
+  const standIn = (target: object, owner?: object, method = ""): object =>
     new Proxy(target, {
       get(_, key) {
         const value = Reflect.get(target, key);
-        const isMethod = typeof value === "function" && key !== "constructor" && !owner;
-        return isMethod && !isFrozen(target, key) ? standIn(value, target, String(key)) : value;
+        if (owner || key === "constructor" || isFrozen(target, key)) return value;
+        if (client && value === connection) return client.tx;
+        if (queryRunner && value === queryRunner) return standIn(queryRunner);
+        return typeof value === "function" ? standIn(value, target, String(key)) : value;
       },
       apply(_, self, args) {
-        if (revoked) throw new Error(ENDED);
-        const given = NESTS.test(name) ? args.map(nested) : args;
-        return Reflect.apply(target as () => unknown, owner ?? self, given);
+        check(method, args[0]);
+        const given = NESTS.test(method) ? args.map(nested) : args;
+        const result = Reflect.apply(target as () => object, owner ?? self, given);
+        // Kysely runs raw SQL on the transaction's executor.
+        return method === "getExecutor" ? standIn(result) : result;
       },
     });
   return {
     tx: standIn(transaction),
     revoke: () => {
       revoked = true;
+      client?.revoke();
     },
-    settle: async () => {},
+    settle: async () => {
+      await client?.settle();
+      if (misuse) throw misuse;
+    },
   };
 }
 
