@@ -4,7 +4,7 @@
  *
  * The life of one entry:
  *
- * append.c checks the call.  tail.c takes the stream's short lock and finds
+ * append.c checks the call.  tail.c takes the stream's append lock and finds
  * its last seq, appender.c applies the rules, insert.c inserts the row, and the
  * lock is released at once.
  * transaction.c remembers the stream.  After the commit it
@@ -22,36 +22,38 @@
  */
 #include "postgres.h"
 
-#include "api/access_commands.h"
-#include "api/capture_settings.h"
-#include "api/enabled_triggers.h"
-#include "api/handover.h"
-#include "api/new_triggers.h"
-#include "api/repack.h"
+#include "autonomous/requests.h"
 #include "base/common.h"
 #include "base/settings.h"
-#include "commit/direct_changes.h"
-#include "commit/group_changes.h"
-#include "commit/transaction.h"
-#include "groups/enrolment.h"
-#include "shmem/clock_steps.h"
-#include "shmem/floors.h"
-#include "shmem/group_waiters.h"
-#include "shmem/id_pool.h"
-#include "shmem/launcher_request.h"
-#include "shmem/lock_signals.h"
-#include "shmem/marker_cache.h"
-#include "shmem/message_pool.h"
-#include "shmem/open_writers.h"
-#include "shmem/queue.h"
+#include "caller/handover.h"
+#include "capture/capture_settings.h"
+#include "capture/new_triggers.h"
+#include "consumer/checkpoints.h"
+#include "group/backfill.h"
+#include "group/clock_steps.h"
+#include "group/group_changes.h"
+#include "group/group_waiters.h"
+#include "group/low_water.h"
+#include "group/maintenance.h"
+#include "group/ready_cache.h"
+#include "guard/enabled_triggers.h"
+#include "guard/repack.h"
+#include "launcher/database_commands.h"
+#include "launcher/launcher_request.h"
+#include "notify/access_commands.h"
+#include "notify/id_pool.h"
+#include "notify/message_pool.h"
+#include "notify/queue.h"
+#include "notify/shared_channel.h"
 #include "shmem/registry.h"
-#include "shmem/requests.h"
 #include "shmem/segment.h"
-#include "shmem/shared_channel.h"
-#include "shmem/tail_cache.h"
-#include "shmem/waiters.h"
-#include "store/late_commits.h"
-#include "workers/database_commands.h"
+#include "stream/late_commits.h"
+#include "stream/lock_signals.h"
+#include "stream/tail_cache.h"
+#include "wait/waiters.h"
+#include "xact/cache_generation.h"
+#include "xact/open_writers.h"
+#include "xact/transaction.h"
 
 PG_MODULE_MAGIC;
 
@@ -66,21 +68,29 @@ static const ShmemPart shmem_parts[] = {
 	{open_writers_shmem_size, open_writers_shmem_attach},
 	{tail_cache_shmem_size, tail_cache_shmem_attach},
 	{requests_shmem_size, requests_shmem_attach},
-	{marker_cache_shmem_size, marker_cache_shmem_attach},
+	{ready_cache_shmem_size, ready_cache_shmem_attach},
 	{clock_steps_shmem_size, clock_steps_shmem_attach},
-	{floors_shmem_size, floors_shmem_attach},
+	{low_water_shmem_size, low_water_shmem_attach},
 	{group_waiters_shmem_size, group_waiters_shmem_attach},
 };
+
+/*
+ * The features that hear of appends, trims and deletes, in the order in which they
+ * are called.  Consumers come first because they answer with one index scan, and
+ * retention asks no further once one feature still needs a stream.
+ */
+static const Feature *const features[] = {&consumer_feature, &group_feature, NULL};
 
 void
 _PG_init(void)
 {
+	features_define(features);
 	shared_channel_define_setting();
 	settings_define();
 	transaction_install_callbacks();
-	direct_changes_install_callback();
+	cache_generation_install_callback();
 	group_changes_install_callbacks();
-	enrolment_install_callbacks();
+	backfill_install_callbacks();
 	late_commits_install_callback();
 	new_triggers_install_hook();
 	enabled_triggers_install_hook();

@@ -13,8 +13,8 @@
 #include "storage/procarray.h"
 
 #include "base/wait_events.h"
+#include "notify/queue.h"
 #include "shmem/databases.h"
-#include "shmem/queue.h"
 
 /* Retention tries for the row every millisecond, if it has a CPU. */
 #define MAX_GIVE_WAY_MS 20
@@ -74,7 +74,7 @@ databases_claim(Oid dbid)
 	if (slot == NULL)
 		slot = evict();
 	if (slot != NULL)
-		*slot = (DatabaseSlot){.dbid = dbid, .epoch = ++streams_registry->last_epoch, .retention_due = NEVER};
+		*slot = (DatabaseSlot){.dbid = dbid, .generation = ++streams_registry->last_generation, .retention_due = NEVER};
 	return slot;
 }
 

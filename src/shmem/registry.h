@@ -11,7 +11,7 @@
 #include "shmem/chain.h"
 #include "shmem/segment.h"
 
-/* workers/kinds.c has a row for each. */
+/* launcher/worker_kinds.c has a row for each. */
 typedef enum WorkerKind
 {
 	WORKER_NOTIFIER,
@@ -70,7 +70,7 @@ typedef struct Backlog
 typedef struct DatabaseSlot
 {
 	Oid dbid;			  /* InvalidOid if the slot is free */
-	uint64 epoch;		  /* tells apart databases that had the same OID; see also direct_changes.c */
+	uint64 generation;	  /* tells apart databases that had the same OID; see also cache_generation.c */
 	int64 last_stream_id; /* written under the id lock instead; tells that the sequence was set back */
 	int direct_changes;	  /* open transactions that change the tables by SQL */
 	bool written;		  /* the extension is in use there */
@@ -114,7 +114,7 @@ typedef struct Registry
 	Latch *launcher_latch;	 /* NULL unless a launcher runs */
 	bool databases_unsure;	 /* the launcher should read pg_database now */
 	TimestampTz evicted_due; /* earliest retention_due lost to eviction */
-	uint64 last_epoch;
+	uint64 last_generation;
 	int nslots; /* slots beyond these have never been used */
 	DatabaseSlot slots[FLEXIBLE_ARRAY_MEMBER];
 } Registry;

@@ -1,0 +1,285 @@
+/*
+ * claims.c
+ *	  Rows of stream_group_claims and stream_group_leases.
+ *
+ * A claim's row is written once and deleted at its end.  Its deadline is in
+ * rows of their own, which an extension only adds to and clears as far as it
+ * can.  So no row stands between an extension and the handler's transaction.
+ *
+ * The claim's lock is held over one decision, never over a wait for a
+ * transaction.  It keeps a claim from expiring in the middle of a call on it.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "storage/lock.h"
+#include "utils/array.h"
+#include "utils/fmgroids.h"
+
+#include "group/claims.h"
+#include "group/group_changes.h"
+
+/* pg_locks.objsubid, like those of append_lock.c. */
+#define CLAIM_LOCK_CLASS 0x5357
+
+#define NUMBERS_PER_RUN 3
+
+static void *
+grow(void *array, Size size)
+{
+	return array == NULL ? palloc(size) : repalloc(array, size);
+}
+
+void
+claim_add_entry(Claim *claim, int64 stream_id, Datum stream, int64 seq)
+{
+	int last = claim->count - 1;
+
+	if (last >= 0 && claim->runs[last].stream_id == stream_id && claim->runs[last].last_seq == seq - 1)
+	{
+		claim->runs[last].last_seq = seq;
+		return;
+	}
+
+	if (claim->count == claim->capacity)
+	{
+		claim->capacity = Max(claim->capacity * 2, 16);
+		claim->runs = grow(claim->runs, claim->capacity * sizeof(Run));
+		claim->streams = grow(claim->streams, claim->capacity * sizeof(Datum));
+	}
+	claim->runs[claim->count] = (Run){stream_id, seq, seq};
+	claim->streams[claim->count++] = stream;
+}
+
+/* Begin with a part of all zeroes. */
+bool
+claim_next_part(const Claim *claim, Part *part)
+{
+	int first = part->runs == NULL ? 0 : (int) (part->runs - claim->runs) + part->count;
+	int end = first;
+
+	CHECK_FOR_INTERRUPTS();
+	if (first == claim->count)
+		return false;
+	while (end < claim->count && claim->runs[end].stream_id == claim->runs[first].stream_id)
+		end++;
+	*part = (Part){
+		.stream_id = claim->runs[first].stream_id,
+		.last_seq = claim->runs[end - 1].last_seq,
+		.stream = claim->streams[first],
+		.runs = &claim->runs[first],
+		.count = end - first,
+	};
+	return true;
+}
+
+/* How many of its entries are in this range. */
+int64
+part_count(const Part *part, int64 after, int64 through)
+{
+	int64 count = 0;
+
+	for (const Run *run = part->runs; run < part->runs + part->count; run++)
+		count += Max(Min(run->last_seq, through) - Max(run->first_seq - 1, after), 0);
+	return count;
+}
+
+static LOCKTAG
+lock_tag(const pg_uuid_t *id)
+{
+	uint32 bits[2];
+	LOCKTAG tag;
+
+	memcpy(bits, id->data, sizeof(bits));
+	SET_LOCKTAG_ADVISORY(tag, MyDatabaseId, bits[0], bits[1], CLAIM_LOCK_CLASS);
+	return tag;
+}
+
+/* An error releases it. */
+void
+claims_lock(const pg_uuid_t *id)
+{
+	LOCKTAG tag = lock_tag(id);
+
+	(void) LockAcquire(&tag, ExclusiveLock, false, false);
+}
+
+void
+claims_unlock(const pg_uuid_t *id)
+{
+	LOCKTAG tag = lock_tag(id);
+
+	LockRelease(&tag, ExclusiveLock, false);
+}
+
+static void
+assert_locked(const Claim *claim)
+{
+	LOCKTAG tag PG_USED_FOR_ASSERTS_ONLY = lock_tag(&claim->id);
+
+	Assert(compat_lock_is_held(&tag, ExclusiveLock));
+}
+
+static CachedScan *
+seek(ScanCache *scans, IndexId index, Visibility visibility, const pg_uuid_t *id)
+{
+	ScanKeyData key;
+
+	ScanKeyInit(&key, 1, BTEqualStrategyNumber, F_UUID_EQ, UUIDPGetDatum(id));
+	return scan_cache_seek(scans, index, visibility, 1, &key);
+}
+
+static void
+insert_lease(Work *work, const Claim *claim, TimestampTz deadline)
+{
+	Datum values[LEASES_COLUMNS] = {
+		[LEASES_GROUP_ID] = Int64GetDatum(claim->group_id),
+		[LEASES_DEADLINE] = TimestampTzGetDatum(deadline),
+		[LEASES_CLAIM] = UUIDPGetDatum(&claim->id),
+	};
+	const bool nulls[LEASES_COLUMNS] = {false};
+	ItemPointerData tid;
+
+	group_changes_add(claim->group_id, LANE_LEASES, deadline);
+	scan_cache_insert(&work->scans, TABLE_LEASES, values, nulls, &tid);
+}
+
+/* Deletes the current row, unless another transaction is at it. */
+void
+claims_delete_lease(Work *work, CachedScan *probe)
+{
+	if (!cached_is_settled(probe))
+		return;
+	group_changes_take(work->group->id, LANE_LEASES, cached_int64(probe, LEASES_DEADLINE));
+	(void) scan_cache_delete(&work->scans, TABLE_LEASES, &probe->rows.tid, false);
+}
+
+static void
+delete_leases(Work *work, const Claim *claim)
+{
+	CachedScan *probe = seek(&work->scans, INDEX_LEASES_CLAIM, SEE_DIRTY, &claim->id);
+
+	while (cached_next(probe, ForwardScanDirection))
+		claims_delete_lease(work, probe);
+}
+
+Lease
+claims_lease(Work *work, const pg_uuid_t *id)
+{
+	CachedScan *probe = seek(&work->scans, INDEX_LEASES_CLAIM, work->visibility, id);
+	Lease lease = {.deadline = DT_NOBEGIN};
+
+	while (cached_next(probe, ForwardScanDirection))
+	{
+		if (TransactionIdIsValid(probe->inserter))
+			lease.extender = probe->inserter;
+		else
+			lease.deadline = Max(lease.deadline, cached_int64(probe, LEASES_DEADLINE));
+	}
+	return lease;
+}
+
+void
+claims_extend(Work *work, const Claim *claim, TimestampTz deadline)
+{
+	assert_locked(claim);
+	delete_leases(work, claim);
+	insert_lease(work, claim, deadline);
+}
+
+void
+claims_insert(Work *work, Claim *claim, TimestampTz deadline)
+{
+	Datum *numbers = palloc((Size) claim->count * NUMBERS_PER_RUN * sizeof(Datum));
+	Datum values[CLAIMS_COLUMNS] = {
+		[CLAIMS_CLAIM] = UUIDPGetDatum(&claim->id),
+		[CLAIMS_GROUP_ID] = Int64GetDatum(claim->group_id),
+		[CLAIMS_STREAMS] = PointerGetDatum(construct_array(claim->streams, claim->count, TEXTOID, -1, false, TYPALIGN_INT)),
+	};
+	const bool nulls[CLAIMS_COLUMNS] = {false};
+
+	for (int i = 0; i < claim->count * NUMBERS_PER_RUN; i++)
+		numbers[i] = Int64GetDatum(((const int64 *) claim->runs)[i]);
+	values[CLAIMS_RUNS] = PointerGetDatum(construct_array(numbers, claim->count * NUMBERS_PER_RUN, INT8OID,
+														  sizeof(int64), FLOAT8PASSBYVAL, TYPALIGN_DOUBLE));
+	scan_cache_insert(&work->scans, TABLE_CLAIMS, values, nulls, &claim->tid);
+	insert_lease(work, claim, deadline);
+}
+
+static void
+read_runs(const RowScan *rows, Claim *claim)
+{
+	ArrayType *runs = DatumGetArrayTypePCopy(rows->values[CLAIMS_RUNS]);
+	ArrayType *streams = DatumGetArrayTypePCopy(rows->values[CLAIMS_STREAMS]);
+
+	deconstruct_array(streams, TEXTOID, -1, false, TYPALIGN_INT, &claim->streams, NULL, &claim->count);
+	if (ARR_HASNULL(runs) || ArrayGetNItems(ARR_NDIM(runs), ARR_DIMS(runs)) != claim->count * NUMBERS_PER_RUN)
+		ereport(ERROR,
+				errcode(ERRCODE_DATA_CORRUPTED),
+				errmsg("a row of stream_group_claims has runs that do not match its streams"));
+	claim->runs = (Run *) ARR_DATA_PTR(runs);
+}
+
+bool
+claims_find_group(ScanCache *scans, const pg_uuid_t *id, int64 *group_id)
+{
+	CachedScan *probe = seek(scans, INDEX_CLAIMS, SEE_DIRTY, id);
+
+	if (!cached_next(probe, ForwardScanDirection) || TransactionIdIsValid(probe->inserter))
+		return false;
+	*group_id = cached_int64(probe, CLAIMS_GROUP_ID);
+	return true;
+}
+
+/* Even "with_runs", they are not read if another transaction has the row: they could be gone from TOAST. */
+bool
+claims_find(ScanCache *scans, const pg_uuid_t *id, bool with_runs, Claim *claim)
+{
+	CachedScan *probe = seek(scans, INDEX_CLAIMS, SEE_DIRTY, id);
+	bool found = false;
+
+	*claim = (Claim){.id = *id};
+	while (cached_next(probe, ForwardScanDirection))
+	{
+		const RowScan *rows = &probe->rows;
+
+		found = true;
+		claim->group_id = cached_int64(probe, CLAIMS_GROUP_ID);
+		claim->changer = TransactionIdIsValid(probe->deleter) ? probe->deleter : probe->inserter;
+		claim->revoked |= rows->nulls[CLAIMS_RUNS] || rows->nulls[CLAIMS_STREAMS];
+		claim->own = rows_is_own(rows);
+		claim->tid = rows->tid;
+		if (with_runs && cached_is_settled(probe) && !claim->revoked)
+			read_runs(rows, claim);
+	}
+	return found;
+}
+
+/* Only a user's row lock could make these wait. */
+void
+claims_end(Work *work, Claim *claim)
+{
+	assert_locked(claim);
+	if (!scan_cache_delete(&work->scans, TABLE_CLAIMS, &claim->tid, true))
+		ereport(ERROR,
+				errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+				errmsg("could not end a claim whose row was changed concurrently"));
+	delete_leases(work, claim);
+}
+
+/*
+ * Leaves a version without runs, which a dirty scan shows until this transaction
+ * ends, deleted or not.  It tells the claim's worker not to wait for us.
+ */
+void
+claims_revoke(Work *work, Claim *claim)
+{
+	Datum values[CLAIMS_COLUMNS] = {
+		[CLAIMS_CLAIM] = UUIDPGetDatum(&claim->id),
+		[CLAIMS_GROUP_ID] = Int64GetDatum(claim->group_id),
+	};
+	const bool nulls[CLAIMS_COLUMNS] = {[CLAIMS_RUNS] = true, [CLAIMS_STREAMS] = true};
+
+	(void) scan_cache_update(&work->scans, TABLE_CLAIMS, values, nulls, &claim->tid, true);
+	claims_end(work, claim);
+}

@@ -1,0 +1,71 @@
+/*
+ * claims.h
+ *	  Rows of stream_group_claims and stream_group_leases.
+ */
+#ifndef STREAMS_CLAIMS_H
+#define STREAMS_CLAIMS_H
+
+#include "utils/uuid.h"
+
+#include "group/work.h"
+
+/* Consecutive entries of one stream.  It has no padding, and is stored as it is. */
+typedef struct Run
+{
+	int64 stream_id;
+	int64 first_seq;
+	int64 last_seq;
+} Run;
+
+/* What was handed out.  How much of it is left, the positions say. */
+typedef struct Claim
+{
+	pg_uuid_t id;
+	int64 group_id;
+	int count;
+	Run *runs;		/* those of a stream follow each other */
+	Datum *streams; /* for each run, the name that its stream had */
+
+	TransactionId changer; /* another open transaction is making or ending it */
+	bool revoked;		   /* against its worker's will */
+	bool own;			   /* this transaction made it */
+	ItemPointerData tid;
+
+	int capacity;
+} Claim;
+
+/* A claim's runs in one stream. */
+typedef struct Part
+{
+	int64 stream_id;
+	int64 last_seq;
+	Datum stream;
+	const Run *runs;
+	int count;
+} Part;
+
+/* What the leases of a claim say together. */
+typedef struct Lease
+{
+	TimestampTz deadline;
+	TransactionId extender; /* another open transaction has added one */
+} Lease;
+
+extern void claim_add_entry(Claim *claim, int64 stream_id, Datum stream, int64 seq);
+extern bool claim_next_part(const Claim *claim, Part *part);
+extern int64 part_count(const Part *part, int64 after, int64 through);
+
+extern void claims_insert(Work *work, Claim *claim, TimestampTz deadline);
+extern bool claims_find_group(ScanCache *scans, const pg_uuid_t *id, int64 *group_id);
+extern bool claims_find(ScanCache *scans, const pg_uuid_t *id, bool with_runs, Claim *claim);
+extern Lease claims_lease(Work *work, const pg_uuid_t *id);
+extern void claims_delete_lease(Work *work, CachedScan *probe);
+
+/* The caller of the rest holds the claim's lock, and has found the claim under it. */
+extern void claims_lock(const pg_uuid_t *id);
+extern void claims_unlock(const pg_uuid_t *id);
+extern void claims_extend(Work *work, const Claim *claim, TimestampTz deadline);
+extern void claims_end(Work *work, Claim *claim);
+extern void claims_revoke(Work *work, Claim *claim);
+
+#endif /* STREAMS_CLAIMS_H */

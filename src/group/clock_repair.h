@@ -1,0 +1,12 @@
+/*
+ * clock_repair.h
+ *	  Making streams due again that were ready before the clock was set back.
+ */
+#ifndef STREAMS_CLOCK_REPAIR_H
+#define STREAMS_CLOCK_REPAIR_H
+
+#include "group/work.h"
+
+extern bool clock_repair(Work *work, bool write, bool *held);
+
+#endif /* STREAMS_CLOCK_REPAIR_H */

@@ -1,0 +1,175 @@
+/*
+ * dead_letters.c
+ *	  Appending an entry that has failed for the last time to its group's dead letters.
+ *
+ * This is done on the way, by a worker that reports a failure or by any claim.
+ * So it waits for no transaction, and whatever keeps the letter from being
+ * written is a result and not an error.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "common/base64.h"
+#include "utils/builtins.h"
+#include "utils/json.h"
+#include "utils/resowner.h"
+
+#include "acl/access.h"
+#include "base/errors.h"
+#include "group/dead_letters.h"
+#include "stream/appender.h"
+
+/* The most that a text value can hold, less room for the rest of the letter. */
+static bool
+has_room(const StringInfoData *json, Size bytes)
+{
+	return bytes < MaxAllocSize - 1024 - json->len;
+}
+
+static bool
+add_text(StringInfo json, const char *key, const char *value)
+{
+	Size escaped = 0;
+
+	for (const char *byte = value; value != NULL && *byte != '\0'; byte++)
+		escaped += (unsigned char) *byte < ' ' ? 6 : 2;
+	if (!has_room(json, escaped))
+		return false;
+
+	appendStringInfo(json, "%s\"%s\": ", json->len > 1 ? ", " : "", key);
+	if (value == NULL)
+		appendStringInfoString(json, "null");
+	else
+		escape_json(json, value);
+	return true;
+}
+
+static void
+add_bytes(StringInfo json, const bytea *bytes)
+{
+	int size = pg_b64_enc_len(VARSIZE_ANY_EXHDR(bytes));
+
+	appendStringInfoString(json, ", \"bytes\": \"");
+	enlargeStringInfo(json, size);
+	json->len += pg_b64_encode((const void *) VARDATA_ANY(bytes), VARSIZE_ANY_EXHDR(bytes), json->data + json->len, size);
+	appendStringInfoChar(json, '"');
+}
+
+/* An entry that has been trimmed meanwhile has none. */
+static bool
+add_payload(StringInfo json, const DeadLetter *letter)
+{
+	bool fits = true;
+	RowScan rows;
+
+	entries_begin_range(&rows, LATEST, letter->stream_id, letter->seq, letter->seq);
+	if (!rows_next(&rows, ForwardScanDirection))
+		fits = add_text(json, "data", NULL);
+	else if (!rows.nulls[ENTRIES_END_STATUS])
+		fits = add_text(json, "end_status", TextDatumGetCString(rows.values[ENTRIES_END_STATUS]));
+	else if (rows.nulls[ENTRIES_DATA] && !rows.nulls[ENTRIES_BYTES])
+		add_bytes(json, DatumGetByteaPP(rows.values[ENTRIES_BYTES]));
+	else
+		fits = add_text(json, "data", rows.nulls[ENTRIES_DATA] ? "" : TextDatumGetCString(rows.values[ENTRIES_DATA]));
+	rows_end(&rows);
+	return fits;
+}
+
+/* Returns false if the letter is too large for a text value. */
+static bool
+compose(StringInfo json, const StreamGroup *group, const DeadLetter *letter)
+{
+	initStringInfo(json);
+	appendStringInfoChar(json, '{');
+	(void) add_text(json, "group", group->name);
+	(void) add_text(json, "stream", letter->stream);
+	appendStringInfo(json, ", \"stream_id\": %lld, \"seq\": %lld, \"attempts\": %lld",
+					 (long long) letter->stream_id, (long long) letter->seq, (long long) letter->attempts);
+	if (!add_text(json, "error", letter->error) || !add_payload(json, letter))
+		return false;
+	appendStringInfoChar(json, '}');
+	return true;
+}
+
+/* The obstacles do not name the dead letters' stream, which not everyone who sees them may know of. */
+static void
+append_letter(const StreamGroup *group, const DeadLetter *letter, LetterResult *result)
+{
+	AppendRequest request = {.expected_seq = NO_SEQ, .required_id = ANY_STREAM_ID};
+	StringInfoData json;
+	bool fits = compose(&json, group, letter);
+	Refusal refusal;
+	Datum data;
+	Tail tail;
+
+	result->bytes = json.len;
+	if (!fits)
+	{
+		result->obstacle = "it is too large";
+		return;
+	}
+
+	data = PointerGetDatum(cstring_to_text_with_len(json.data, json.len));
+	pfree(json.data);
+	request.entries = (NewEntries){.count = 1, .column = ENTRIES_DATA, .values = &data};
+	tail_begin(&tail, group->dead_letters, ANY_STREAM_ID);
+	tail.default_ttl = (Interval){0};
+	result->stops_all = appender_run(&tail, group->dead_letters, &request, 1, APPEND_NO_WAIT, &refusal) == 0;
+	tail_end(&tail);
+
+	if (result->stops_all)
+		result->obstacle = refusal.sqlstate == ERRCODE_STREAM_CLOSED ? "its stream is closed" : "another transaction holds its stream";
+}
+
+/* A letter copies an entry of the group's to another stream, on the grants of the role that chose that stream. */
+static bool
+is_still_allowed(const StreamGroup *group)
+{
+	return !OidIsValid(group->dead_letters_role) ||
+		   (access_role_allowed(group->dead_letters_role, PRIVILEGE_APPEND, group->dead_letters) &&
+			access_role_allowed(group->dead_letters_role, PRIVILEGE_CONSUME, group->prefix));
+}
+
+/*
+ * Appends the letter in a subtransaction, since an index that a user has added
+ * to stream_entries can raise any error.  Only a cancel is passed on.  Leaves
+ * the letter's memory in the current context.
+ */
+LetterResult
+dead_letters_write(const StreamGroup *group, const DeadLetter *letter)
+{
+	MemoryContext context = CurrentMemoryContext;
+	ResourceOwner owner = CurrentResourceOwner;
+	LetterResult *result = palloc0(sizeof(LetterResult));
+
+	if (!is_still_allowed(group))
+		return (LetterResult){.obstacle = "the role that set dead_letters no longer has the grants for it", .stops_all = true};
+
+	BeginInternalSubTransaction(NULL);
+	MemoryContextSwitchTo(context);
+	PG_TRY();
+	{
+		append_letter(group, letter, result);
+		ReleaseCurrentSubTransaction();
+	}
+	PG_CATCH();
+	{
+		ErrorData *error;
+
+		MemoryContextSwitchTo(context);
+		error = CopyErrorData();
+		FlushErrorState();
+		RollbackAndReleaseCurrentSubTransaction();
+		MemoryContextSwitchTo(context);
+		CurrentResourceOwner = owner;
+		if (error->sqlerrcode == ERRCODE_QUERY_CANCELED)
+			ReThrowError(error);
+		result->obstacle = error->message;
+		result->stops_all = error->sqlerrcode == ERRCODE_LOCK_NOT_AVAILABLE;
+	}
+	PG_END_TRY();
+
+	MemoryContextSwitchTo(context);
+	CurrentResourceOwner = owner;
+	return *result;
+}

@@ -1,0 +1,48 @@
+/*
+ * failures.h
+ *	  Rows of stream_group_failures.
+ */
+#ifndef STREAMS_FAILURES_H
+#define STREAMS_FAILURES_H
+
+#include "group/dead_letters.h"
+#include "group/work.h"
+
+/* How soon a dead letter that could not be written is tried again. */
+#define LETTER_RETRY USECS_PER_SEC
+
+typedef struct Failure
+{
+	int64 stream_id;
+	int64 seq;
+	int64 attempts;
+	TimestampTz due_at; /* of the next attempt, at the entry or at its dead letter; NEVER if parked */
+	bool given_up;
+	bool buried; /* its dead letter is written */
+	ItemPointerData tid;
+} Failure;
+
+/* What went wrong with one entry. */
+typedef struct FailureReport
+{
+	const char *stream;
+	int64 stream_id;
+	int64 seq;
+	const char *error; /* or NULL */
+	TimestampTz at;
+	int64 retry_in; /* microseconds, or USUAL_BACK_OFF */
+	bool give_up;
+} FailureReport;
+
+#define USUAL_BACK_OFF (-1)
+
+extern bool failures_next(Work *work, int64 stream_id, int64 after, Failure *failure);
+extern const char *failures_error(Work *work, const Failure *failure);
+extern int64 failures_buried(Work *work, int64 stream_id, int64 after, int64 through);
+
+/* The caller of these has written the stream's position. */
+extern void failures_clear(Work *work, int64 stream_id, int64 through);
+extern bool failures_count(Work *work, const FailureReport *report);
+extern LetterResult failures_retry_letter(Work *work, Failure *failure, const char *stream);
+
+#endif /* STREAMS_FAILURES_H */

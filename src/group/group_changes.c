@@ -1,0 +1,266 @@
+/*
+ * group_changes.c
+ *	  What a transaction has done to groups' lists, and what its end does.
+ *
+ * Other scans pass over the rows that an open transaction has added or taken.
+ * So a commit lowers the floor to what it added, and an abort to what it took.
+ * Either wakes a waiter that would look later.  As in transaction.c, none of that can fail.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "storage/lock.h"
+#include "utils/memutils.h"
+
+#include "base/common.h"
+#include "group/group_changes.h"
+#include "group/group_waiters.h"
+#include "xact/cache_generation.h"
+
+/* pg_locks.objsubid of the locks that cover the commit of a change to a group. */
+#define COMMIT_LOCK_CLASS 0x5358
+
+/* Groups share those locks, so that one transaction can change any number. */
+#define NUM_COMMIT_LOCKS 64
+
+/* Each time is the lowest key, or NEVER. */
+typedef struct LaneChange
+{
+	TimestampTz added;
+	TimestampTz taken;
+	TimestampTz own_floor; /* others may have raised the shared one past our rows */
+
+	/* These spare a loop of subtransactions that fail a walk over all that its transaction has taken. */
+	SubTransactionId last_taker;
+	TimestampTz last_taken;		  /* since another subtransaction took something */
+	SubTransactionId other_taker; /* the highest that took something before that */
+} LaneChange;
+
+typedef struct GroupChange
+{
+	int64 group_id;
+	LaneChange lanes[NUM_LANES];
+	bool urgent;
+	char status;
+} GroupChange;
+
+#define SH_PREFIX group_change
+#define SH_ELEMENT_TYPE GroupChange
+#define SH_KEY_TYPE int64
+#define SH_KEY group_id
+#define SH_HASH_KEY(table, key) ((uint32) (key))
+#define SH_EQUAL(table, a, b) ((a) == (b))
+#define SH_SCOPE static inline
+#define SH_DECLARE
+#define SH_DEFINE
+#include "lib/simplehash.h"
+
+/* In TopTransactionContext. */
+static group_change_hash *changes = NULL;
+
+/* A bit for each commit lock that this transaction is to take. */
+static uint64 commit_locks = 0;
+
+static GroupChange *
+change_of(int64 group_id)
+{
+	GroupChange *change;
+	bool found;
+
+	if (changes == NULL)
+		changes = group_change_create(TopTransactionContext, 2, NULL);
+	change = group_change_insert(changes, group_id, &found);
+	if (!found)
+		change->urgent = false;
+	for (Lane lane = 0; !found && lane < NUM_LANES; lane++)
+		change->lanes[lane] = (LaneChange){.added = NEVER, .taken = NEVER, .own_floor = NEVER, .last_taken = NEVER};
+	return change;
+}
+
+/* Whatever becomes of this transaction, a waiter of the group should look again. */
+void
+group_changes_alert(int64 group_id)
+{
+	change_of(group_id)->urgent = true;
+}
+
+/* The same, for a waiter that an open transaction holds back. */
+void
+group_changes_touch(int64 group_id)
+{
+	(void) change_of(group_id);
+}
+
+void
+group_changes_add(int64 group_id, Lane lane, TimestampTz key)
+{
+	LaneChange *change = &change_of(group_id)->lanes[lane];
+
+	change->added = Min(change->added, key);
+	change->own_floor = Min(change->own_floor, key);
+}
+
+void
+group_changes_take(int64 group_id, Lane lane, TimestampTz key)
+{
+	LaneChange *change = &change_of(group_id)->lanes[lane];
+
+	if (change->last_taker != GetCurrentSubTransactionId())
+	{
+		change->other_taker = Max(change->other_taker, change->last_taker);
+		change->last_taker = GetCurrentSubTransactionId();
+		change->last_taken = NEVER;
+	}
+	change->last_taken = Min(change->last_taken, key);
+	change->taken = Min(change->taken, key);
+}
+
+/* No higher than any key that this subtransaction, or one that began after it, has taken. */
+static TimestampTz
+taken_since(const LaneChange *change, SubTransactionId subxact)
+{
+	if (change->other_taker >= subxact)
+		return change->taken;
+	return change->last_taker >= subxact ? change->last_taken : NEVER;
+}
+
+static LOCKTAG
+commit_lock(uint64 number)
+{
+	LOCKTAG tag;
+
+	SET_LOCKTAG_ADVISORY(tag, MyDatabaseId, 0, (uint32) (number % NUM_COMMIT_LOCKS), COMMIT_LOCK_CLASS);
+	return tag;
+}
+
+/*
+ * Notes that this transaction creates, changes or drops the group.
+ *
+ * A commit is visible a moment before other backends are told to read the
+ * groups again, and Postgres releases locks after both.  So a lock that is taken
+ * just before the commit covers that moment, and hardly any other.
+ */
+void
+group_changes_define(int64 group_id)
+{
+	commit_locks |= UINT64CONST(1) << ((uint64) group_id % NUM_COMMIT_LOCKS);
+}
+
+/* Has every change to the group that we can see also sent its invalidation?  With "wait", it has on return. */
+bool
+group_changes_are_announced(int64 group_id, bool wait)
+{
+	LOCKTAG tag = commit_lock((uint64) group_id);
+
+	if (LockAcquire(&tag, ShareLock, false, !wait) == LOCKACQUIRE_NOT_AVAIL)
+		return false;
+	LockRelease(&tag, ShareLock, false);
+	return true;
+}
+
+/* In ascending order, and in a mode that does not exclude itself. */
+static void
+take_commit_locks(void)
+{
+	for (uint64 number = 0; number < NUM_COMMIT_LOCKS && commit_locks >> number != 0; number++)
+	{
+		LOCKTAG tag = commit_lock(number);
+
+		if ((commit_locks >> number) & 1)
+			(void) LockAcquire(&tag, RowExclusiveLock, false, false);
+	}
+}
+
+static LaneChange *
+find_lane(int64 group_id, Lane lane)
+{
+	GroupChange *change = changes == NULL ? NULL : group_change_lookup(changes, group_id);
+
+	return change == NULL ? NULL : &change->lanes[lane];
+}
+
+/* low_water_begin(), for a scan that must also see this transaction's rows.  "stamp" is the table's. */
+void
+group_changes_begin_scan(LowWaterScan *scan, int64 group_id, Lane lane, uint64 stamp)
+{
+	LaneChange *change = find_lane(group_id, lane);
+
+	low_water_begin(scan, group_id, lane, (LowWaterOrigin){cache_generation(), stamp});
+	if (change != NULL && change->own_floor != NEVER)
+	{
+		scan->from = Min(scan->from, change->own_floor);
+		group_changes_take(group_id, lane, scan->from);
+		change->own_floor = NEVER;
+	}
+}
+
+/* What the scan passed over may be of use again if this transaction aborts. */
+void
+group_changes_end_scan(LowWaterScan *scan, int64 group_id, Lane lane, TimestampTz reached)
+{
+	TimestampTz next;
+	LaneChange *change;
+
+	if (TransactionIdIsValid(GetTopTransactionIdIfAny()))
+		group_changes_take(group_id, lane, scan->from);
+	next = low_water_end(scan, reached);
+
+	change = find_lane(group_id, lane);
+	if (change != NULL && change->added != NEVER)
+		change->own_floor = Min(change->own_floor, Max(next, change->added));
+}
+
+/* "aborted" is the subtransaction that was rolled back, or InvalidSubTransactionId after a commit. */
+static void
+announce(SubTransactionId aborted)
+{
+	group_change_iterator iterator;
+	GroupChange *change;
+
+	if (changes == NULL)
+		return;
+
+	group_change_start_iterate(changes, &iterator);
+	while ((change = group_change_iterate(changes, &iterator)) != NULL)
+	{
+		TimestampTz due = change->urgent ? DT_NOBEGIN : NEVER;
+
+		for (Lane lane = 0; lane < NUM_LANES; lane++)
+		{
+			LaneChange *keys = &change->lanes[lane];
+			TimestampTz key = aborted == InvalidSubTransactionId ? keys->added : taken_since(keys, aborted);
+
+			if (key != NEVER)
+				low_water_lower(change->group_id, lane, key);
+			due = Min(due, key);
+			keys->own_floor = Min(keys->own_floor, Max(key, keys->added));
+		}
+		group_waiters_wake(change->group_id, due);
+	}
+}
+
+static void
+on_transaction_event(XactEvent event, void *arg)
+{
+	if (event == XACT_EVENT_PRE_COMMIT)
+		take_commit_locks();
+	if (event != XACT_EVENT_COMMIT && event != XACT_EVENT_ABORT && event != XACT_EVENT_PREPARE)
+		return;
+	announce(event == XACT_EVENT_COMMIT ? InvalidSubTransactionId : TopSubTransactionId);
+	changes = NULL;
+	commit_locks = 0;
+}
+
+static void
+on_subtransaction_event(SubXactEvent event, SubTransactionId subxact, SubTransactionId parent, void *arg)
+{
+	if (event == SUBXACT_EVENT_ABORT_SUB)
+		announce(subxact);
+}
+
+void
+group_changes_install_callbacks(void)
+{
+	RegisterXactCallback(on_transaction_event, NULL);
+	RegisterSubXactCallback(on_subtransaction_event, NULL);
+}

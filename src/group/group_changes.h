@@ -1,0 +1,24 @@
+/*
+ * group_changes.h
+ *	  What a transaction has done to groups' lists, and what its end does.
+ */
+#ifndef STREAMS_GROUP_CHANGES_H
+#define STREAMS_GROUP_CHANGES_H
+
+#include "group/low_water.h"
+
+extern void group_changes_install_callbacks(void);
+
+/* These come before the change. */
+extern void group_changes_define(int64 group_id);
+extern bool group_changes_are_announced(int64 group_id, bool wait);
+
+extern void group_changes_alert(int64 group_id);
+extern void group_changes_touch(int64 group_id);
+extern void group_changes_add(int64 group_id, Lane lane, TimestampTz key);
+extern void group_changes_take(int64 group_id, Lane lane, TimestampTz key);
+
+extern void group_changes_begin_scan(LowWaterScan *scan, int64 group_id, Lane lane, uint64 stamp);
+extern void group_changes_end_scan(LowWaterScan *scan, int64 group_id, Lane lane, TimestampTz reached);
+
+#endif /* STREAMS_GROUP_CHANGES_H */

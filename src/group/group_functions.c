@@ -1,0 +1,227 @@
+/*
+ * group_functions.c
+ *	  stream_create_group, stream_configure_group, stream_drop_group and stream_seek_group.
+ */
+#include "postgres.h"
+
+#include "utils/builtins.h"
+
+#include "acl/access.h"
+#include "base/arguments.h"
+#include "base/errors.h"
+#include "group/backfill.h"
+#include "group/claim_finish.h"
+#include "group/group_changes.h"
+#include "group/group_functions.h"
+#include "group/letter_cycles.h"
+#include "group/position.h"
+#include "stream/retention_gate.h"
+#include "stream/seek.h"
+#include "xact/open_writers.h"
+#include "xact/transaction.h"
+
+/* The message keeps the prefix to those who have a grant on it. */
+static void
+require_over_group(Privilege privilege, const StreamGroup *group)
+{
+	if (!access_allowed(privilege, group->prefix))
+		ereport(ERROR,
+				errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				errmsg("permission denied for group \"%s\"", group->name),
+				errdetail("Role \"%s\" has no \"%s\" grant that covers the group's prefix.",
+						  GetUserNameFromId(GetUserId(), false), access_privilege_name(privilege)),
+				errhint("The database's owner can give one with stream_grant."));
+}
+
+StreamGroup *
+groups_find_to_consume(const char *name)
+{
+	StreamGroup *group = group_list_find(name);
+
+	if (group == NULL)
+		ereport(ERROR,
+				errcode(ERRCODE_UNDEFINED_OBJECT),
+				errmsg("group \"%s\" does not exist", name),
+				errhint("Call stream_create_group first."));
+	require_over_group(PRIVILEGE_CONSUME, group);
+	return group;
+}
+
+/* max_attempts and dead_letters, from the nth argument on.  NULL keeps a setting. */
+static void
+settings_arguments(FunctionCallInfo fcinfo, int n, StreamGroup *group)
+{
+	if (!PG_ARGISNULL(n))
+		group->max_attempts = checked_number(PG_GETARG_INT64(n), 0, "max_attempts", NULL);
+	if (group->max_attempts == 0 || (!PG_ARGISNULL(n + 1) && VARSIZE_ANY_EXHDR(PG_GETARG_TEXT_PP(n + 1)) == 0))
+		group->dead_letters = NULL;
+	if (PG_ARGISNULL(n + 1) || VARSIZE_ANY_EXHDR(PG_GETARG_TEXT_PP(n + 1)) == 0)
+		return;
+
+	group->dead_letters = name_argument(fcinfo, n + 1, "dead_letters");
+	if (group->max_attempts == 0)
+		ereport(ERROR,
+				errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("dead_letters needs max_attempts"));
+
+	/*
+	 * It copies entries of the group's streams to the target, for as long as the
+	 * caller may.  An owner's choice stands, whatever becomes of that role.
+	 */
+	require_over_group(PRIVILEGE_CONSUME, group);
+	access_require(PRIVILEGE_APPEND, group->dead_letters);
+	group->dead_letters_role = access_is_owner(GetUserId()) ? InvalidOid : GetUserId();
+}
+
+/* Positive, and below the highest number. */
+static int64
+random_id(void)
+{
+	uint64 bits;
+
+	if (!pg_strong_random(&bits, sizeof(bits)))
+		ereport(ERROR,
+				errcode(ERRCODE_INTERNAL_ERROR),
+				errmsg("could not generate an id for the group"));
+	return (int64) (bits >> 2) + 1;
+}
+
+/* Workers call this whenever they start, so finding the group takes no lock. */
+SQL_FUNCTION(stream_create_group)
+{
+	StreamGroup group = {.name = name_argument(fcinfo, 0, "group name"), .prefix = prefix_argument(fcinfo, 1)};
+	Work work;
+
+	require_argument(fcinfo, 2, "from_start");
+	require_over_group(PRIVILEGE_MANAGE, &group);
+	settings_arguments(fcinfo, 3, &group);
+	transaction_begin_write("stream_create_group()");
+	if (group_list_find(group.name) != NULL)
+		PG_RETURN_BOOL(false);
+
+	retention_gate_note_write();
+	group.id = random_id();
+	do
+	{
+		const StreamGroup *existing = group_list_lock(group.name);
+
+		if (existing != NULL)
+		{
+			/* The caller's next claim must find it too. */
+			group_list_unlock();
+			(void) group_changes_are_announced(existing->id, true);
+			PG_RETURN_BOOL(false);
+		}
+	} while (!letter_cycles_rule_out(&group));
+
+	group.created_at = GetCurrentTimestamp();
+	group.since = PG_GETARG_BOOL(2) ? DT_NOBEGIN : open_writers_oldest();
+	group_list_store(&group);
+
+	work_begin(&work, &group, LATEST);
+	backfill_begin(&work);
+	(void) backfill_step(&work, BACKFILL_STEP);
+	work_end(&work);
+	PG_RETURN_BOOL(true);
+}
+
+/* Takes the list's lock, only for a caller who may change the group.  Returns NULL, without it, if there is none. */
+static StreamGroup *
+begin_group_change(FunctionCallInfo fcinfo, const char *function)
+{
+	const char *name = name_argument(fcinfo, 0, "group name");
+	StreamGroup *group;
+
+	transaction_begin_write(function);
+	group = group_list_find(name);
+	if (group == NULL)
+		return NULL;
+	require_over_group(PRIVILEGE_MANAGE, group);
+
+	group = group_list_lock(name);
+	if (group == NULL)
+		group_list_unlock();
+	else
+		require_over_group(PRIVILEGE_MANAGE, group);
+	return group;
+}
+
+SQL_FUNCTION(stream_configure_group)
+{
+	StreamGroup *group;
+
+	do
+	{
+		group = begin_group_change(fcinfo, "stream_configure_group()");
+		if (group == NULL)
+			PG_RETURN_BOOL(false);
+		settings_arguments(fcinfo, 1, group);
+	} while (!letter_cycles_rule_out(group));
+	group_list_store(group);
+	PG_RETURN_BOOL(true);
+}
+
+/* Frees the name.  Retention sweeps the rest, some of which may be in use. */
+SQL_FUNCTION(stream_drop_group)
+{
+	StreamGroup *group = begin_group_change(fcinfo, "stream_drop_group()");
+
+	if (group == NULL)
+		PG_RETURN_BOOL(false);
+	group->name = NULL;
+	group_changes_alert(group->id);
+	group_list_store(group);
+	retention_gate_note_write();
+	transaction_schedule_retention(GetCurrentTimestamp());
+	PG_RETURN_BOOL(true);
+}
+
+/*
+ * Checks a seek to a place whose next entries were trimmed.  The group's own
+ * position is allowed, which is how a parked stream is resumed: those entries
+ * are lost to the group anyway, and count as missed.
+ */
+static void
+check_trimmed_seek(Work *work, const Stream *stream, int64 after)
+{
+	Position progress;
+
+	position_find_settled(work, stream->id, NULL, &progress);
+	if (!progress.exists || progress.seq != after)
+		ereport(ERROR,
+				errcode(ERRCODE_CURSOR_TRIMMED),
+				errmsg("entries of stream \"%s\" after the cursor were trimmed", stream->name),
+				errdetail("The cursor is at seq %lld, and entries through seq %lld are gone.",
+						  (long long) after, (long long) stream->trimmed_seq),
+				errhint("To go on from the oldest entry kept, pass after => NULL to stream_seek_group."));
+}
+
+SQL_FUNCTION(stream_seek_group)
+{
+	const char *group_name = name_argument(fcinfo, 0, "group name");
+	const char *name = name_argument(fcinfo, 1, "stream name");
+	int64 after = seq_argument(fcinfo, 2, "cursor", name);
+	const StreamGroup *group = groups_find_to_consume(group_name);
+	int64 position;
+	Stream stream;
+	Work work;
+
+	if (!has_prefix(name, group->prefix))
+		ereport(ERROR,
+				errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("group \"%s\" does not cover stream \"%s\"", group_name, name),
+				errdetail("Its prefix is \"%s\".", group->prefix));
+	transaction_begin_write("stream_seek_group()");
+	retention_gate_note_write();
+
+	position = seek_find_position(name, after, &stream);
+	work_begin(&work, group, LATEST);
+	if (position < stream.trimmed_seq)
+	{
+		check_trimmed_seek(&work, &stream, position);
+		position = stream.trimmed_seq;
+	}
+	claim_finish_seek(&work, &stream, position);
+	work_end(&work);
+	PG_RETURN_INT64(position);
+}

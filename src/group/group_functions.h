@@ -1,0 +1,12 @@
+/*
+ * group_functions.h
+ *	  Finding the group that a call names.
+ */
+#ifndef STREAMS_GROUP_FUNCTIONS_H
+#define STREAMS_GROUP_FUNCTIONS_H
+
+#include "group/group_list.h"
+
+extern StreamGroup *groups_find_to_consume(const char *name);
+
+#endif /* STREAMS_GROUP_FUNCTIONS_H */

@@ -1,0 +1,12 @@
+/*
+ * maintenance.h
+ *	  What retention does for groups, and what it asks of them.
+ */
+#ifndef STREAMS_MAINTENANCE_H
+#define STREAMS_MAINTENANCE_H
+
+#include "stream/features.h"
+
+extern const Feature group_feature;
+
+#endif /* STREAMS_MAINTENANCE_H */

@@ -1,0 +1,238 @@
+/*
+ * database_commands.c
+ *	  Keeps workers out of the way of commands on a whole database.
+ *
+ * Dropping, renaming, copying or moving a database fails while anyone else is
+ * connected, and an owner's DROP ... FORCE may not terminate our workers.  So
+ * they are stopped first, and kept out until the command ends.  What is queued
+ * stays queued, in case the command fails.
+ */
+#include "postgres.h"
+
+#include <signal.h>
+
+#include "access/xact.h"
+#include "access/xlog.h"
+#include "catalog/pg_authid.h"
+#include "catalog/pg_database.h"
+#include "commands/dbcommands.h"
+#include "commands/defrem.h"
+#include "storage/ipc.h"
+#include "storage/procarray.h"
+#include "tcop/utility.h"
+#include "utils/memutils.h"
+#include "utils/syscache.h"
+
+#include "base/wait_events.h"
+#include "launcher/database_commands.h"
+#include "shmem/databases.h"
+
+/* A worker that is stuck behind a lock does not see the request to exit. */
+#define TERMINATE_AFTER_MS 1000
+
+/* Then Postgres's own check reports whoever is left. */
+#define GIVE_UP_AFTER_MS 5000
+
+static ProcessUtility_hook_type previous_hook = NULL;
+
+/* Databases whose settings this transaction changed, InvalidOid for all.  In TopTransactionContext. */
+static List *reconfigured = NIL;
+
+static DefElem *
+find_option(const List *options, const char *name)
+{
+	ListCell *cell;
+
+	foreach(cell, options)
+		if (strcmp(lfirst_node(DefElem, cell)->defname, name) == 0)
+			return lfirst(cell);
+	return NULL;
+}
+
+/* The database that the command needs to itself, or NULL. */
+static const char *
+database_needed_alone(Node *command)
+{
+	DefElem *option;
+
+	switch (nodeTag(command))
+	{
+		case T_DropdbStmt:
+			return castNode(DropdbStmt, command)->dbname;
+
+		case T_RenameStmt:
+			if (castNode(RenameStmt, command)->renameType != OBJECT_DATABASE)
+				return NULL;
+			return castNode(RenameStmt, command)->subname;
+
+		case T_AlterDatabaseStmt:
+			if (find_option(castNode(AlterDatabaseStmt, command)->options, "tablespace") == NULL)
+				return NULL;
+			return castNode(AlterDatabaseStmt, command)->dbname;
+
+		case T_CreatedbStmt:
+			option = find_option(castNode(CreatedbStmt, command)->options, "template");
+			return option != NULL && option->arg != NULL ? defGetString(option) : "template1";
+
+		default:
+			return NULL;
+	}
+}
+
+/* Only a database's owner gets to stop its workers, unless it is a template. */
+static bool
+may_run(Node *command, Oid dbid)
+{
+	HeapTuple tuple = SearchSysCache1(DATABASEOID, ObjectIdGetDatum(dbid));
+	bool is_template;
+
+	if (!HeapTupleIsValid(tuple))
+		return false;
+	is_template = ((Form_pg_database) GETSTRUCT(tuple))->datistemplate;
+	ReleaseSysCache(tuple);
+
+	return (IsA(command, CreatedbStmt) && is_template) || compat_owns_database(dbid);
+}
+
+static bool
+is_connected(int pid, Oid dbid)
+{
+	const PGPROC *proc = BackendPidGetProc(pid);
+
+	return proc != NULL && proc->databaseId == dbid;
+}
+
+/* Returns false once the database has no workers. */
+static bool
+urge_workers(Oid dbid, bool terminate)
+{
+	DatabaseSlot *slot;
+	bool any = false;
+
+	registry_lock(LW_EXCLUSIVE);
+	registry_set_held(dbid);
+	slot = registry_find(dbid);
+	for (WorkerKind kind = 0; slot != NULL && kind < NUM_WORKER_KINDS; kind++)
+	{
+		WorkerState *state = &slot->workers[kind];
+
+		any |= state->pid != 0 || is_connected(state->exited_pid, dbid);
+		if (state->pid == 0)
+			continue;
+
+		registry_ask_to_yield(state);
+		if (terminate)
+			(void) kill(state->pid, SIGTERM);
+	}
+	registry_unlock();
+	return any;
+}
+
+static void
+stop_workers(Oid dbid)
+{
+	TimestampTz started = GetCurrentTimestamp();
+	TimestampTz now = started;
+
+	while (urge_workers(dbid, TimestampDifferenceExceeds(started, now, TERMINATE_AFTER_MS)) &&
+		   !TimestampDifferenceExceeds(started, now, GIVE_UP_AFTER_MS))
+	{
+		wait_for_latch(TimestampTzPlusMilliseconds(now, 1), WAIT_WORKER_EXIT);
+		now = GetCurrentTimestamp();
+	}
+}
+
+/* Also has the launcher look whether the command dropped or made a database. */
+static void
+let_workers_in(int code, Datum arg)
+{
+	registry_lock(LW_EXCLUSIVE);
+	registry_set_held(InvalidOid);
+	streams_registry->databases_unsure = true;
+	registry_unlock();
+	registry_wake_launcher();
+}
+
+/* Workers connect as the bootstrap superuser, and so get that role's settings too. */
+static bool
+sets_for_workers(const AlterRoleSetStmt *command)
+{
+	return superuser() && (command->role == NULL || get_rolespec_oid(command->role, true) == BOOTSTRAP_SUPERUSERID);
+}
+
+/* NULL stands for all databases. */
+static void
+note_new_settings(const char *database)
+{
+	Oid dbid = database != NULL ? get_database_oid(database, true) : InvalidOid;
+	MemoryContext caller;
+
+	if (database != NULL && !OidIsValid(dbid))
+		return;
+	caller = MemoryContextSwitchTo(TopTransactionContext);
+	reconfigured = list_append_unique_oid(reconfigured, dbid);
+	MemoryContextSwitchTo(caller);
+}
+
+/* Makes their notifiers reconnect before the next tick.  A busy one never would. */
+static void
+on_transaction_event(XactEvent event, void *arg)
+{
+	ListCell *cell;
+
+	if (event != XACT_EVENT_COMMIT && event != XACT_EVENT_ABORT && event != XACT_EVENT_PREPARE)
+		return;
+
+	if (event == XACT_EVENT_ABORT)
+		reconfigured = NIL;
+	foreach(cell, reconfigured)
+	{
+		Oid dbid = lfirst_oid(cell);
+
+		registry_lock(LW_EXCLUSIVE);
+		for (int i = 0; i < streams_registry->nslots; i++)
+			if (!OidIsValid(dbid) || streams_registry->slots[i].dbid == dbid)
+				streams_registry->slots[i].settings_version++;
+		registry_unlock();
+	}
+	reconfigured = NIL;
+}
+
+static void
+run_command(PlannedStmt *statement, const char *text, bool read_only_tree, ProcessUtilityContext context,
+			ParamListInfo parameters, QueryEnvironment *environment, DestReceiver *destination,
+			QueryCompletion *completion)
+{
+	ProcessUtility_hook_type next = previous_hook != NULL ? previous_hook : standard_ProcessUtility;
+	Node *command = statement->utilityStmt;
+	const char *name = RecoveryInProgress() ? NULL : database_needed_alone(command);
+	Oid dbid = name != NULL ? get_database_oid(name, true) : InvalidOid;
+
+	/* Not afterwards: some commands, such as ROLLBACK, free their statement. */
+	if (IsA(command, AlterDatabaseSetStmt))
+		note_new_settings(castNode(AlterDatabaseSetStmt, command)->dbname);
+	if (IsA(command, AlterRoleSetStmt) && sets_for_workers(castNode(AlterRoleSetStmt, command)))
+		note_new_settings(castNode(AlterRoleSetStmt, command)->database);
+
+	if (!OidIsValid(dbid) || !may_run(command, dbid))
+	{
+		next(statement, text, read_only_tree, context, parameters, environment, destination, completion);
+		return;
+	}
+
+	PG_ENSURE_ERROR_CLEANUP(let_workers_in, (Datum) 0);
+	{
+		stop_workers(dbid);
+		next(statement, text, read_only_tree, context, parameters, environment, destination, completion);
+	}
+	PG_END_ENSURE_ERROR_CLEANUP(let_workers_in, (Datum) 0);
+	let_workers_in(0, (Datum) 0);
+}
+
+void
+database_commands_install_hook(void)
+{
+	previous_hook = ProcessUtility_hook;
+	ProcessUtility_hook = run_command;
+	RegisterXactCallback(on_transaction_event, NULL);
+}

@@ -1,0 +1,184 @@
+/*
+ * stats.c
+ *	  stream_stats and the row of stream_retention.
+ *
+ * Both show the caller's snapshot, and only the streams that it may watch.
+ */
+#include "postgres.h"
+
+#include "utils/builtins.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+
+#include "acl/access.h"
+#include "base/arguments.h"
+#include "base/errors.h"
+#include "base/result_set.h"
+#include "shmem/registry.h"
+#include "stream/entries.h"
+#include "stream/listing.h"
+
+enum
+{
+	STATS_STREAM,
+	STATS_STREAM_ID,
+	STATS_FIRST_SEQ,
+	STATS_LAST_SEQ,
+	STATS_END_STATUS,
+	STATS_LAST_ENTRY_AT,
+	STATS_COLUMNS
+};
+
+#define RETENTION_COLUMNS 2
+
+typedef struct Overdue
+{
+	TimestampTz now;
+	int64 due;
+	int64 requested; /* and not due */
+	TimestampTz oldest;
+	MemoryContext scratch; /* for one row */
+} Overdue;
+
+static void
+add_stats(ReturnSetInfo *result, const Stream *stream)
+{
+	int64 first_seq = entries_first_visible(stream, stream->trimmed_seq, GetActiveSnapshot());
+	Datum values[STATS_COLUMNS] = {
+		[STATS_STREAM] = CStringGetTextDatum(stream->name),
+		[STATS_STREAM_ID] = Int64GetDatum(stream->id),
+		[STATS_FIRST_SEQ] = Int64GetDatum(first_seq),
+	};
+	bool nulls[STATS_COLUMNS] = {[STATS_FIRST_SEQ] = first_seq == 0};
+	LastEntry last;
+
+	entries_last_visible(stream, GetActiveSnapshot(), &last);
+	values[STATS_LAST_SEQ] = Int64GetDatum(last.seq);
+	values[STATS_LAST_ENTRY_AT] = TimestampTzGetDatum(last.created_at);
+	nulls[STATS_LAST_ENTRY_AT] = last.kind == ENTRY_NONE;
+	values[STATS_END_STATUS] = last.kind == ENTRY_END ? CStringGetTextDatum(last.end_status) : (Datum) 0;
+	nulls[STATS_END_STATUS] = last.kind != ENTRY_END;
+	tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
+}
+
+/* "after" is only a place in the order, so it need not be a valid name. */
+SQL_FUNCTION(stream_stats)
+{
+	Listing listing = {
+		.prefix = prefix_argument(fcinfo, 0),
+		.after = PG_ARGISNULL(1) ? NULL : TextDatumGetCString(PG_GETARG_DATUM(1)),
+		.shows = access_watches,
+		.add = add_stats,
+	};
+
+	if (PG_ARGISNULL(2))
+		ereport(ERROR,
+				errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg_invalid("max_streams", NULL),
+				errdetail("The value is null."));
+	listing.limit = checked_number(PG_GETARG_INT64(2), 1, "max_streams", NULL);
+	listing_run(&listing, result_set_begin(fcinfo, STATS_COLUMNS));
+	return (Datum) 0;
+}
+
+/* No grant covers a deleted stream. */
+static bool
+is_watched(const Stream *stream)
+{
+	return stream->name != NULL ? access_watches(stream->name) : access_watches_all();
+}
+
+static void
+count_due(Overdue *overdue)
+{
+	ScanKeyData key;
+	RowScan rows;
+
+	key_int64(&key, 1, BTLessEqualStrategyNumber, overdue->now);
+	rows_begin(&rows, INDEX_CATALOG_DUE, GetActiveSnapshot(), 1, &key);
+	while (rows_next(&rows, ForwardScanDirection))
+	{
+		MemoryContext caller = MemoryContextSwitchTo(overdue->scratch);
+		Stream stream;
+
+		catalog_read_row(&rows, &stream);
+		if (is_watched(&stream))
+		{
+			overdue->due++;
+			overdue->oldest = Min(overdue->oldest, stream.due_at);
+		}
+		MemoryContextSwitchTo(caller);
+		MemoryContextReset(overdue->scratch);
+	}
+	rows_end(&rows);
+}
+
+static void
+count_requested(Overdue *overdue)
+{
+	int64 previous = ANY_STREAM_ID;
+	RowScan rows;
+
+	rows_begin(&rows, INDEX_RECHECKS, GetActiveSnapshot(), 0, NULL);
+	while (rows_next(&rows, ForwardScanDirection))
+	{
+		MemoryContext caller = MemoryContextSwitchTo(overdue->scratch);
+		int64 id = DatumGetInt64(rows.values[RECHECKS_STREAM_ID]);
+		Stream stream;
+
+		if (id != previous && catalog_find_id(id, GetActiveSnapshot(), &stream) && stream.due_at > overdue->now &&
+			is_watched(&stream))
+			overdue->requested++;
+		previous = id;
+		MemoryContextSwitchTo(caller);
+		MemoryContextReset(overdue->scratch);
+	}
+	rows_end(&rows);
+}
+
+/* A request has no time of its own.  The launcher knows since when a worker is wanted. */
+static TimestampTz
+worker_wanted_since(void)
+{
+	const DatabaseSlot *slot;
+	TimestampTz since;
+
+	if (!shmem_is_preloaded())
+		return NEVER;
+	registry_lock(LW_SHARED);
+	slot = registry_find(MyDatabaseId);
+	since = slot != NULL ? slot->retention_due : NEVER;
+	registry_unlock();
+	return since;
+}
+
+SQL_FUNCTION(stream_get_retention)
+{
+	ReturnSetInfo *result = result_set_begin(fcinfo, RETENTION_COLUMNS);
+	TimestampTz now = GetCurrentTimestamp();
+	Overdue overdue = {
+		.now = now,
+		.oldest = now,
+		.scratch = AllocSetContextCreate(CurrentMemoryContext, "streams overdue", ALLOCSET_SMALL_SIZES),
+	};
+	Datum values[RETENTION_COLUMNS];
+	bool nulls[RETENTION_COLUMNS] = {false};
+
+	count_due(&overdue);
+	count_requested(&overdue);
+	MemoryContextDelete(overdue.scratch);
+	if (overdue.requested > 0)
+	{
+		TimestampTz since = worker_wanted_since();
+
+		overdue.oldest = Min(overdue.oldest, since);
+	}
+
+	/* A due_at set by hand can be -infinity. */
+	values[0] = Int64GetDatum(overdue.due + overdue.requested);
+	values[1] = DirectFunctionCall2(timestamp_mi, TimestampTzGetDatum(now),
+									TimestampTzGetDatum(Max(overdue.oldest, MIN_TIMESTAMP)));
+	nulls[1] = overdue.due + overdue.requested == 0;
+	tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
+	return (Datum) 0;
+}

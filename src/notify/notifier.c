@@ -1,0 +1,183 @@
+/*
+ * notifier.c
+ *	  The worker that sends a database's notifications, one batch per tick.
+ *
+ * It is the only one to take NOTIFY's cluster-wide lock.  Its transactions
+ * write no rows, so it does not hold that lock through a WAL flush either.
+ * While the queue is empty it sleeps without a transaction, and soon exits.
+ */
+#include "postgres.h"
+
+#include "pgstat.h"
+#include "storage/ipc.h"
+#include "utils/fmgrprotos.h"
+#include "utils/guc.h"
+#include "utils/memutils.h"
+
+#include "base/settings.h"
+#include "base/wait_events.h"
+#include "launcher/worker.h"
+#include "notify/announcements.h"
+#include "notify/message.h"
+
+/* Longer saves process starts, and keeps a worker slot from other uses. */
+#define IDLE_EXIT_MS 3000
+
+/*
+ * A transaction that does not fit leaves its notifications in the NOTIFY queue,
+ * and listeners skip them only when a commit wakes them.  Retrying at the same
+ * size could fill the queue with those for good.  So a retry sends one message,
+ * and the size doubles from there, up to an eighth of the smallest queue.
+ */
+#define MAX_TRANSACTION_BYTES (64 * 1024)
+#define NOTIFY_ENTRY_OVERHEAD 20
+
+/*
+ * Every listener is woken for every NOTIFY transaction.  So when sending is
+ * expensive, the tick stretches to this many times what it took, up to a limit.
+ */
+#define TICK_PER_COST 8
+#define MAX_STRETCHED_TICK_MS 50
+
+#define FIRST_RETRY_MS 10
+#define MAX_RETRY_MS 1000
+
+typedef struct Delivery
+{
+	List *messages;
+	int sent;
+	int transactions;
+	int max_bytes; /* of the next transaction */
+} Delivery;
+
+static void
+send_transaction(void *arg)
+{
+	Delivery *delivery = arg;
+	int next = delivery->sent;
+	int bytes = 0;
+
+	worker_begin_transaction();
+
+	/* Only a successful NOTIFY, or this, frees what listeners have read. */
+	if (delivery->max_bytes < MAX_TRANSACTION_BYTES)
+		(void) DirectFunctionCall1(pg_notification_queue_usage, (Datum) 0);
+
+	while (next < list_length(delivery->messages) && bytes < delivery->max_bytes)
+	{
+		const Message *message = list_nth(delivery->messages, next++);
+
+		message_send(message);
+		bytes += message->size + NOTIFY_ENTRY_OVERHEAD;
+	}
+	worker_commit_transaction();
+
+	delivery->sent = next;
+	delivery->transactions++;
+	delivery->max_bytes = Min(2 * bytes, MAX_TRANSACTION_BYTES);
+}
+
+static void
+sleep_until(TimestampTz deadline)
+{
+	TimestampTz started = GetCurrentTimestamp();
+
+	for (TimestampTz now = started; now < deadline; now = GetCurrentTimestamp())
+	{
+		int64 left = deadline - now;
+
+		/* The clock can be set back. */
+		if (now < started || worker_should_yield())
+			return;
+
+		if (left < 1000)
+		{
+			wait_briefly((long) left, WAIT_NOTIFIER_TICK);
+			return;
+		}
+		wait_for_latch(deadline - left % 1000, WAIT_NOTIFIER_TICK);
+		worker_handle_interrupts();
+	}
+}
+
+/* Retries until all is sent.  On leaving early, the next notifier starts over. */
+static void
+deliver(Delivery *delivery)
+{
+	int delay = FIRST_RETRY_MS;
+
+	while (delivery->sent < list_length(delivery->messages))
+	{
+		worker_handle_interrupts();
+		if (worker_try(send_transaction, delivery))
+		{
+			delay = FIRST_RETRY_MS;
+			continue;
+		}
+
+		delivery->max_bytes = 1;
+		sleep_until(TimestampTzPlusMilliseconds(GetCurrentTimestamp(), delay));
+		delay = Min(delay * 2, MAX_RETRY_MS);
+		if (worker_should_yield())
+			proc_exit(1);
+	}
+}
+
+/* Sends a batch, and returns the earliest time for the next. */
+static TimestampTz
+tick(DatabaseSlot *slot, const Batch *batch)
+{
+	TimestampTz started = GetCurrentTimestamp();
+	Delivery delivery = {.max_bytes = MAX_TRANSACTION_BYTES};
+	TimestampTz finished;
+	IdRange unsent;
+	bool complete;
+	int64 stretched;
+
+	delivery.messages = announcements_of_batch(batch, &unsent, &complete);
+	deliver(&delivery);
+	queue_finish(slot, complete, unsent, delivery.transactions, delivery.sent);
+
+	finished = GetCurrentTimestamp();
+	if (!complete)
+		return TimestampTzPlusMilliseconds(finished, MAX_STRETCHED_TICK_MS);
+	stretched = Min((finished - started) * TICK_PER_COST, MAX_STRETCHED_TICK_MS * INT64CONST(1000));
+	return Min(started, finished) + Max(stretched, streams_tick * INT64CONST(1000));
+}
+
+void
+streams_notifier_main(Datum dbid)
+{
+	DatabaseSlot *slot = worker_start(WORKER_NOTIFIER, DatumGetObjectId(dbid));
+	MemoryContext scratch = AllocSetContextCreate(TopMemoryContext, "streams tick", ALLOCSET_DEFAULT_SIZES);
+	TimestampTz idle_since = GetCurrentTimestamp();
+
+	/* Waiting for NOTIFY's lock is our job, however long it takes. */
+	SetConfigOption("lock_timeout", "0", PGC_SUSET, PGC_S_OVERRIDE);
+
+	MemoryContextSwitchTo(scratch);
+	for (;;)
+	{
+		Batch batch;
+
+		worker_handle_interrupts();
+		MemoryContextReset(scratch);
+
+		if (queue_take(slot, &batch))
+		{
+			if (worker_settings_are_stale())
+				break;
+			sleep_until(tick(slot, &batch));
+			idle_since = GetCurrentTimestamp();
+		}
+		else if (TimestampDifferenceExceeds(idle_since, GetCurrentTimestamp(), IDLE_EXIT_MS))
+			break;
+		else if (!worker_should_yield())
+			wait_for_latch(TimestampTzPlusMilliseconds(idle_since, IDLE_EXIT_MS), WAIT_NOTIFIER_IDLE);
+
+		(void) pgstat_report_stat(false);
+		if (worker_should_yield())
+			break;
+	}
+	proc_exit(0);
+}

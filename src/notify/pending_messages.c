@@ -1,0 +1,171 @@
+/*
+ * pending_messages.c
+ *	  The messages of stream_notify, until their transaction ends.
+ *
+ * Unlike a wake-up, a message has no row behind it, so it cannot be made
+ * coarser when room is short.  The transaction reserves shared memory just
+ * before commit.  Failing that, it sends its messages by plain NOTIFY.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "utils/memutils.h"
+
+#include "base/wait_events.h"
+#include "notify/message_pool.h"
+#include "notify/pending_messages.h"
+#include "notify/queue.h"
+#include "shmem/databases.h"
+
+/* A working notifier makes room within a few ticks. */
+#define MAX_WAIT_FOR_ROOM_MS 100
+
+/* One that is this far behind is stuck, and not worth waiting for. */
+#define STUCK_AFTER_MS 1000
+
+/* Folding whenever the list has doubled keeps repeats from piling up. */
+#define FIRST_FOLD_AT 1024
+
+/* In call order, in TopTransactionContext. */
+static List *messages = NIL;
+static int64 fold_at = FIRST_FOLD_AT;
+
+static bool sealed = false; /* pending_messages_pre_commit() has run */
+static Chain reserved;
+
+/*
+ * Where the messages of this subtransaction and its committed children begin.
+ * Subtransaction ids only rise, so those are the last in the list.
+ */
+static int
+first_message_of(SubTransactionId subxact)
+{
+	int first = list_length(messages);
+
+	while (first > 0 && ((Message *) list_nth(messages, first - 1))->subxact >= subxact)
+		first--;
+	return first;
+}
+
+static void
+remember(const char *channel, const char *payload)
+{
+	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
+	Message *message = message_make(channel, payload);
+
+	message->subxact = GetCurrentSubTransactionId();
+	messages = lappend(messages, message);
+	MemoryContextSwitchTo(caller);
+
+	/* A message from outside this subtransaction must survive its rollback. */
+	if (list_length(messages) >= fold_at)
+	{
+		messages = messages_fold(messages, first_message_of(GetCurrentSubTransactionId()));
+		fold_at = Max(FIRST_FOLD_AT, (int64) list_length(messages) * 2);
+	}
+}
+
+void
+pending_messages_add(const char *channel, const char *payload)
+{
+	/* Another extension's pre-commit callback can get here after ours. */
+	if (sealed)
+	{
+		queue_count_overflow(databases_my_slot());
+		message_send(message_make(channel, payload));
+	}
+	else
+		remember(channel, payload);
+}
+
+bool
+pending_messages_exist(void)
+{
+	return messages != NIL;
+}
+
+static bool
+notifier_is_stuck(TimestampTz now)
+{
+	const DatabaseSlot *slot = databases_my_slot();
+	TimestampTz since;
+
+	registry_lock(LW_SHARED);
+	since = queue_pending_since(slot);
+	registry_unlock();
+	return since != 0 && TimestampDifferenceExceeds(since, now, STUCK_AFTER_MS);
+}
+
+static bool
+reserve(Size bytes)
+{
+	TimestampTz started = 0;
+
+	if (!message_pool_can_hold(bytes))
+		return false;
+
+	while (!message_pool_store(messages, bytes, &reserved))
+	{
+		TimestampTz now = GetCurrentTimestamp();
+
+		if (started == 0)
+			started = now;
+		if (TimestampDifferenceExceeds(started, now, MAX_WAIT_FOR_ROOM_MS) || notifier_is_stuck(now))
+			return false;
+		wait_for_latch(TimestampTzPlusMilliseconds(now, 1), WAIT_MESSAGE_SPACE);
+	}
+	return true;
+}
+
+/* Runs before Postgres's own PreCommit_Notify(), so plain NOTIFY still works. */
+void
+pending_messages_pre_commit(void)
+{
+	Size bytes = 0;
+	ListCell *cell;
+
+	sealed = true;
+	if (messages == NIL)
+		return;
+
+	messages = messages_fold(messages, 0);
+	foreach(cell, messages)
+		bytes += ((Message *) lfirst(cell))->size;
+	if (reserve(bytes))
+		return;
+
+	queue_count_overflow(databases_my_slot());
+	foreach(cell, messages)
+	{
+		CHECK_FOR_INTERRUPTS();
+		message_send(lfirst(cell));
+	}
+}
+
+void
+pending_messages_at_end(bool committed)
+{
+	if (reserved.length > 0 && committed)
+		queue_add_messages(databases_my_slot(), &reserved, list_length(messages));
+	else if (reserved.length > 0)
+	{
+		registry_lock(LW_EXCLUSIVE);
+		message_pool_release(&reserved);
+		registry_unlock();
+	}
+	messages = NIL;
+	fold_at = FIRST_FOLD_AT;
+	sealed = false;
+}
+
+void
+pending_messages_at_subabort(SubTransactionId subxact)
+{
+	int first = first_message_of(subxact);
+
+	while (list_length(messages) > first)
+	{
+		pfree(llast(messages));
+		messages = list_delete_last(messages);
+	}
+}

@@ -1,0 +1,127 @@
+/*
+ * shared_channel.c
+ *	  The name of the channel that announces every stream of a database.
+ *
+ * What counts is streams.shared_channel as the database's notifier has it.  A
+ * session's own value can differ: by SET, by a setting of its role, or because
+ * the database's setting has changed since it connected.  So a session works
+ * the name out as a new notifier would get it, from pg_db_role_setting and
+ * from the server's value, which the postmaster keeps in shared memory.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_authid.h"
+#include "port/atomics.h"
+#include "utils/guc.h"
+
+#include "base/common.h"
+#include "base/settings.h"
+#include "notify/shared_channel.h"
+
+#define SETTING_NAME "streams.shared_channel"
+
+/*
+ * Only the postmaster writes this, and it may take no lock.  So it makes
+ * "changes" odd for the length of a write, and readers try again.
+ */
+typedef struct ServerChannel
+{
+	pg_atomic_uint32 changes;
+	NameData name;
+} ServerChannel;
+
+char *streams_shared_channel = NULL;
+
+static ServerChannel *server_channel = NULL;
+
+static bool
+check_name(char **value, void **extra, GucSource source)
+{
+	if (strlen(*value) < NAMEDATALEN)
+		return true;
+
+	GUC_check_errdetail("A channel name has at most %d bytes.", NAMEDATALEN - 1);
+	return false;
+}
+
+/* The postmaster reloads before it signals its children, so no notifier has a new name sooner. */
+static void
+publish_name(const char *value, void *extra)
+{
+	if (!IsPostmasterEnvironment || IsUnderPostmaster || server_channel == NULL)
+		return;
+
+	(void) pg_atomic_fetch_add_u32(&server_channel->changes, 1);
+	strlcpy(NameStr(server_channel->name), value, NAMEDATALEN);
+	(void) pg_atomic_fetch_add_u32(&server_channel->changes, 1);
+}
+
+void
+shared_channel_define_setting(void)
+{
+	DefineCustomStringVariable(SETTING_NAME,
+							   "Channel that announces every stream of a database.",
+							   "An empty string turns it off.",
+							   &streams_shared_channel, "streams",
+							   PGC_SUSET, 0, check_name, publish_name, NULL);
+}
+
+Size
+shared_channel_shmem_size(void)
+{
+	return sizeof(ServerChannel);
+}
+
+void
+shared_channel_shmem_attach(void *area, bool initialize)
+{
+	server_channel = area;
+	if (!initialize)
+		return;
+
+	pg_atomic_init_u32(&server_channel->changes, 0);
+	strlcpy(NameStr(server_channel->name), streams_shared_channel, NAMEDATALEN);
+}
+
+static char *
+name_on_server(void)
+{
+	for (;;)
+	{
+		uint32 before = pg_atomic_read_u32(&server_channel->changes);
+		NameData name;
+
+		pg_read_barrier();
+		name = server_channel->name;
+		pg_read_barrier();
+		if (before % 2 == 0 && before == pg_atomic_read_u32(&server_channel->changes))
+			return pstrdup(NameStr(name));
+		CHECK_FOR_INTERRUPTS();
+	}
+}
+
+/*
+ * Returns the name, which is empty if the channel is turned off.  The library
+ * must be preloaded, and a transaction open.
+ */
+char *
+shared_channel_of_database(void)
+{
+	/* A worker connects as the bootstrap superuser.  The order is that of process_settings(). */
+	const Oid scopes[][2] = {
+		{MyDatabaseId, BOOTSTRAP_SUPERUSERID},
+		{InvalidOid, BOOTSTRAP_SUPERUSERID},
+		{MyDatabaseId, InvalidOid},
+		{InvalidOid, InvalidOid},
+	};
+
+	for (Size i = 0; i < lengthof(scopes); i++)
+	{
+		char *name = settings_stored_value(scopes[i][0], scopes[i][1], SETTING_NAME);
+
+		/* A name that was stored unchecked is passed over when a worker connects. */
+		if (name != NULL && strlen(name) < NAMEDATALEN)
+			return name;
+	}
+	return name_on_server();
+}

@@ -1,0 +1,107 @@
+/*
+ * rows.h
+ *	  Index scans and single-row changes on the extension's tables.
+ */
+#ifndef STREAMS_ROWS_H
+#define STREAMS_ROWS_H
+
+#include "access/genam.h"
+#include "access/relscan.h"
+#include "executor/tuptable.h"
+
+#include "base/common.h"
+#include "rel/tables.h"
+
+/*
+ * In place of a snapshot: all that has committed by now plus our own changes,
+ * whatever the isolation level, and without taking predicate locks.
+ */
+#define LATEST InvalidSnapshot
+
+typedef struct RowScan
+{
+	/* The current row. */
+	Datum *values;
+	bool *nulls;
+	ItemPointerData tid;
+
+	/* Set by LATEST scans only. */
+	bool being_replaced;   /* another transaction updates or deletes this row */
+	TransactionId pending; /* one that wrote a version we passed over */
+
+	/* Private. */
+	Relation table;
+	Relation index;
+	IndexScanDesc scan;
+	TupleTableSlot *slot;
+	Snapshot latest;
+	SnapshotData unvacuumed;
+} RowScan;
+
+typedef enum RowLockResult
+{
+	ROW_LOCKED,
+	ROW_CHANGED, /* updated or deleted since it was read */
+	ROW_BUSY	 /* locked by another transaction, and we were not to wait */
+} RowLockResult;
+
+typedef enum RowStep
+{
+	STEP_FOUND,
+	STEP_INVISIBLE,
+	STEP_END
+} RowStep;
+
+typedef enum RowSearch
+{
+	SEARCH_FOUND,
+	SEARCH_NO_ROW,
+	SEARCH_GAVE_UP
+} RowSearch;
+
+typedef enum RowFate
+{
+	FATE_VISIBLE,
+	FATE_INSERTED_LATER,
+	FATE_OTHER /* deleted before the snapshot, or made by an UPDATE after it */
+} RowFate;
+
+/* Is this column of the current row neither NULL, nor one that an update has yet to add? */
+static inline bool
+rows_has_value(const RowScan *rows, int column)
+{
+	return column < rows->slot->tts_tupleDescriptor->natts && !rows->nulls[column];
+}
+
+extern void key_int64(ScanKey key, AttrNumber column, StrategyNumber strategy, int64 value);
+extern void key_text(ScanKey key, AttrNumber column, StrategyNumber strategy, const char *value);
+
+extern Snapshot rows_register_latest(void);
+extern Snapshot rows_register_current(void);
+extern void rows_begin(RowScan *rows, IndexId index, Snapshot snapshot, int nkeys, ScanKey keys);
+extern void rows_begin_unvacuumed(RowScan *rows, IndexId index, int nkeys, ScanKey keys);
+extern bool rows_next(RowScan *rows, ScanDirection direction);
+extern bool rows_is_latest_version(RowScan *rows);
+extern RowSearch rows_search(RowScan *rows, int64 *steps_left);
+extern RowStep rows_step(RowScan *rows);
+extern RowFate rows_fate(const RowScan *rows, Snapshot snapshot);
+extern bool rows_is_locked(const RowScan *rows);
+extern bool rows_is_own(const RowScan *rows);
+extern bool rows_is_from_update(const RowScan *rows);
+extern bool rows_is_inserted_by_us(const RowScan *rows);
+extern bool rows_is_deleted_by_us(const RowScan *rows);
+extern TransactionId rows_raw_xmin(const RowScan *rows);
+extern XLogRecPtr rows_page_lsn(const RowScan *rows);
+extern void rows_end(RowScan *rows);
+extern int64 rows_highest_id(IndexId index, int64 prefix, int64 last);
+
+extern void rows_index(Relation table, TupleTableSlot **slots, int count, IndexUpdates updates);
+extern void rows_insert(TableId id, const Datum *values, const bool *nulls, ItemPointer tid);
+extern void rows_insert_unchecked(TableId id, IndexId unchecked, const Datum *values, const bool *nulls, ItemPointer tid);
+extern void rows_check_unique(IndexId id, const Datum *row, const bool *row_nulls, ItemPointer tid);
+extern void rows_update(TableId id, const Datum *values, const bool *nulls, ItemPointer tid);
+extern void rows_delete(TableId id, ItemPointer tid);
+extern void rows_delete_if_free(TableId id, ItemPointer tid);
+extern RowLockResult rows_lock(TableId id, ItemPointer tid, bool wait);
+
+#endif /* STREAMS_ROWS_H */

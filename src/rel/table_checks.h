@@ -1,0 +1,21 @@
+/*
+ * table_checks.h
+ *	  What users and their tools may have done to a table besides altering its shape.
+ */
+#ifndef STREAMS_TABLE_CHECKS_H
+#define STREAMS_TABLE_CHECKS_H
+
+#include "utils/relcache.h"
+
+typedef struct TableChecks
+{
+	const char *obstacle; /* why the functions must not write to it, or NULL */
+	bool guarded;		  /* all our triggers are there, and fire in every session */
+	uint32 guard_stamp;	  /* changes when one is disabled or enabled */
+} TableChecks;
+
+extern TableChecks table_checks_run(Relation table, bool catalog_is_logged);
+extern void table_checks_fire_guards_always(Relation table);
+extern bool table_checks_is_repack_trigger(const char *name);
+
+#endif /* STREAMS_TABLE_CHECKS_H */

@@ -1,0 +1,512 @@
+/*
+ * tables.c
+ *	  Finds and opens the extension's tables, and checks their shape.
+ *
+ * The rest of the library reads and writes rows without the executor, trusting
+ * column positions and types.  So each table is checked when first opened and
+ * again after every invalidation: one that was altered gives an error, never
+ * a crash.  Nothing here depends on search_path.
+ */
+#include "postgres.h"
+
+#include "access/genam.h"
+#include "access/table.h"
+#include "catalog/dependency.h"
+#include "catalog/pg_am.h"
+#include "catalog/pg_collation.h"
+#include "catalog/pg_extension.h"
+#include "catalog/pg_index.h"
+#include "commands/extension.h"
+#include "storage/lmgr.h"
+#include "utils/builtins.h"
+#include "utils/fmgroids.h"
+#include "utils/inval.h"
+#include "utils/lsyscache.h"
+#include "utils/snapmgr.h"
+
+#include "base/common.h"
+#include "rel/table_checks.h"
+#include "rel/tables.h"
+
+typedef struct TableShape
+{
+	const char *name;
+	int columns;
+	int required; /* this many leading columns are NOT NULL */
+	const Oid *types;
+	SchemaVersion since;
+	int added; /* this many trailing columns are missing until the update to 0.3.0 */
+} TableShape;
+
+typedef struct IndexShape
+{
+	const char *name;
+	TableId table;
+	bool partial; /* it holds just the rows in which none of its columns is NULL */
+	int nkeys;
+	int keys[3];
+	bool added;	   /* it comes with the table's added columns */
+	bool replaced; /* it goes when they come */
+} IndexShape;
+
+static const Oid catalog_types[CATALOG_COLUMNS] = {
+	INT8OID, TIMESTAMPTZOID, TIMESTAMPTZOID, INT8OID, INT8OID, INT8OID, TIMESTAMPTZOID,
+	INT8OID, INTERVALOID, INTERVALOID, INTERVALOID, TEXTOID, JSONBOID};
+static const Oid entries_types[ENTRIES_COLUMNS] = {
+	INT8OID, INT8OID, TIMESTAMPTZOID, INT4OID, TEXTOID, BYTEAOID, TEXTOID, TEXTOID};
+static const Oid checkpoints_types[CHECKPOINTS_COLUMNS] = {INT8OID, INT8OID, TEXTOID};
+static const Oid rechecks_types[RECHECKS_COLUMNS] = {INT8OID};
+static const Oid grants_types[GRANTS_COLUMNS] = {REGROLEOID, TEXTOID, TEXTOID};
+static const Oid prefixes_types[PREFIXES_COLUMNS] = {TEXTOID, INTERVALOID, INT8OID, INTERVALOID, INTERVALOID};
+static const Oid groups_types[GROUPS_COLUMNS] = {INT8OID, TIMESTAMPTZOID, TIMESTAMPTZOID, TEXTOID, TEXTOID, INT8OID, TEXTOID, REGROLEOID};
+static const Oid enrolments_types[BACKFILLS_COLUMNS] = {INT8OID, BOOLOID, TEXTOID};
+static const Oid ready_queue_types[READY_COLUMNS] = {INT8OID, TIMESTAMPTZOID, INT8OID, INT8OID};
+static const Oid positions_types[POSITIONS_COLUMNS] = {INT8OID, INT8OID, INT8OID, INT8OID, BOOLOID, UUIDOID, TIMESTAMPTZOID, CHAROID};
+static const Oid failures_types[FAILURES_COLUMNS] = {INT8OID, INT8OID, INT8OID, INT8OID, TIMESTAMPTZOID, BOOLOID, BOOLOID, TEXTOID};
+static const Oid claims_types[CLAIMS_COLUMNS] = {UUIDOID, INT8OID, INT8ARRAYOID, TEXTARRAYOID};
+static const Oid leases_types[LEASES_COLUMNS] = {INT8OID, TIMESTAMPTZOID, UUIDOID};
+static const Oid misses_types[MISSES_COLUMNS] = {INT8OID, INT8OID};
+
+static const TableShape table_shapes[NUM_TABLES] = {
+	[TABLE_CATALOG] = {"stream_catalog", CATALOG_COLUMNS, 6, catalog_types, SCHEMA_0_1},
+	[TABLE_ENTRIES] = {"stream_entries", ENTRIES_COLUMNS, 3, entries_types, SCHEMA_0_1},
+	[TABLE_CHECKPOINTS] = {"stream_checkpoints", CHECKPOINTS_COLUMNS, 3, checkpoints_types, SCHEMA_0_1},
+	[TABLE_RECHECKS] = {"stream_rechecks", RECHECKS_COLUMNS, 1, rechecks_types, SCHEMA_0_1},
+	[TABLE_GRANTS] = {"stream_grants", GRANTS_COLUMNS, 3, grants_types, SCHEMA_0_1},
+	[TABLE_PREFIXES] = {"stream_prefixes", PREFIXES_COLUMNS, 1, prefixes_types, SCHEMA_0_2},
+	[TABLE_GROUPS] = {"stream_group_catalog", GROUPS_COLUMNS, 4, groups_types, SCHEMA_0_2, .added = 1},
+	[TABLE_BACKFILLS] = {"stream_group_enrolments", BACKFILLS_COLUMNS, 2, enrolments_types, SCHEMA_0_2},
+	[TABLE_READY] = {"stream_group_markers", READY_COLUMNS, 4, ready_queue_types, SCHEMA_0_2},
+	[TABLE_POSITIONS] = {"stream_group_positions", POSITIONS_COLUMNS, 5, positions_types, SCHEMA_0_2, .added = 1},
+	[TABLE_FAILURES] = {"stream_group_failures", FAILURES_COLUMNS, 7, failures_types, SCHEMA_0_2},
+	[TABLE_CLAIMS] = {"stream_group_claims", CLAIMS_COLUMNS, 2, claims_types, SCHEMA_0_2},
+	[TABLE_LEASES] = {"stream_group_leases", LEASES_COLUMNS, 3, leases_types, SCHEMA_0_2},
+	[TABLE_MISSES] = {"stream_group_misses", MISSES_COLUMNS, 2, misses_types, SCHEMA_0_2},
+};
+
+static const IndexShape index_shapes[NUM_INDEXES] = {
+	[INDEX_CATALOG_ID] = {"stream_catalog_pkey", TABLE_CATALOG, false, 1, {CATALOG_ID}},
+	[INDEX_CATALOG_NAME] = {"stream_catalog_name", TABLE_CATALOG, false, 1, {CATALOG_NAME}},
+	[INDEX_CATALOG_DUE] = {"stream_catalog_due", TABLE_CATALOG, true, 1, {CATALOG_DUE_AT}},
+	[INDEX_ENTRIES_SEQ] = {"stream_entries_pkey", TABLE_ENTRIES, false, 2, {ENTRIES_STREAM_ID, ENTRIES_SEQ}},
+	[INDEX_ENTRIES_KEY] = {"stream_entries_key", TABLE_ENTRIES, true, 2, {ENTRIES_STREAM_ID, ENTRIES_KEY}},
+	[INDEX_CHECKPOINTS] = {"stream_checkpoints_pkey", TABLE_CHECKPOINTS, false, 2, {CHECKPOINTS_STREAM_ID, CHECKPOINTS_CONSUMER}},
+	[INDEX_RECHECKS] = {"stream_rechecks_stream", TABLE_RECHECKS, false, 1, {RECHECKS_STREAM_ID}},
+	[INDEX_GRANTS] = {"stream_grants_pkey", TABLE_GRANTS, false, 3, {GRANTS_ROLE, GRANTS_PRIVILEGE, GRANTS_PREFIX}},
+	[INDEX_PREFIXES] = {"stream_prefixes_pkey", TABLE_PREFIXES, false, 1, {PREFIXES_PREFIX}},
+	[INDEX_GROUPS] = {"stream_group_catalog_pkey", TABLE_GROUPS, false, 1, {GROUPS_ID}},
+	[INDEX_GROUPS_NAME] = {"stream_group_catalog_name", TABLE_GROUPS, false, 1, {GROUPS_NAME}},
+	[INDEX_BACKFILLS] = {"stream_group_enrolments_group", TABLE_BACKFILLS, false, 1, {BACKFILLS_GROUP_ID}},
+	[INDEX_READY_DUE] = {"stream_group_markers_due", TABLE_READY, false, 2, {READY_GROUP_ID, READY_DUE_AT}},
+	[INDEX_READY_STREAM] = {"stream_group_markers_stream", TABLE_READY, false, 3, {READY_STREAM_ID, READY_GROUP_ID, READY_DUE_AT}},
+	[INDEX_POSITIONS] = {"stream_group_positions_pkey", TABLE_POSITIONS, false, 2, {POSITIONS_GROUP_ID, POSITIONS_STREAM_ID}, .added = true},
+	[INDEX_POSITIONS_AT_0_2] = {"stream_group_positions_pkey", TABLE_POSITIONS, false, 2, {POSITIONS_STREAM_ID, POSITIONS_GROUP_ID}, .replaced = true},
+	[INDEX_FAILURES] = {"stream_group_failures_pkey", TABLE_FAILURES, false, 3, {FAILURES_STREAM_ID, FAILURES_GROUP_ID, FAILURES_SEQ}},
+	[INDEX_CLAIMS] = {"stream_group_claims_pkey", TABLE_CLAIMS, false, 1, {CLAIMS_CLAIM}},
+	[INDEX_LEASES_DUE] = {"stream_group_leases_due", TABLE_LEASES, false, 2, {LEASES_GROUP_ID, LEASES_DEADLINE}},
+	[INDEX_LEASES_CLAIM] = {"stream_group_leases_claim", TABLE_LEASES, false, 1, {LEASES_CLAIM}},
+	[INDEX_MISSES] = {"stream_group_misses_group", TABLE_MISSES, false, 1, {MISSES_GROUP_ID}},
+};
+
+/*
+ * An invalidation only advances "version".  The OIDs stay usable for whoever
+ * has the table open, since its lock keeps the indexes from being dropped.
+ */
+typedef struct KnownTable
+{
+	Oid relid;
+	Oid file_number;
+	TableChecks additions;
+	bool other_indexes;
+	uint64 version;
+	bool checked; /* the check passed at this version */
+} KnownTable;
+
+static KnownTable known_tables[NUM_TABLES];
+static Oid known_indexes[NUM_INDEXES];
+static SchemaVersion known_schema; /* as of the check of the catalog table */
+
+static void
+invalidate_table(TableId id)
+{
+	known_tables[id].version++;
+	known_tables[id].checked = false;
+}
+
+static void
+on_relcache_invalidation(Datum arg, Oid relid)
+{
+	for (TableId id = 0; id < NUM_TABLES; id++)
+		if (!OidIsValid(relid) || relid == known_tables[id].relid)
+			invalidate_table(id);
+
+	for (IndexId id = 0; id < NUM_INDEXES; id++)
+		if (relid == known_indexes[id])
+			invalidate_table(index_shapes[id].table);
+}
+
+NORETURN static void
+raise_altered(const char *relation, const char *detail)
+{
+	ereport(ERROR,
+			errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg("relation \"%s\" of extension \"streams\" was altered", relation),
+			errdetail("%s", detail),
+			errhint("Restore the definition that the extension's install script gives it."));
+}
+
+/* Copies the fixed part of the system catalog row with this OID. */
+static bool
+fetch_by_oid(Oid catalog, Oid index, Oid oid, Snapshot snapshot, void *form, Size size)
+{
+	Relation table = table_open(catalog, AccessShareLock);
+	ScanKeyData key;
+	SysScanDesc scan;
+	HeapTuple tuple;
+
+	ScanKeyInit(&key, 1, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(oid));
+	scan = systable_beginscan(table, index, true, snapshot, 1, &key);
+	tuple = systable_getnext(scan);
+	if (tuple != NULL)
+		memcpy(form, GETSTRUCT(tuple), size);
+	systable_endscan(scan);
+	table_close(table, AccessShareLock);
+	return tuple != NULL;
+}
+
+bool
+tables_exist(void)
+{
+	return OidIsValid(get_extension_oid(EXTENSION_NAME, true));
+}
+
+static SchemaVersion
+read_schema_version(void)
+{
+	Relation table = table_open(ExtensionRelationId, AccessShareLock);
+	SchemaVersion schema = SCHEMA_0_3;
+	ScanKeyData key;
+	SysScanDesc scan;
+	HeapTuple tuple;
+	bool isnull;
+
+	ScanKeyInit(&key, Anum_pg_extension_extname, BTEqualStrategyNumber, F_NAMEEQ, CStringGetDatum(EXTENSION_NAME));
+	scan = systable_beginscan(table, ExtensionNameIndexId, true, NULL, 1, &key);
+	tuple = systable_getnext(scan);
+	if (tuple != NULL)
+	{
+		const char *version = TextDatumGetCString(heap_getattr(tuple, Anum_pg_extension_extversion, RelationGetDescr(table), &isnull));
+
+		if (strcmp(version, "0.1.0") == 0)
+			schema = SCHEMA_0_1;
+		else if (strcmp(version, "0.2.0") == 0)
+			schema = SCHEMA_0_2;
+	}
+	systable_endscan(scan);
+	table_close(table, AccessShareLock);
+	return schema;
+}
+
+/* The OID of the extension's table or sequence of this name. */
+Oid
+tables_find_member(const char *name)
+{
+	Oid extension = get_extension_oid(EXTENSION_NAME, false);
+	FormData_pg_extension form;
+	Oid relid = InvalidOid;
+
+	if (fetch_by_oid(ExtensionRelationId, ExtensionOidIndexId, extension, NULL,
+					 &form, offsetof(FormData_pg_extension, extrelocatable)))
+		relid = get_relname_relid(name, form.extnamespace);
+
+	if (OidIsValid(relid) && getExtensionOfObject(RelationRelationId, relid) == extension)
+		return relid;
+
+	/* If the whole extension has just been dropped, say that instead. */
+	InvalidateCatalogSnapshot();
+	(void) get_extension_oid(EXTENSION_NAME, false);
+	raise_altered(name, "It is missing from the extension's schema.");
+}
+
+static void
+check_columns(Relation table, const TableShape *shape)
+{
+	TupleDesc desc = RelationGetDescr(table);
+	bool same = desc->natts == shape->columns || desc->natts == shape->columns - shape->added;
+
+	if (table->rd_rel->relkind != RELKIND_RELATION || table->rd_rel->relam != HEAP_TABLE_AM_OID)
+		raise_altered(shape->name, "It is not a heap table.");
+
+	for (int i = 0; same && i < desc->natts; i++)
+	{
+		const FormData_pg_attribute *column = TupleDescAttr(desc, i);
+
+		same = column->atttypid == shape->types[i] && column->attnotnull == (i < shape->required);
+	}
+	if (!same)
+		raise_altered(shape->name, "Its columns are not the expected ones.");
+}
+
+static bool
+index_has_shape(HeapTuple tuple, TupleDesc desc, const IndexShape *shape)
+{
+	const FormData_pg_index *form = (Form_pg_index) GETSTRUCT(tuple);
+	bool isnull;
+	Datum collation_vector = heap_getattr(tuple, Anum_pg_index_indcollation, desc, &isnull);
+	Datum option_vector = heap_getattr(tuple, Anum_pg_index_indoption, desc, &isnull);
+	const oidvector *collations = (oidvector *) DatumGetPointer(collation_vector);
+	const int2vector *options = (int2vector *) DatumGetPointer(option_vector);
+
+	if (!form->indisvalid || form->indnatts != shape->nkeys || form->indnkeyatts != shape->nkeys ||
+		heap_attisnull(tuple, Anum_pg_index_indpred, desc) == shape->partial)
+		return false;
+
+	for (int i = 0; i < shape->nkeys; i++)
+		if (form->indkey.values[i] != shape->keys[i] + 1 || options->values[i] != 0 ||
+			(OidIsValid(collations->values[i]) && collations->values[i] != C_COLLATION_OID))
+			return false;
+	return true;
+}
+
+/*
+ * REINDEX CONCURRENTLY swaps the names and the validity of two indexes without
+ * locking us out.  One snapshot sees both before the swap or both after it;
+ * the system caches might show half of each.
+ */
+static Oid
+find_index(Oid relid, const IndexShape *shape)
+{
+	Relation indexes = table_open(IndexRelationId, AccessShareLock);
+	Snapshot snapshot = RegisterSnapshot(GetCatalogSnapshot(IndexRelationId));
+	Oid found = InvalidOid;
+	ScanKeyData key;
+	SysScanDesc scan;
+	HeapTuple tuple;
+
+	ScanKeyInit(&key, Anum_pg_index_indrelid, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(relid));
+	scan = systable_beginscan(indexes, IndexIndrelidIndexId, true, snapshot, 1, &key);
+	while ((tuple = systable_getnext(scan)) != NULL)
+	{
+		Oid candidate = ((Form_pg_index) GETSTRUCT(tuple))->indexrelid;
+		FormData_pg_class form;
+
+		if (index_has_shape(tuple, RelationGetDescr(indexes), shape) &&
+			fetch_by_oid(RelationRelationId, ClassOidIndexId, candidate, snapshot, &form, CLASS_TUPLE_SIZE) &&
+			form.relam == BTREE_AM_OID && strcmp(NameStr(form.relname), shape->name) == 0)
+			found = candidate;
+	}
+	systable_endscan(scan);
+	UnregisterSnapshot(snapshot);
+	table_close(indexes, AccessShareLock);
+
+	if (!OidIsValid(found))
+		raise_altered(shape->name, "The index is missing, invalid or defined differently.");
+	return found;
+}
+
+static bool
+catalog_is_logged(void)
+{
+	return get_rel_persistence(tables_find_member(table_shapes[TABLE_CATALOG].name)) == RELPERSISTENCE_PERMANENT;
+}
+
+static bool
+has_other_indexes(TableId id, Relation table)
+{
+	List *indexes = RelationGetIndexList(table);
+	int others = list_length(indexes);
+
+	for (IndexId index = 0; index < NUM_INDEXES; index++)
+		if (index_shapes[index].table == id && list_member_oid(indexes, known_indexes[index]))
+			others--;
+	list_free(indexes);
+	return others > 0;
+}
+
+/* Looks the table up anew and checks it.  An invalidation meanwhile voids that. */
+static void
+check_table(TableId id, LOCKMODE mode)
+{
+	static bool callback_registered = false;
+	KnownTable *known = &known_tables[id];
+	uint64 version;
+	Relation table;
+
+	if (!callback_registered)
+	{
+		CacheRegisterRelcacheCallback(on_relcache_invalidation, (Datum) 0);
+		callback_registered = true;
+	}
+
+	known->relid = tables_find_member(table_shapes[id].name);
+	version = known->version;
+	table = try_table_open(known->relid, mode);
+	if (table == NULL)
+		return;
+
+	check_columns(table, &table_shapes[id]);
+	for (IndexId index = 0; index < NUM_INDEXES; index++)
+	{
+		const IndexShape *shape = &index_shapes[index];
+		bool updated = RelationGetNumberOfAttributes(table) == table_shapes[id].columns;
+
+		if (shape->table == id)
+			known_indexes[index] = (updated ? shape->replaced : shape->added) ? InvalidOid : find_index(known->relid, shape);
+	}
+
+	if (id == TABLE_CATALOG)
+	{
+		/* No catalog snapshot from before an update: pg_extension sends no invalidations. */
+		InvalidateCatalogSnapshot();
+		known_schema = read_schema_version();
+	}
+	known->additions = table_checks_run(table, !RelationIsPermanent(table) && catalog_is_logged());
+	known->other_indexes = has_other_indexes(id, table);
+	known->file_number = compat_file_number(table);
+	table_close(table, mode);
+	known->checked = known->version == version;
+}
+
+static Relation
+open_checked(TableId id, LOCKMODE mode)
+{
+	KnownTable *known = &known_tables[id];
+
+	for (;;)
+	{
+		if (known->checked)
+		{
+			/* Taking the lock delivers the invalidations that matter. */
+			LockRelationOid(known->relid, mode);
+			if (known->checked)
+				return table_open(known->relid, NoLock);
+			UnlockRelationOid(known->relid, mode);
+		}
+
+		CHECK_FOR_INTERRUPTS();
+		check_table(id, mode);
+	}
+}
+
+/*
+ * Whoever means to change a table locks stream_entries first, in a mode that
+ * only EXCLUSIVE conflicts with.  An update script thus needs that one lock to
+ * keep writers out, and the schema version stays put for a writer.
+ */
+Relation
+tables_open(TableId id, LOCKMODE mode)
+{
+	Relation table;
+
+	if (mode > AccessShareLock && id != TABLE_ENTRIES)
+		table_close(open_checked(TABLE_ENTRIES, RowShareLock), NoLock);
+	table = open_checked(id, mode);
+	if (mode >= RowExclusiveLock && known_tables[id].additions.obstacle != NULL)
+		raise_altered(table_shapes[id].name, known_tables[id].additions.obstacle);
+	return table;
+}
+
+static void
+ensure_checked(TableId id)
+{
+	if (!known_tables[id].checked)
+		table_close(open_checked(id, AccessShareLock), AccessShareLock);
+}
+
+/* As of the last invalidations accepted. */
+SchemaVersion
+tables_schema_version(void)
+{
+	ensure_checked(TABLE_CATALOG);
+	return known_schema;
+}
+
+/* Must be asked before a newer table is opened on behalf of an older function. */
+bool
+tables_have(TableId id)
+{
+	return table_shapes[id].since <= tables_schema_version();
+}
+
+/* Does this version of the table have the index?  The caller has its table open. */
+bool
+tables_have_index(IndexId id)
+{
+	return OidIsValid(known_indexes[id]);
+}
+
+/* The caller has the index's table open. */
+Relation
+tables_open_index(IndexId id, LOCKMODE mode)
+{
+	return index_open(known_indexes[id], mode);
+}
+
+TableId
+tables_table_of(IndexId id)
+{
+	return index_shapes[id].table;
+}
+
+/* Picks the index's columns from a row.  Returns false if the index leaves the row out. */
+bool
+tables_index_key(IndexId id, const Datum *row, const bool *row_nulls, Datum *values, bool *nulls)
+{
+	const IndexShape *shape = &index_shapes[id];
+	bool complete = true;
+
+	for (int i = 0; i < shape->nkeys; i++)
+	{
+		values[i] = row[shape->keys[i]];
+		nulls[i] = row_nulls[shape->keys[i]];
+		complete &= !nulls[i];
+	}
+	return complete || !shape->partial;
+}
+
+/* May someone have added an index, or is one being rebuilt concurrently?  The caller has the table open. */
+bool
+tables_has_other_indexes(TableId id)
+{
+	return !known_tables[id].checked || known_tables[id].other_indexes;
+}
+
+/*
+ * Changes with TRUNCATE, and whenever rows may have changed unseen by the guard
+ * triggers; 0 while they still may.  As of the last invalidations accepted.
+ */
+uint64
+tables_stamp(TableId id)
+{
+	const KnownTable *known = &known_tables[id];
+
+	ensure_checked(id);
+	if (!known->additions.guarded && tables_schema_version() != SCHEMA_0_1)
+		return 0;
+	return (uint64) known->file_number << 32 | known->additions.guard_stamp;
+}
+
+/* Returns NUM_TABLES if it is not one of the extension's. */
+TableId
+tables_identify(Oid relid)
+{
+	const char *name;
+
+	for (TableId id = 0; id < NUM_TABLES; id++)
+		if (known_tables[id].checked && known_tables[id].relid == relid)
+			return id;
+
+	name = get_rel_name(relid);
+	for (TableId id = 0; name != NULL && id < NUM_TABLES; id++)
+		if (strcmp(name, table_shapes[id].name) == 0 && tables_exist() &&
+			getExtensionOfObject(RelationRelationId, relid) == get_extension_oid(EXTENSION_NAME, false))
+			return id;
+	return NUM_TABLES;
+}
+
+/* Changes whenever the table is invalidated, once it has been opened. */
+uint64
+tables_version(TableId id)
+{
+	return known_tables[id].version;
+}

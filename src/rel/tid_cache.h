@@ -1,0 +1,19 @@
+/*
+ * tid_cache.h
+ *	  Finding a row that is updated again and again.
+ */
+#ifndef STREAMS_TID_CACHE_H
+#define STREAMS_TID_CACHE_H
+
+#include "rel/rows.h"
+
+extern RowSearch tid_cache_search(RowScan *rows, IndexId index, Snapshot snapshot, int nkeys, ScanKey keys, int64 max_steps);
+
+/* tid_cache_search() that never gives up. */
+static inline bool
+tid_cache_find_row(RowScan *rows, IndexId index, Snapshot snapshot, int nkeys, ScanKey keys)
+{
+	return tid_cache_search(rows, index, snapshot, nkeys, keys, PG_INT64_MAX) == SEARCH_FOUND;
+}
+
+#endif /* STREAMS_TID_CACHE_H */

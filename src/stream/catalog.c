@@ -1,0 +1,318 @@
+/*
+ * catalog.c
+ *	  Rows of stream_catalog.
+ *
+ * An append only reads them.  Whoever changes one locks it first, and that row
+ * lock comes before the stream's append lock.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "access/xlog.h"
+#include "utils/builtins.h"
+#include "utils/datum.h"
+#include "utils/snapmgr.h"
+
+#include "base/intervals.h"
+#include "rel/tid_cache.h"
+#include "shmem/databases.h"
+#include "stream/append_lock.h"
+#include "stream/catalog.h"
+#include "stream/hint_origin.h"
+#include "stream/retention_gate.h"
+#include "stream/reused_names.h"
+#include "stream/sequences.h"
+#include "xact/transaction.h"
+
+/* After so many index entries for one name, asking the tail cache is cheaper than going on. */
+#define STEPS_BEFORE_ASKING 8
+
+/* Can an append give retention work to do before the stream is due? */
+bool
+settings_limit_entries(const StreamSettings *settings)
+{
+	return settings->max_entries > 0 || interval_microseconds(&settings->max_age) > 0;
+}
+
+static Interval
+interval_column(const RowScan *rows, int column)
+{
+	return rows->nulls[column] ? (Interval){0} : *DatumGetIntervalP(rows->values[column]);
+}
+
+void
+catalog_read_row(const RowScan *rows, Stream *stream)
+{
+	const Datum *values = rows->values;
+	const bool *nulls = rows->nulls;
+	StreamSettings *settings = &stream->settings;
+
+	stream->id = DatumGetInt64(values[CATALOG_ID]);
+	stream->name = nulls[CATALOG_NAME] ? NULL : TextDatumGetCString(values[CATALOG_NAME]);
+	stream->created_at = DatumGetTimestampTz(values[CATALOG_CREATED_AT]);
+	stream->touched_at = DatumGetTimestampTz(values[CATALOG_TOUCHED_AT]);
+	stream->trimmed_seq = DatumGetInt64(values[CATALOG_TRIMMED_SEQ]);
+	stream->counted_seq = DatumGetInt64(values[CATALOG_COUNTED_SEQ]);
+	stream->counted_entries = DatumGetInt64(values[CATALOG_COUNTED_ENTRIES]);
+	stream->due_at = nulls[CATALOG_DUE_AT] ? NEVER : DatumGetTimestampTz(values[CATALOG_DUE_AT]);
+	settings->ttl = interval_column(rows, CATALOG_TTL);
+	settings->max_entries = nulls[CATALOG_MAX_ENTRIES] ? 0 : DatumGetInt64(values[CATALOG_MAX_ENTRIES]);
+	settings->max_age = interval_column(rows, CATALOG_MAX_AGE);
+	settings->idle_timeout = interval_column(rows, CATALOG_IDLE_TIMEOUT);
+	settings->metadata = nulls[CATALOG_METADATA] ? (Datum) 0 : datumCopy(values[CATALOG_METADATA], false, -1);
+	stream->tid = rows->tid;
+	stream->own = rows_is_own(rows);
+}
+
+static void
+form_row(const Stream *stream, Datum *values, bool *nulls)
+{
+	const StreamSettings *settings = &stream->settings;
+
+	memset(nulls, false, CATALOG_COLUMNS * sizeof(bool));
+	values[CATALOG_ID] = Int64GetDatum(stream->id);
+	values[CATALOG_CREATED_AT] = TimestampTzGetDatum(stream->created_at);
+	values[CATALOG_TOUCHED_AT] = TimestampTzGetDatum(stream->touched_at);
+	values[CATALOG_TRIMMED_SEQ] = Int64GetDatum(stream->trimmed_seq);
+	values[CATALOG_COUNTED_SEQ] = Int64GetDatum(stream->counted_seq);
+	values[CATALOG_COUNTED_ENTRIES] = Int64GetDatum(stream->counted_entries);
+	values[CATALOG_DUE_AT] = TimestampTzGetDatum(stream->due_at);
+	nulls[CATALOG_DUE_AT] = stream->due_at == NEVER;
+	values[CATALOG_MAX_ENTRIES] = Int64GetDatum(settings->max_entries);
+	nulls[CATALOG_MAX_ENTRIES] = settings->max_entries == 0;
+	values[CATALOG_TTL] = PointerGetDatum(&settings->ttl);
+	nulls[CATALOG_TTL] = interval_microseconds(&settings->ttl) == 0;
+	values[CATALOG_MAX_AGE] = PointerGetDatum(&settings->max_age);
+	nulls[CATALOG_MAX_AGE] = interval_microseconds(&settings->max_age) == 0;
+	values[CATALOG_IDLE_TIMEOUT] = PointerGetDatum(&settings->idle_timeout);
+	nulls[CATALOG_IDLE_TIMEOUT] = interval_microseconds(&settings->idle_timeout) == 0;
+	values[CATALOG_NAME] = stream->name == NULL ? (Datum) 0 : CStringGetTextDatum(stream->name);
+	nulls[CATALOG_NAME] = stream->name == NULL;
+	values[CATALOG_METADATA] = settings->metadata;
+	nulls[CATALOG_METADATA] = settings->metadata == (Datum) 0;
+}
+
+/* tid_cache_find_row() by name, at a cost that does not grow with the streams that have had it. */
+static bool
+find_row_by_name(RowScan *rows, ScanKey key, Snapshot snapshot)
+{
+	RowSearch result = tid_cache_search(rows, INDEX_CATALOG_NAME, snapshot, 1, key, STEPS_BEFORE_ASKING);
+
+	if (result == SEARCH_GAVE_UP)
+	{
+		rows_end(rows);
+		result = reused_names_find(rows, TextDatumGetCString(key->sk_argument), snapshot);
+	}
+	if (result != SEARCH_GAVE_UP)
+		return result == SEARCH_FOUND;
+	rows_end(rows);
+	return tid_cache_find_row(rows, INDEX_CATALOG_NAME, snapshot, 1, key);
+}
+
+static bool
+find_row(IndexId index, ScanKey key, Snapshot snapshot, Stream *stream, TransactionId *creator)
+{
+	RowScan rows;
+	bool found;
+
+	found = index == INDEX_CATALOG_NAME ? find_row_by_name(&rows, key, snapshot) : tid_cache_find_row(&rows, index, snapshot, 1, key);
+	if (found)
+		catalog_read_row(&rows, stream);
+	if (creator != NULL)
+		*creator = found ? InvalidTransactionId : rows.pending;
+	rows_end(&rows);
+	return found;
+}
+
+/*
+ * Writers act on the latest state at every isolation level.  If that is newer
+ * than a REPEATABLE READ snapshot, the snapshot goes on showing the row that it
+ * began with, beside or instead of the one we wrote.  Ours counts.
+ */
+bool
+catalog_may_show_stale_rows(void)
+{
+	return IsolationUsesXactSnapshot() && TransactionIdIsValid(GetTopTransactionIdIfAny());
+}
+
+static bool
+find_own_row(IndexId index, ScanKey key, Stream *stream)
+{
+	return find_row(index, key, LATEST, stream, NULL) && stream->own;
+}
+
+static bool
+find(IndexId index, ScanKey key, Snapshot snapshot, Stream *stream, TransactionId *creator)
+{
+	ScanKeyData id_key;
+	Stream own;
+
+	if (snapshot == LATEST || !catalog_may_show_stale_rows())
+		return find_row(index, key, snapshot, stream, creator);
+
+	Assert(creator == NULL);
+	if (find_own_row(index, key, stream))
+		return true;
+	if (!find_row(index, key, snapshot, stream, NULL))
+		return false;
+
+	/* If we deleted the stream, our row no longer has the name. */
+	key_int64(&id_key, 1, BTEqualStrategyNumber, stream->id);
+	return index == INDEX_CATALOG_ID || !find_own_row(INDEX_CATALOG_ID, &id_key, &own);
+}
+
+/*
+ * If a LATEST look-up finds nothing, *creator is the transaction that is
+ * creating the stream or has just done so, if any.  It may be NULL.
+ */
+bool
+catalog_find(const char *name, Snapshot snapshot, Stream *stream, TransactionId *creator)
+{
+	ScanKeyData key;
+
+	key_text(&key, 1, BTEqualStrategyNumber, name);
+	return find(INDEX_CATALOG_NAME, &key, snapshot, stream, creator);
+}
+
+/* Also finds a stream that is deleted but not yet swept. */
+bool
+catalog_find_id(int64 id, Snapshot snapshot, Stream *stream)
+{
+	ScanKeyData key;
+
+	key_int64(&key, 1, BTEqualStrategyNumber, id);
+	return find(INDEX_CATALOG_ID, &key, snapshot, stream, NULL);
+}
+
+/*
+ * Is it certain that no later snapshot shows a stream with this name and id?
+ *
+ * On a standby the row may still be to come.  But a row is inserted under the
+ * id lock, so once a higher id is handed out, it has been replayed.  A delete
+ * uses up an id to make that so for the newest stream too.
+ */
+bool
+catalog_is_gone(const char *name, int64 id)
+{
+	TransactionId creator;
+	ScanKeyData key;
+	Stream stream;
+
+	if (RecoveryInProgress() && id >= sequences_last_id())
+		return false;
+
+	key_int64(&key, 1, BTEqualStrategyNumber, id);
+	if (find(INDEX_CATALOG_ID, &key, LATEST, &stream, &creator))
+		return stream.name == NULL || strcmp(stream.name, name) != 0;
+	return !TransactionIdIsValid(creator);
+}
+
+/* Locks the latest version of the row, if the name has a stream with that id. */
+bool
+catalog_lock(const char *name, int64 id, Stream *stream)
+{
+	table_close(tables_open(TABLE_CATALOG, RowExclusiveLock), NoLock);
+	retention_gate_note_write();
+
+	do
+	{
+		if (!catalog_find(name, LATEST, stream, NULL) || !stream_id_matches(id, stream->id))
+			return false;
+		if (!stream->own)
+			databases_give_way_to_retention(stream->id);
+	} while (rows_lock(TABLE_CATALOG, &stream->tid, true) != ROW_LOCKED);
+	return true;
+}
+
+/* Does not wait.  ROW_CHANGED means that there is no such row any more. */
+RowLockResult
+catalog_try_lock(int64 id, Stream *stream)
+{
+	RowLockResult result = ROW_CHANGED;
+
+	table_close(tables_open(TABLE_CATALOG, RowExclusiveLock), NoLock);
+	while (result == ROW_CHANGED && catalog_find_id(id, LATEST, stream))
+		result = rows_lock(TABLE_CATALOG, &stream->tid, false);
+	return result;
+}
+
+/* When a new stream's clocks first run out.  Appends take care of the limits. */
+static TimestampTz
+first_due(const StreamSettings *settings, TimestampTz now)
+{
+	int64 ttl = interval_microseconds(&settings->ttl);
+	int64 idle_timeout = interval_microseconds(&settings->idle_timeout);
+
+	return Min(ttl > 0 ? now + ttl : NEVER, idle_timeout > 0 ? now + idle_timeout : NEVER);
+}
+
+/*
+ * The caller holds the name's append lock, and has found the name free after
+ * taking its hint.
+ *
+ * For a name that was in use before, the index's own check would visit the rows
+ * of all its former streams.  Only SQL can have taken the name without the short
+ * lock, and that voids the hint, so the check is made only then.
+ */
+void
+catalog_create(const char *name, const StreamSettings *settings, const TailHint *hint, Stream *stream)
+{
+	bool reused = hint->stream_id != ANY_STREAM_ID;
+	TimestampTz now = GetCurrentTimestamp();
+	Relation table = tables_open(TABLE_CATALOG, RowExclusiveLock);
+	int64 id_in_use = sequences_id_in_use();
+	Datum values[CATALOG_COLUMNS];
+	bool nulls[CATALOG_COLUMNS];
+	LOCKTAG id_lock;
+
+	Assert(append_lock_is_held(name));
+	*stream = (Stream){
+		.name = name,
+		.created_at = now,
+		.touched_at = now,
+		.due_at = first_due(settings, now),
+		.settings = *settings,
+		.own = true,
+	};
+
+	/* Metadata can be large, so it is not stored under the id lock. */
+	stream->settings.metadata = (Datum) 0;
+	id_lock_acquire(&id_lock);
+	stream->id = sequences_next_id(id_in_use);
+	form_row(stream, values, nulls);
+	rows_insert_unchecked(TABLE_CATALOG, reused ? INDEX_CATALOG_NAME : NUM_INDEXES, values, nulls, &stream->tid);
+	brief_lock_release(&id_lock);
+	if (reused && !hint_origin_is_current(&hint->origin))
+		rows_check_unique(INDEX_CATALOG_NAME, values, nulls, &stream->tid);
+
+	stream->settings.metadata = settings->metadata;
+	if (settings->metadata != (Datum) 0)
+		catalog_update(stream);
+
+	table_close(table, NoLock);
+	transaction_schedule_retention(stream->due_at);
+}
+
+void
+catalog_update(Stream *stream)
+{
+	Datum values[CATALOG_COLUMNS];
+	bool nulls[CATALOG_COLUMNS];
+
+	form_row(stream, values, nulls);
+	rows_update(TABLE_CATALOG, values, nulls, &stream->tid);
+	transaction_schedule_retention(stream->due_at);
+}
+
+/* Frees the name, and leaves the row for retention to sweep. */
+void
+catalog_mark_deleted(Stream *stream)
+{
+	/* For catalog_is_gone(). */
+	sequences_skip_id(stream->id + 1);
+
+	stream->name = NULL;
+	stream->settings = (StreamSettings){0};
+	stream->due_at = GetCurrentTimestamp();
+	catalog_update(stream);
+}

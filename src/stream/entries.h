@@ -1,0 +1,60 @@
+/*
+ * entries.h
+ *	  Reading rows of stream_entries.
+ */
+#ifndef STREAMS_ENTRIES_H
+#define STREAMS_ENTRIES_H
+
+#include "base/client_encoding.h"
+#include "stream/catalog.h"
+
+typedef enum EntryKind
+{
+	ENTRY_NONE, /* there is no entry, or it was trimmed */
+	ENTRY_PAYLOAD,
+	ENTRY_END
+} EntryKind;
+
+/* The highest entry of a stream. */
+typedef struct LastEntry
+{
+	EntryKind kind;
+	int64 seq;
+	TimestampTz created_at;
+	const char *end_status;
+	bool blank;			  /* no payload: a tombstone, if the stream is being deleted */
+	TransactionId writer; /* if that is another transaction, and still open */
+} LastEntry;
+
+/* Walks the entries that a reader may have. */
+typedef struct EntryScan
+{
+	RowScan rows; /* the current entry's columns */
+	EntryKind kind;
+	int64 seq;
+	int64 held_at; /* the entry that it stopped at, which the snapshot does not show; or 0 */
+
+	/* Private. */
+	int64 stream_id;
+	Snapshot snapshot;
+	int64 next_seq;
+	int64 at_most;
+} EntryScan;
+
+extern void entries_begin_range(RowScan *rows, Snapshot snapshot, int64 stream_id, int64 first, int64 last);
+extern void entries_begin_versions(RowScan *rows, int64 stream_id, int64 first, int64 last);
+extern int64 entries_first_seq(int64 stream_id, int64 after, Snapshot snapshot);
+extern int64 entries_first_visible(const Stream *stream, int64 after, Snapshot snapshot);
+extern void entries_last_visible(const Stream *stream, Snapshot snapshot, LastEntry *last);
+extern void entries_last_visible_up_to(const Stream *stream, Snapshot snapshot, int64 at_most, LastEntry *last);
+extern void entries_last_dirty(const Stream *stream, int64 at_most, LastEntry *last);
+extern void entries_find_updated(int64 stream_id, int64 at_most, LastEntry *last);
+extern void entries_last_written(const Stream *stream, int64 at_most, LastEntry *last);
+
+extern void entries_begin(EntryScan *scan, Snapshot snapshot, const Stream *stream, int64 after, bool inclusive);
+extern void entries_restart(EntryScan *scan, const Stream *stream, int64 after);
+extern bool entries_next(EntryScan *scan);
+extern bool entries_fit_client(const EntryScan *scan, const ClientEncoding *encoding);
+extern void entries_end(EntryScan *scan);
+
+#endif /* STREAMS_ENTRIES_H */

@@ -1,0 +1,100 @@
+/*
+ * features.c
+ *	  How the core tells the features above it what happens to streams.
+ *
+ * This folder includes no feature's header, and no feature includes another's.
+ * Whatever they need of each other goes through the callbacks in features.h.
+ * streams.c lists the features, and explains their order.
+ */
+#include "postgres.h"
+
+#include "stream/features.h"
+
+/* Ends with NULL. */
+static const Feature *const *all_features = NULL;
+
+/* Runs the next statement for each "feature" that has this callback. */
+#define foreach_feature(feature, callback)                                                       \
+	for (const Feature *const *next = all_features, *feature; (feature = *next) != NULL; next++) \
+		if (feature->callback != NULL)
+
+void
+features_define(const Feature *const *features)
+{
+	all_features = features;
+}
+
+void
+features_appended(const char *stream, int64 stream_id, int64 first_seq, TimestampTz now)
+{
+	foreach_feature(feature, appended)
+		feature->appended(stream, stream_id, first_seq, now);
+}
+
+void
+features_removing(const struct Stream *stream)
+{
+	foreach_feature(feature, removing)
+		feature->removing(stream);
+}
+
+/* Stops at the first feature that cannot finish. */
+bool
+features_sweep(const struct Stream *stream)
+{
+	bool swept = true;
+
+	foreach_feature(feature, sweep)
+		swept = swept && feature->sweep(stream);
+	return swept;
+}
+
+/* Stops at the first feature that needs the stream, since that one will bring retention back. */
+Lag
+features_lag(const struct Stream *stream, int64 last_seq)
+{
+	Lag lag = LAG_NONE;
+
+	foreach_feature(feature, lag)
+		lag = lag != LAG_NONE ? lag : feature->lag(stream, last_seq);
+	return lag;
+}
+
+int64
+features_finished_seq(const struct Stream *stream)
+{
+	int64 lowest = PG_INT64_MAX;
+
+	foreach_feature(feature, finished_seq)
+	{
+		int64 seq = feature->finished_seq(stream);
+
+		lowest = Min(lowest, seq);
+	}
+	return lowest;
+}
+
+bool
+features_maintain(void)
+{
+	bool more = false;
+
+	foreach_feature(feature, maintain)
+		more |= feature->maintain();
+	return more;
+}
+
+void
+features_table_changed(TableId table, TableChange change)
+{
+	foreach_feature(feature, table_changed)
+		feature->table_changed(table, change);
+}
+
+int64
+features_highest_stream_id(int64 last)
+{
+	foreach_feature(feature, highest_stream_id)
+		last = feature->highest_stream_id(last);
+	return last;
+}

@@ -1,0 +1,68 @@
+/*
+ * features.h
+ *	  How the core tells the features above it what happens to streams.
+ */
+#ifndef STREAMS_FEATURES_H
+#define STREAMS_FEATURES_H
+
+#include "base/common.h"
+#include "rel/tables.h"
+
+struct Stream;
+
+/* Whether a stream's consumers and groups have finished it.  A later value outweighs an earlier one. */
+typedef enum Lag
+{
+	LAG_NONE,
+	LAG_BEHIND,	 /* whoever is behind asks for a recheck when it moves */
+	LAG_CHANGING /* an open transaction is moving one of them */
+} Lag;
+
+/* What plain SQL has done to one of the extension's tables. */
+typedef enum TableChange
+{
+	ROWS_LOADED,
+	ROWS_DELETED
+} TableChange;
+
+/* The callbacks of one feature.  Any may be NULL.  None runs after commit, so all may raise an error. */
+typedef struct Feature
+{
+	/* Entries from "first_seq" on have been inserted.  The caller still holds the append lock. */
+	void (*appended)(const char *stream, int64 stream_id, int64 first_seq, TimestampTz now);
+
+	/* The stream is about to be trimmed or deleted.  The caller has locked its catalog row. */
+	void (*removing)(const struct Stream *stream);
+
+	/* Removes the feature's rows for a deleted stream that has no entries left.  Returns false if some are in use. */
+	bool (*sweep)(const struct Stream *stream);
+
+	/* Does the feature still need entries up to "last_seq"?  The caller holds the append lock. */
+	Lag (*lag)(const struct Stream *stream, int64 last_seq);
+
+	/* The last seq that all of the feature's readers have finished, or PG_INT64_MAX if it has none. */
+	int64 (*finished_seq)(const struct Stream *stream);
+
+	/* Does a share of the feature's background work.  Returns true if there is more to do at once. */
+	bool (*maintain)(void);
+
+	/* A statement has changed a table behind the back of the functions. */
+	void (*table_changed)(TableId table, TableChange change);
+
+	/* The highest stream id above "last" that the feature has a row for, or else "last". */
+	int64 (*highest_stream_id)(int64 last);
+} Feature;
+
+extern void features_define(const Feature *const *features);
+
+/* Each of these calls the callback of that name for every feature, and combines the results. */
+extern void features_appended(const char *stream, int64 stream_id, int64 first_seq, TimestampTz now);
+extern void features_removing(const struct Stream *stream);
+extern bool features_sweep(const struct Stream *stream);
+extern Lag features_lag(const struct Stream *stream, int64 last_seq);
+extern int64 features_finished_seq(const struct Stream *stream);
+extern bool features_maintain(void);
+extern void features_table_changed(TableId table, TableChange change);
+extern int64 features_highest_stream_id(int64 last);
+
+#endif /* STREAMS_FEATURES_H */

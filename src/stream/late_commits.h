@@ -1,0 +1,19 @@
+/*
+ * late_commits.h
+ *	  Restarts a stream's clocks when a write to it commits long after it was made.
+ */
+#ifndef STREAMS_LATE_COMMITS_H
+#define STREAMS_LATE_COMMITS_H
+
+#include "stream/catalog.h"
+
+extern int32 late_commits_grace_ms(const StreamSettings *settings);
+extern void late_commits_note_write(const char *stream, int64 stream_id, TimestampTz now, int32 grace_ms);
+extern void late_commits_install_callback(void);
+
+extern int64 late_commits_stream_of(int64 recheck);
+extern void late_commits_request_restart(int64 stream_id);
+extern bool late_commits_restart_is_requested(int64 stream_id);
+extern void late_commits_clear_restart(int64 stream_id);
+
+#endif /* STREAMS_LATE_COMMITS_H */

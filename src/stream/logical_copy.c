@@ -1,0 +1,95 @@
+/*
+ * logical_copy.c
+ *	  Gaps in the streams of a logical copy, which a reader must not step over.
+ *
+ * A reader steps over missing seqs if no open transaction has an entry there (see
+ * entries.c).  A subscriber gets entries in the order of their commits, and never
+ * sees an open one.  So it cannot tell a seq that was rolled back from one that is
+ * still to come, and a reader must stop at either.  Only the reader's user can
+ * decide to go on, with a cursor beyond the gap.
+ */
+#include "postgres.h"
+
+#include "access/table.h"
+#include "utils/catcache.h"
+#include "utils/inval.h"
+#include "utils/syscache.h"
+
+#include "stream/logical_copy.h"
+
+/* Counts the invalidations of pg_subscription_rel, from 1 once the callback is registered. */
+static uint64 subscriptions_version;
+
+static void
+on_subscription_invalidation(Datum arg, int cache, uint32 hash)
+{
+	subscriptions_version++;
+}
+
+static bool
+find_subscription(void)
+{
+	Relation entries = tables_open(TABLE_ENTRIES, AccessShareLock);
+	CatCList *subscriptions = SearchSysCacheList1(SUBSCRIPTIONRELMAP, ObjectIdGetDatum(RelationGetRelid(entries)));
+	bool found = subscriptions->n_members > 0;
+
+	ReleaseSysCacheList(subscriptions);
+	table_close(entries, AccessShareLock);
+	return found;
+}
+
+/*
+ * Does a subscription cover stream_entries, enabled or not?  The answer is as of
+ * the last invalidations accepted, so ask after opening one of the tables.
+ */
+bool
+logical_copy_is_subscribed(void)
+{
+	static uint64 known_at_version;
+	static bool subscribed;
+	uint64 version;
+
+	if (subscriptions_version == 0)
+	{
+		CacheRegisterSyscacheCallback(SUBSCRIPTIONRELMAP, on_subscription_invalidation, (Datum) 0);
+		subscriptions_version = 1;
+	}
+
+	/* Both terms only grow.  An invalidation during the look-up leaves the answer marked as old. */
+	version = subscriptions_version + tables_version(TABLE_ENTRIES);
+	if (known_at_version != version)
+	{
+		subscribed = find_subscription();
+		known_at_version = version;
+	}
+	return subscribed;
+}
+
+/*
+ * head_of_stream() for a copy: the last entry before the first gap.  Nothing tells
+ * where a gap can be, so this walks from the oldest entry kept.
+ */
+int64
+logical_copy_head(const Stream *stream, Snapshot snapshot)
+{
+	int64 head = stream->trimmed_seq;
+	EntryScan scan;
+
+	entries_begin(&scan, snapshot, stream, head, false);
+	while (entries_next(&scan) && scan.seq - 1 == head)
+		head = scan.seq;
+	entries_end(&scan);
+	return head;
+}
+
+void
+logical_copy_raise_gap(const char *stream, int64 after, int64 next_seq)
+{
+	ereport(ERROR,
+			errcode(ERRCODE_GAP_IN_COPY),
+			errmsg("stream \"%s\" has a gap after seq %lld on this logical copy", stream, (long long) after),
+			errdetail("The next entry here is seq %lld. A subscriber cannot tell whether those before it were rolled back or are still to come.",
+					  (long long) next_seq),
+			errhint("Try again later, or read on the publisher. To go on beyond the gap, pass after => %lld to the read or to stream_seek.",
+					(long long) (next_seq - 1)));
+}

@@ -1,0 +1,171 @@
+/*
+ * sequences.c
+ *	  The extension's two sequences.
+ *
+ * Both are driven by setval().  nextval() would change what lastval() returns
+ * to the caller, and only on the rare append that creates a stream.  It also
+ * logs values ahead, whereas a standby relies on knowing the last id exactly.
+ */
+#include "postgres.h"
+
+#include "access/relation.h"
+#include "access/xact.h"
+#include "catalog/pg_authid.h"
+#include "commands/sequence.h"
+#include "replication/logicalworker.h"
+#include "storage/bufmgr.h"
+#include "utils/fmgrprotos.h"
+#include "utils/lsyscache.h"
+
+#include "rel/rows.h"
+#include "shmem/databases.h"
+#include "stream/append_lock.h"
+#include "stream/features.h"
+#include "stream/sequences.h"
+#include "xact/cache_generation.h"
+
+typedef struct Sequence
+{
+	const char *name;
+	const char *name_at_0_1;
+	Oid relid;
+	uint64 version; /* of the catalog table, when relid was looked up */
+} Sequence;
+
+static Sequence last_id = {.name = "stream_last_id", .name_at_0_1 = "stream_last_id"};
+static Sequence activated = {.name = "stream_activations", .name_at_0_1 = "stream_activated"};
+
+/* The sequences come and go with the catalog table, so its version serves. */
+static Oid
+sequence_oid(Sequence *sequence)
+{
+	Relation catalog = tables_open(TABLE_CATALOG, AccessShareLock);
+
+	if (sequence->version != tables_version(TABLE_CATALOG) || get_rel_relkind(sequence->relid) != RELKIND_SEQUENCE)
+	{
+		sequence->relid = tables_find_member(tables_schema_version() == SCHEMA_0_1 ? sequence->name_at_0_1 : sequence->name);
+		sequence->version = tables_version(TABLE_CATALOG);
+	}
+	table_close(catalog, AccessShareLock);
+	return sequence->relid;
+}
+
+/*
+ * As the bootstrap superuser; setval() runs no user code, and an abort restores
+ * the user id.  A subscriber applies rows even if its sessions are read-only.
+ */
+static int64
+set_value(Sequence *sequence, int64 value)
+{
+	Oid relid = sequence_oid(sequence);
+	bool read_only = XactReadOnly;
+	Oid user;
+	int context;
+
+	XactReadOnly = read_only && !IsLogicalWorker();
+	GetUserIdAndSecContext(&user, &context);
+	SetUserIdAndSecContext(BOOTSTRAP_SUPERUSERID, context | SECURITY_LOCAL_USERID_CHANGE);
+	(void) DirectFunctionCall2(setval_oid, ObjectIdGetDatum(relid), Int64GetDatum(value));
+	SetUserIdAndSecContext(user, context);
+	XactReadOnly = read_only;
+	return value;
+}
+
+/*
+ * Reads the sequence's one row; 0 if it was restarted.  pg_sequence_last_value()
+ * would keep its lock to the end of the transaction, and so through a wait.
+ */
+static int64
+get_value(Sequence *sequence)
+{
+	Relation relation = relation_open(sequence_oid(sequence), AccessShareLock);
+	Buffer buffer = ReadBuffer(relation, 0);
+	Page page = BufferGetPage(buffer);
+	const FormData_pg_sequence_data *row;
+	HeapTupleHeader header;
+	int64 value;
+
+	LockBuffer(buffer, BUFFER_LOCK_SHARE);
+	header = (HeapTupleHeader) PageGetItem(page, PageGetItemId(page, FirstOffsetNumber));
+	row = (Form_pg_sequence_data) ((char *) header + header->t_hoff);
+	value = row->is_called ? row->last_value : 0;
+	UnlockReleaseBuffer(buffer);
+	relation_close(relation, AccessShareLock);
+	return value;
+}
+
+int64
+sequences_last_id(void)
+{
+	return get_value(&last_id);
+}
+
+/* Returns 0 if no row has a higher id.  A new stream must not inherit rows whose catalog row was deleted by hand. */
+static int64
+highest_id_above(int64 last)
+{
+	int64 highest = rows_highest_id(INDEX_CATALOG_ID, 0, last);
+
+	highest = features_highest_stream_id(rows_highest_id(INDEX_ENTRIES_SEQ, 0, highest));
+	return highest > last ? highest : 0;
+}
+
+/*
+ * The highest id that a row has, if it is above the sequence, else 0.  That can
+ * be so only after rows were loaded, or the sequence was set back.
+ */
+int64
+sequences_id_in_use(void)
+{
+	static uint64 clear_at_version = PG_UINT64_MAX;
+	static uint64 clear_at_generation = NO_GENERATION;
+	int64 handed_out = databases_my_slot()->last_stream_id;
+	uint64 version = tables_version(TABLE_CATALOG) + tables_version(TABLE_ENTRIES);
+	uint64 generation = cache_generation();
+	int64 last = sequences_last_id();
+	int64 highest;
+
+	if (last >= handed_out && version == clear_at_version && generation == clear_at_generation && generation != NO_GENERATION &&
+		tables_stamp(TABLE_CATALOG) != 0)
+		return 0;
+
+	highest = highest_id_above(last);
+	clear_at_version = highest <= sequences_last_id() ? version : PG_UINT64_MAX;
+	clear_at_generation = generation;
+	return highest;
+}
+
+/* The caller holds the id lock.  The result is above "in_use" too. */
+int64
+sequences_next_id(int64 in_use)
+{
+	int64 last = sequences_last_id();
+
+	Assert(id_lock_is_held());
+	return databases_my_slot()->last_stream_id = set_value(&last_id, Max(last, in_use) + 1);
+}
+
+/* Makes sure that no new stream gets this id or a lower one. */
+void
+sequences_skip_id(int64 id)
+{
+	LOCKTAG id_lock;
+
+	id_lock_acquire(&id_lock);
+	if (sequences_last_id() < id)
+		(void) set_value(&last_id, id);
+	brief_lock_release(&id_lock);
+}
+
+/* retention_gate.c gives the value its meaning. */
+int64
+sequences_activation(void)
+{
+	return get_value(&activated);
+}
+
+void
+sequences_set_activation(int64 value)
+{
+	(void) set_value(&activated, value);
+}

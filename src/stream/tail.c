@@ -1,0 +1,337 @@
+/*
+ * tail.c
+ *	  The end of a stream, under its append lock.
+ *
+ * Every entry is inserted here: lock, find the highest seq that is committed
+ * or still may be, insert at the next, unlock.  Hence the invariant that
+ * readers rest on: when an entry is inserted, every lower one that can ever
+ * commit is in the index already.
+ *
+ * The lock is released at once, not at commit, so appends to one stream share
+ * a WAL flush.  Nobody waits for a transaction to end while holding it.  Where
+ * the answer depends on an open one, unlock, wait, and start again.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "storage/lmgr.h"
+#include "utils/builtins.h"
+
+#include "base/errors.h"
+#include "base/settings.h"
+#include "stream/changes.h"
+#include "stream/features.h"
+#include "stream/hint_origin.h"
+#include "stream/late_commits.h"
+#include "stream/rechecks.h"
+#include "stream/retention_gate.h"
+#include "stream/tail.h"
+#include "xact/cache_generation.h"
+#include "xact/open_writers.h"
+
+typedef enum Finding
+{
+	TAIL_FOUND,
+	TAIL_MISSING,
+	TAIL_IN_FLUX
+} Finding;
+
+/* The caller has been through transaction_begin_write(). */
+void
+tail_begin(Tail *tail, const char *name, int64 required_id)
+{
+	tail->name = name;
+	tail->required_id = required_id;
+	tail->given = (GivenSettings){0};
+	tail->default_ttl = streams_default_ttl;
+	insert_begin(&tail->inserter);
+	retention_gate_note_write();
+	tail->catalog_stamp = tables_stamp(TABLE_CATALOG);
+	tail->entries_stamp = tables_stamp(TABLE_ENTRIES);
+}
+
+void
+tail_end(Tail *tail)
+{
+	insert_end(&tail->inserter);
+}
+
+static TailOrigin
+current_origin(const Tail *tail)
+{
+	return (TailOrigin){cache_generation(), tail->catalog_stamp, tail->entries_stamp};
+}
+
+static void
+take_hint(Tail *tail)
+{
+	TailOrigin origin = current_origin(tail);
+
+	Assert(append_lock_is_held(tail->name));
+	if (!tail_cache_take(tail->name, &tail->hint) || !hint_origin_holds(&tail->hint.origin, &origin))
+		tail->hint = (TailHint){.origin = origin, .history.newest = tail->hint.history.newest};
+}
+
+/* Of a predecessor of the same name, only its writers' age is of use. */
+static void
+point_hint_at_stream(Tail *tail)
+{
+	TailHint *hint = &tail->hint;
+
+	if (hint->stream_id != tail->stream_id)
+		*hint = (TailHint){.origin = hint->origin, .stream_id = tail->stream_id, .history.newest = hint->history.newest};
+	else if (hint->seq - tail->last.seq >= LONG_RUN)
+		hint->dead_end = true;
+	hint->seq = tail->last.seq;
+}
+
+static void
+set_stream(Tail *tail, const Stream *stream)
+{
+	tail->stream_id = stream->id;
+	tail->committed = !stream->own;
+	tail->limited = settings_limit_entries(&stream->settings);
+	tail->grace_ms = late_commits_grace_ms(&stream->settings);
+}
+
+/*
+ * A scan of a range copies all of it that is on the index page, hundreds of
+ * entries.  The hint is nearly always exact, so its own seq is tried first.
+ */
+static void
+search_last_entry(Tail *tail, const Stream *stream)
+{
+	int64 at_most = tail->hint.stream_id == stream->id ? tail->hint.seq : PG_INT64_MAX;
+
+	if (at_most != PG_INT64_MAX && at_most - 1 > stream->trimmed_seq)
+	{
+		Stream just_that = {.id = stream->id, .trimmed_seq = at_most - 1};
+
+		entries_last_dirty(&just_that, at_most, &tail->last);
+		if (tail->last.kind != ENTRY_NONE)
+			return;
+	}
+	entries_last_dirty(stream, at_most, &tail->last);
+}
+
+/* Finds the last entry of a stream that existed a moment ago. */
+static Finding
+find_last_entry(Tail *tail, const Stream *found, TransactionId *wait_for)
+{
+	TailOrigin origin;
+	Stream stream;
+
+	search_last_entry(tail, found);
+	origin = current_origin(tail);
+	if (!hint_origin_holds(&tail->hint.origin, &origin))
+		entries_find_updated(found->id, PG_INT64_MAX, &tail->last);
+	if (tail->last.kind != ENTRY_NONE && !tail->last.blank)
+		return TAIL_FOUND;
+
+	/* A delete in progress. */
+	*wait_for = tail->last.writer;
+	if (TransactionIdIsValid(*wait_for))
+		return TAIL_IN_FLUX;
+
+	/* A delete or a trim may have committed since the name was looked up. */
+	if (!catalog_find_id(tail->stream_id, LATEST, &stream) || stream.name == NULL)
+		return TAIL_IN_FLUX;
+	if (tail->last.kind == ENTRY_NONE)
+		tail->last.seq = stream.trimmed_seq;
+	return TAIL_FOUND;
+}
+
+/* The caller has the append lock on a name that is free. */
+void
+tail_create(Tail *tail)
+{
+	StreamSettings settings = defaults_for_stream(tail->name, &tail->given, &tail->default_ttl);
+	Stream stream;
+
+	Assert(tail->stream_id == ANY_STREAM_ID);
+	catalog_create(tail->name, &settings, &tail->hint, &stream);
+	set_stream(tail, &stream);
+	point_hint_at_stream(tail);
+	late_commits_note_write(tail->name, stream.id, stream.created_at, tail->grace_ms);
+	tail->created = true;
+}
+
+static Finding
+find_tail(Tail *tail, int options, TransactionId *wait_for)
+{
+	TransactionId creator;
+	Stream stream;
+
+	Assert(append_lock_is_held(tail->name));
+	if (tail->hint.appendable && !(options & TAIL_INSPECT) &&
+		stream_id_matches(tail->required_id, tail->hint.stream_id))
+	{
+		tail->stream_id = tail->hint.stream_id;
+		tail->last = (LastEntry){.kind = ENTRY_PAYLOAD, .seq = tail->hint.seq};
+		tail->committed = true;
+		tail->limited = false;
+		tail->grace_ms = tail->hint.grace_ms;
+		return TAIL_FOUND;
+	}
+
+	if (catalog_find(tail->name, LATEST, &stream, &creator))
+	{
+		if (!stream_id_matches(tail->required_id, stream.id))
+			return TAIL_MISSING;
+		set_stream(tail, &stream);
+		return find_last_entry(tail, &stream, wait_for);
+	}
+
+	if (!(options & (TAIL_CREATE | TAIL_RESERVE)) || tail->required_id != ANY_STREAM_ID)
+		return TAIL_MISSING;
+
+	*wait_for = creator;
+	if (TransactionIdIsValid(creator))
+		return TAIL_IN_FLUX;
+
+	tail->stream_id = ANY_STREAM_ID;
+	tail->last = (LastEntry){.kind = ENTRY_NONE, .created_at = DT_NOBEGIN};
+	if (options & TAIL_CREATE)
+		tail_create(tail);
+	return TAIL_FOUND;
+}
+
+/*
+ * Takes the append lock and finds the stream's end, in the latest state at any
+ * isolation level.  Waits for a transaction that is creating or deleting the
+ * stream.  Returns false, without the lock, if there is no such stream or
+ * the options made it give up.
+ */
+bool
+tail_lock(Tail *tail, int options)
+{
+	tail->created = false;
+	tail->blocker = InvalidTransactionId;
+
+	for (;;)
+	{
+		TransactionId wait_for = InvalidTransactionId;
+		Finding finding;
+
+		CHECK_FOR_INTERRUPTS();
+		tail->gave_up = !append_lock_acquire(&tail->lock, tail->name, !(options & TAIL_NO_QUEUE));
+		if (tail->gave_up)
+			return false;
+		take_hint(tail);
+		finding = find_tail(tail, options, &wait_for);
+
+		/* Only our own append makes the hint appendable again. */
+		tail->hint.appendable = false;
+		if (finding == TAIL_FOUND)
+		{
+			/* While the name is free, the hint stays that of its last stream: see reused_names.c. */
+			if (tail->stream_id != ANY_STREAM_ID)
+				point_hint_at_stream(tail);
+			return true;
+		}
+
+		tail->gave_up = TransactionIdIsValid(wait_for) && (options & TAIL_NO_WAIT);
+		tail->blocker = tail->gave_up ? wait_for : InvalidTransactionId;
+		tail_unlock_and_wait(tail, tail->gave_up ? InvalidTransactionId : wait_for);
+		if (finding == TAIL_MISSING || tail->gave_up)
+			return false;
+	}
+}
+
+/*
+ * tail_lock() for those who need to know whether the stream is closed: it also
+ * waits out a close in progress.  Creates a missing stream, or raises ST004.
+ */
+void
+tail_lock_settled(Tail *tail)
+{
+	for (;;)
+	{
+		if (!tail_lock(tail, TAIL_CREATE))
+			raise_gone(tail->name, tail->required_id);
+		if (tail->last.kind != ENTRY_END || !TransactionIdIsValid(tail->last.writer))
+			return;
+		tail_unlock_and_wait(tail, tail->last.writer);
+	}
+}
+
+void
+tail_unlock(Tail *tail)
+{
+	Assert(append_lock_is_held(tail->name));
+	if (tail->hint.stream_id != ANY_STREAM_ID)
+		tail_cache_put(tail->name, &tail->hint);
+	brief_lock_release(&tail->lock);
+}
+
+/* Waits for xid to end, if it is valid. */
+void
+tail_unlock_and_wait(Tail *tail, TransactionId xid)
+{
+	tail_unlock(tail);
+	if (TransactionIdIsValid(xid))
+		XactLockTableWait(xid, NULL, NULL, XLTW_None);
+}
+
+static int64
+count_entries(const NewEntries *calls, int ncalls)
+{
+	int64 count = 0;
+
+	for (int i = 0; i < ncalls; i++)
+		count += calls[i].count;
+	return count;
+}
+
+static int64
+append(Tail *tail, const NewEntries *calls, int ncalls, EntryKind kind)
+{
+	int64 first_seq = tail->last.seq + 1;
+	int64 last_seq = tail->last.seq + count_entries(calls, ncalls);
+	bool retention_knows = !tail->limited || rechecks_request(tail->stream_id);
+	TimestampTz now;
+
+	Assert(append_lock_is_held(tail->name));
+	/* First, so that a failure halfway still wakes those who are behind us. */
+	changes_note_append(tail->name, tail->stream_id, first_seq, last_seq, calls->values == NULL);
+	open_writers_note(tail->stream_id);
+	now = GetCurrentTimestamp();
+	late_commits_note_write(tail->name, tail->stream_id, now, tail->grace_ms);
+	insert_entries(&tail->inserter, tail->stream_id, first_seq, now, calls, ncalls);
+	features_appended(tail->name, tail->stream_id, first_seq, now);
+
+	tail->last = (LastEntry){.kind = kind, .seq = last_seq, .created_at = now};
+	history_note_append(&tail->hint.history, first_seq, last_seq);
+	tail->hint.seq = tail->last.seq;
+	tail->hint.grace_ms = tail->grace_ms;
+	tail->hint.appendable = kind == ENTRY_PAYLOAD && tail->committed && retention_knows;
+	return tail->last.seq;
+}
+
+/* Returns the last seq.  The caller has checked that the stream is open. */
+int64
+tail_append(Tail *tail, const NewEntries *calls, int ncalls)
+{
+	return append(tail, calls, ncalls, ENTRY_PAYLOAD);
+}
+
+int64
+tail_append_end(Tail *tail, const char *status)
+{
+	Datum value = CStringGetTextDatum(status);
+	NewEntries entry = {.count = 1, .column = ENTRIES_END_STATUS, .values = &value};
+
+	return append(tail, &entry, 1, ENTRY_END);
+}
+
+/*
+ * The tombstone makes appenders wait for the outcome of a delete, without
+ * their locking the catalog row.  The caller also marks that row.
+ */
+void
+tail_append_tombstone(Tail *tail)
+{
+	NewEntries entry = {.count = 1};
+
+	(void) append(tail, &entry, 1, ENTRY_END);
+}

@@ -1,0 +1,58 @@
+/*
+ * tail.h
+ *	  The end of a stream, under its append lock.
+ */
+#ifndef STREAMS_TAIL_H
+#define STREAMS_TAIL_H
+
+#include "stream/append_lock.h"
+#include "stream/defaults.h"
+#include "stream/entries.h"
+#include "stream/insert.h"
+#include "stream/tail_cache.h"
+
+/* Options of tail_lock(). */
+#define TAIL_CREATE 0x01   /* create a missing stream, unless an id is given */
+#define TAIL_INSPECT 0x02  /* fill in all of "last", not just kind and seq */
+#define TAIL_NO_WAIT 0x04  /* give up rather than wait for a transaction */
+#define TAIL_NO_QUEUE 0x08 /* give up rather than queue for the append lock */
+#define TAIL_RESERVE 0x10  /* as TAIL_CREATE, but leave the creating to tail_create() */
+
+typedef struct Tail
+{
+	/* Set by tail_begin(); all but the inserter may be replaced while unlocked. */
+	const char *name;
+	int64 required_id;
+	GivenSettings given;  /* for a new stream; they go before those of its prefix */
+	Interval default_ttl; /* and those before this */
+	Inserter inserter;
+
+	/* Set by tail_lock(). */
+	int64 stream_id; /* ANY_STREAM_ID if the name is only reserved */
+	LastEntry last;	 /* the highest entry that is committed or still may be */
+	bool created;
+	bool gave_up;
+	TransactionId blocker; /* what it gave up waiting for, if a transaction */
+
+	/* Private. */
+	LOCKTAG lock;
+	uint64 catalog_stamp;
+	uint64 entries_stamp;
+	TailHint hint;
+	bool committed; /* the stream's creation is */
+	bool limited;	/* retention must hear of appends, and may not have */
+	int32 grace_ms; /* see late_commits.c */
+} Tail;
+
+extern void tail_begin(Tail *tail, const char *name, int64 required_id);
+extern bool tail_lock(Tail *tail, int options);
+extern void tail_lock_settled(Tail *tail);
+extern void tail_create(Tail *tail);
+extern int64 tail_append(Tail *tail, const NewEntries *calls, int ncalls);
+extern int64 tail_append_end(Tail *tail, const char *status);
+extern void tail_append_tombstone(Tail *tail);
+extern void tail_unlock(Tail *tail);
+extern void tail_unlock_and_wait(Tail *tail, TransactionId xid);
+extern void tail_end(Tail *tail);
+
+#endif /* STREAMS_TAIL_H */

@@ -1,0 +1,213 @@
+/*
+ * tail_cache.c
+ *	  Shared memory of where recently used streams end.
+ *
+ * A hit spares an append the look-up of the name and the search for the last
+ * entry.  Even a hint that is not appendable bounds that search, which would
+ * otherwise walk every index entry that a large rollback left behind.
+ *
+ * Whoever takes a stream's append lock takes its hint out, and puts a current
+ * one back before releasing the lock.  So a hint cannot be stale, and an error
+ * in between leaves none.  Any hint may be evicted at any time.
+ *
+ * Readers may look at a hint even while it is out.  It then lacks only entries
+ * whose transaction is still open, and that no committed one follows yet.
+ */
+#include "postgres.h"
+
+#include "base/common.h"
+#include "base/names.h"
+#include "shmem/segment.h"
+#include "stream/tail_cache.h"
+
+/* Room for 16384 streams, in 8 MB.  Others pay two index look-ups more. */
+#define NUM_SETS 4096
+#define NUM_WAYS 4
+
+typedef struct CachedTail
+{
+	bool taken;
+	TailHint hint;
+	char name[MAX_NAME_LENGTH + 1];
+} CachedTail;
+
+/* The lock covers its whole set.  No other lock is taken under it. */
+typedef struct CacheSet
+{
+	LWLock lock;
+	int next_victim;
+	FullTransactionId newest_evicted; /* stands in for the history of all other names */
+	Oid databases[NUM_WAYS];		  /* InvalidOid if the way is free */
+	uint32 hashes[NUM_WAYS];
+	CachedTail tails[NUM_WAYS];
+} CacheSet;
+
+static CacheSet *sets = NULL;
+
+Size
+tail_cache_shmem_size(void)
+{
+	return NUM_SETS * sizeof(CacheSet);
+}
+
+void
+tail_cache_shmem_attach(void *area, bool initialize)
+{
+	sets = area;
+	for (int i = 0; initialize && i < NUM_SETS; i++)
+		shmem_init_lock(&sets[i].lock, TRANCHE_TAIL_CACHE);
+}
+
+static CacheSet *
+lock_set(const char *name, uint32 *hash, LWLockMode mode)
+{
+	CacheSet *set;
+
+	*hash = hash_combine((uint32) hash_name(name), murmurhash32(MyDatabaseId));
+	set = &sets[*hash % NUM_SETS];
+	LWLockAcquire(&set->lock, mode);
+	return set;
+}
+
+static int
+find_way(const CacheSet *set, const char *name, uint32 hash)
+{
+	for (int way = 0; way < NUM_WAYS; way++)
+		if (set->databases[way] == MyDatabaseId && set->hashes[way] == hash &&
+			strcmp(set->tails[way].name, name) == 0)
+			return way;
+	return -1;
+}
+
+static void
+note_evicted(CacheSet *set, const TailHint *hint)
+{
+	Assert(LWLockHeldByMeInMode(&set->lock, LW_EXCLUSIVE));
+	if (FullTransactionIdFollows(hint->history.newest, set->newest_evicted))
+		set->newest_evicted = hint->history.newest;
+}
+
+static int
+choose_way(CacheSet *set)
+{
+	for (int way = 0; way < NUM_WAYS; way++)
+		if (!OidIsValid(set->databases[way]))
+			return way;
+	set->next_victim = (set->next_victim + 1) % NUM_WAYS;
+	note_evicted(set, &set->tails[set->next_victim].hint);
+	return set->next_victim;
+}
+
+static void
+copy_hint(const CacheSet *set, int way, TailHint *hint)
+{
+	if (way >= 0)
+		*hint = set->tails[way].hint;
+	else
+		*hint = (TailHint){.history.newest = set->newest_evicted};
+}
+
+/* Even where these two return false, history.newest is set. */
+bool
+tail_cache_peek(const char *name, TailHint *hint)
+{
+	uint32 hash;
+	CacheSet *set = lock_set(name, &hash, LW_SHARED);
+	int way = find_way(set, name, hash);
+
+	copy_hint(set, way, hint);
+	LWLockRelease(&set->lock);
+	return way >= 0;
+}
+
+bool
+tail_cache_take(const char *name, TailHint *hint)
+{
+	uint32 hash;
+	CacheSet *set = lock_set(name, &hash, LW_EXCLUSIVE);
+	int way = find_way(set, name, hash);
+	bool found = way >= 0 && !set->tails[way].taken;
+
+	copy_hint(set, way, hint);
+	if (way >= 0)
+		set->tails[way].taken = true;
+	LWLockRelease(&set->lock);
+	return found;
+}
+
+/* As tail_cache_peek(), but returns false while a writer has taken the hint, and may be inserting above it. */
+bool
+tail_cache_peek_at_rest(const char *name, TailHint *hint)
+{
+	uint32 hash;
+	CacheSet *set = lock_set(name, &hash, LW_SHARED);
+	int way = find_way(set, name, hash);
+	bool found = way >= 0 && !set->tails[way].taken;
+
+	if (found)
+		copy_hint(set, way, hint);
+	LWLockRelease(&set->lock);
+	return found;
+}
+
+static int
+add_name(CacheSet *set, const char *name, uint32 hash)
+{
+	int way = choose_way(set);
+
+	set->databases[way] = MyDatabaseId;
+	set->hashes[way] = hash;
+	strlcpy(set->tails[way].name, name, sizeof(set->tails[way].name));
+	return way;
+}
+
+void
+tail_cache_put(const char *name, const TailHint *hint)
+{
+	uint32 hash;
+	CacheSet *set = lock_set(name, &hash, LW_EXCLUSIVE);
+	int way = find_way(set, name, hash);
+
+	/* A restore into another encoding can lengthen a stored name. */
+	if (way < 0 && strlen(name) <= MAX_NAME_LENGTH)
+		way = add_name(set, name, hash);
+	if (way >= 0)
+	{
+		set->tails[way].hint = *hint;
+		set->tails[way].taken = false;
+	}
+	else
+		note_evicted(set, hint);
+	LWLockRelease(&set->lock);
+}
+
+/*
+ * Called when consecutive seqs are rolled back, without the append lock.  If its
+ * holder has the hint out, what it puts back is appendable only after an append
+ * of its own, whose rollback comes here in turn.
+ *
+ * If the seqs are still the last that were given out, the stream ends before
+ * them.  The run tells that: anyone who used them again would have replaced it.
+ */
+void
+tail_cache_roll_back(const char *name, FullTransactionId writer, int64 first_seq, int64 last_seq)
+{
+	uint32 hash;
+	CacheSet *set = lock_set(name, &hash, LW_EXCLUSIVE);
+	int way = find_way(set, name, hash);
+
+	if (way >= 0 && !set->tails[way].taken)
+	{
+		TailHint *hint = &set->tails[way].hint;
+		TailHistory *history = &hint->history;
+
+		hint->appendable = false;
+		if (FullTransactionIdEquals(history->run_writer, writer) && history->run_last == last_seq &&
+			hint->seq == last_seq && first_seq > history->before_run.seq)
+		{
+			hint->dead_end |= history_has_long_run(history);
+			hint->seq = history->run_last = first_seq - 1;
+		}
+	}
+	LWLockRelease(&set->lock);
+}

@@ -1,0 +1,45 @@
+/*
+ * tail_cache.h
+ *	  Shared memory of where recently used streams end.
+ */
+#ifndef STREAMS_TAIL_CACHE_H
+#define STREAMS_TAIL_CACHE_H
+
+#include "stream/tail_history.h"
+
+/* Which tables a hint is about.  One from others is void.  No padding. */
+typedef struct TailOrigin
+{
+	uint64 generation;
+	uint64 catalog_stamp;
+	uint64 entries_stamp;
+} TailOrigin;
+
+typedef struct TailHint
+{
+	TailOrigin origin;
+
+	/*
+	 * Set if an append may go straight to seq + 1: the stream is committed
+	 * and open, retention need not be told, and the transaction that wrote
+	 * seq is not known to have aborted.
+	 */
+	bool appendable;
+	bool dead_end;	/* many entries above seq were rolled back */
+	int32 grace_ms; /* of an appendable stream; see late_commits.c */
+
+	int64 stream_id;
+	int64 seq; /* no higher one can ever commit */
+	TailHistory history;
+} TailHint;
+
+extern Size tail_cache_shmem_size(void);
+extern void tail_cache_shmem_attach(void *area, bool initialize);
+
+extern bool tail_cache_peek(const char *name, TailHint *hint);
+extern bool tail_cache_peek_at_rest(const char *name, TailHint *hint);
+extern bool tail_cache_take(const char *name, TailHint *hint);
+extern void tail_cache_put(const char *name, const TailHint *hint);
+extern void tail_cache_roll_back(const char *name, FullTransactionId writer, int64 first_seq, int64 last_seq);
+
+#endif /* STREAMS_TAIL_CACHE_H */

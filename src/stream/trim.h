@@ -1,0 +1,31 @@
+/*
+ * trim.h
+ *	  Removing a stream's oldest entries.
+ */
+#ifndef STREAMS_TRIM_H
+#define STREAMS_TRIM_H
+
+#include "stream/entries.h"
+
+typedef struct Trim
+{
+	/* An entry goes if any of these says so; 0 turns each off. */
+	int64 before_seq;
+	int64 oldest_count;
+	bool by_age;
+	TimestampTz created_by; /* counts only with by_age: 0 is a time too */
+
+	int64 budget; /* stop after about this many table rows */
+	bool no_wait; /* stop at an entry that another transaction has locked or is changing */
+
+	/* Results. */
+	int64 removed;
+	bool unfinished;	 /* the budget ran out */
+	bool held_up;		 /* no_wait stopped it */
+	EntryKind next_kind; /* of the first entry kept, if it is readable */
+	TimestampTz next_created_at;
+} Trim;
+
+extern void trim_entries(Stream *stream, Trim *trim);
+
+#endif /* STREAMS_TRIM_H */
