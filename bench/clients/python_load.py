@@ -7,6 +7,7 @@ import argparse
 import asyncio
 import json
 import random
+import resource
 import time
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -176,8 +177,27 @@ async def work_load(options: argparse.Namespace, group: str) -> dict[str, float]
     return {"rate": total / elapsed}
 
 
+async def followers_load(options: argparse.Namespace, prefix: str) -> dict[str, float]:
+    """Followers that start at once, each before an entry of 1 MB in its own stream."""
+    size, count = 1_000_000, options.producers
+    fill = "SELECT count(stream_append(%s || n, repeat('x', %s)))"
+    await value(options.target, f"{fill} FROM generate_series(1, %s::int) n", prefix, size, count)
+
+    async def follow(name: str) -> bool:
+        return len((await anext(streams.follow(name))).data or "") == size
+
+    async with AsyncStreams(options.target) as streams:
+        began = clock()
+        delivered = sum(await asyncio.gather(*(follow(f"{prefix}{n + 1}") for n in range(count))))
+        elapsed = clock() - began
+    check("followers with their entry", delivered, count)
+    peak_kb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return {"delivered": delivered, "peak_mb": peak_kb / 1024, "seconds": elapsed}
+
+
 def main() -> None:
-    loads = {"append": append_load, "answers": answers_load, "work": work_load}
+    loads = {"append": append_load, "answers": answers_load, "work": work_load,
+             "followers": followers_load}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("load", choices=loads)
     parser.add_argument("contender", choices=["client", "bare", "redis"])
@@ -187,8 +207,8 @@ def main() -> None:
     options = parser.parse_args()
     if options.contender == "redis" and options.load != "append":
         parser.error("redis is a baseline for append alone")
-    if options.contender == "bare" and options.load == "answers":
-        parser.error("answers has no baseline")
+    if options.contender == "bare" and options.load in ("answers", "followers"):
+        parser.error(f"{options.load} has no baseline")
     prefix = f"py{uuid4().hex[:8]}/"
     for name, figure in asyncio.run(loads[options.load](options, prefix)).items():
         print(name, round(figure, 3))

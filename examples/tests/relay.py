@@ -2,6 +2,7 @@
 
 import socket
 import threading
+import time
 from contextlib import suppress
 
 from support import WORK, conninfo_at, new_port
@@ -19,6 +20,7 @@ class Relay:
         self.silent = False  # new connections get no answer
         self.lose_reply_to = None  # cut the next connection to send these bytes
         self.freeze_at = None  # or leave that one open, and silent
+        self.bytes_per_second = None  # of replies
         self.sent = bytearray()
         self.connections = 0
         self.notifications = 0
@@ -104,8 +106,15 @@ class Relay:
             lost = is_notification and self.lose_notifications
             self.replies += message.startswith(b"Z")  # before the client acts on it
             if not lost and client not in self._frozen:
-                client.sendall(message)
+                self._deliver(client, message)
             self.bytes_received += len(message)
             self.notifications += is_notification
             if message.startswith(b"Z") and client in self._doomed:
                 return
+
+    def _deliver(self, client, message):
+        if not self.bytes_per_second:
+            return client.sendall(message)
+        for at in range(0, len(message), 16384):
+            client.sendall(piece := message[at : at + 16384])
+            time.sleep(len(piece) / self.bytes_per_second)

@@ -1,5 +1,13 @@
+"""What appends do beyond the scenarios."""
+
 import asyncio
+import json
 import tracemalloc
+from dataclasses import dataclass
+from datetime import date, datetime, timezone
+from decimal import Decimal
+from enum import Enum
+from uuid import UUID
 
 import psycopg
 import pytest
@@ -10,6 +18,7 @@ from psycopg_pool import AsyncConnectionPool
 from support import conninfo_at, new_port, query
 
 from pg_streams import AsyncStreams
+from pg_streams.pools import POOL_OPTIONS
 
 
 async def test_stores_text_bytes_and_json(server, streams, name):
@@ -25,15 +34,6 @@ async def test_what_is_queued_shares_a_commit_and_keeps_order(server, streams, n
     assert stored(server, f"{name}3") == [str(n) for n in range(3, 1400, 7)]
     commits = "SELECT count(DISTINCT xmin::text) FROM stream_entries WHERE stream_id IN"
     assert server.value(f"{commits} (SELECT stream_id FROM stream_list(%s))", name) < 9
-
-
-async def test_options_mean_what_they_do_in_sql(streams, name):
-    assert await streams.append(name, "a", key="k", expected_seq=0) == 1
-    assert await streams.append(name, "a", key="k") == 1
-    assert await code_of(streams.append(name, "b", key="k")) == "ST005"
-    assert await code_of(streams.append(name, "b", expected_seq=0)) == "ST002"
-    error = await error_of(streams.append(name, "b", stream_id=2**40))
-    assert (error.code, error.stream, error.outcome_unknown) == ("ST004", name, False)
 
 
 async def test_with_tx_it_is_one_statement_there(server, relay, streams, name):
@@ -93,8 +93,8 @@ async def test_a_bad_value_fails_its_caller_alone(server, streams, name):
         streams.append(f"{name}-closed", "x"),
         streams.append(name, "b"),
     )
-    assert results == [1, *["22021"] * 4, "22023", "22003", "ST001", 2]
-    for stream, data in (name, None), (name, object()), (7, "x"):
+    assert results == [1, *["22021"] * 4, "22023", "22023", "ST001", 2]
+    for stream, data in (name, object()), (7, "x"):
         with pytest.raises(TypeError):
             await streams.append(stream, data)
 
@@ -103,18 +103,9 @@ async def test_what_fails_a_whole_call_fails_its_caller_alone(database, connect)
     conninfo = database("ENCODING 'LATIN1' TEMPLATE template0")
     query(conninfo, "CREATE EXTENSION streams")
     streams = connect(conninfo)
-    entries = [("a", "é"), ("b", "1"), ("b", "€"), ("b", "gap"), ("c", "3")]
+    entries = [("a", "é"), ("b", "1"), ("b", "€"), ("b", "2"), ("c", "3")]
     results = await outcomes(*(streams.append(*entry) for entry in entries))
-    assert results == [1, 1, "22P05", "22P05", 1]
-
-
-async def test_a_refusal_rejects_what_is_queued_behind_it(server, connect, name):
-    options = "options='-c streams.max_entry_size=1kB'"
-    streams = connect(f"{server.conninfo} {options}", max_queue_bytes=4000)
-    values = ["a", "x" * 1999, *["behind"] * 5]
-    results = await outcomes(*(streams.append(name, value) for value in values))
-    assert results == [1, *["54000"] * 6]
-    assert await streams.append(name, "later") == 2
+    assert results == [1, 1, "22P05", 2, 1]
 
 
 async def test_a_stale_writer_does_not_fail_its_successor(streams, name):
@@ -250,16 +241,6 @@ def test_waiting_for_room_does_not_use_up_the_deadline(server, name):
         assert runner.run(main()) == list(range(1, 11))
 
 
-async def test_a_refusal_leaves_no_gap_whoever_is_pinned(server, connect, name):
-    streams = connect(f"{server.conninfo} options='-c streams.max_entry_size=1kB'")
-    server.append(name, "a")
-    id = server.value("SELECT stream_id FROM stream_info(%s)", name)
-    for first, second in (id, None), (None, id):
-        refused = streams.append(name, "x" * 2000, stream_id=first)
-        behind = streams.append(name, "behind", stream_id=second)
-        assert await outcomes(refused, behind) == ["54000"] * 2
-
-
 async def test_any_text_passes_through_the_arrays(server, streams, name):
     texts = ["", "NULL", " ", '"', "\\", '\\"', '","', "{a,b}", "\n\t", "é😀\\"]
     for text in texts:
@@ -269,3 +250,47 @@ async def test_any_text_passes_through_the_arrays(server, streams, name):
     assert stored(server, name + '\\",}') == texts
     firsts = await asyncio.gather(*(anext(streams.follow(each)) for each in names))
     assert [(entry.stream, entry.data) for entry in firsts] == list(zip(names, texts))
+
+
+async def test_encodes_the_values_of_python_that_lose_nothing(server, streams, name):
+    @dataclass
+    class Order:
+        id: UUID
+        price: Decimal
+        size: Enum
+        days: tuple
+
+    price, size = Decimal("0.10000000000000000000000000001"), Enum("Size", {"S": "s"}).S
+    days = date(2024, 1, 2), datetime(2024, 1, 2, 3, 4, 5, 6, timezone.utc)
+    await streams.append(name, [Order(UUID(int=1), price, size, days)])
+    assert json.loads(*stored(server, name)) == [
+        {
+            "id": "00000000-0000-0000-0000-000000000001",
+            "price": "0.10000000000000000000000000001",
+            "size": "s",
+            "days": ["2024-01-02", "2024-01-02T03:04:05.000006+00:00"],
+        }
+    ]
+    for lossy in Order, iter("a"), {"b": b"bytes"}, Order({1}, 0, 0, 0):
+        with pytest.raises(TypeError, match="JSON"):
+            await streams.append(name, lossy)
+
+
+async def test_many_refusals_cost_a_linear_amount(server, relay, connect, name):
+    streams = connect(relay.conninfo)
+    appends = (streams.append(name, "stale", expected_seq=9) for _ in range(50))
+    assert await outcomes(*appends) == ["ST002"] * 50
+    assert relay.sent.count(b"stale") < 2 * 50
+
+
+async def test_a_client_that_is_left_gives_its_connections_up(
+    server, connect, name, monkeypatch
+):
+    for module in "writer", "reader":
+        monkeypatch.setattr(f"pg_streams.{module}.MAX_IDLE", 0.2)
+    monkeypatch.setitem(POOL_OPTIONS, "max_idle", 0.2)
+    streams = connect(f"{server.conninfo} application_name={name}")
+    for seq in 1, 2:
+        assert await streams.append(name, "a") == (await streams.info(name)).last_seq
+        assert (await anext(streams.follow(name, seq - 1))).seq == seq
+        await until(lambda: not backends(server, name))

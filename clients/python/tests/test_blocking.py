@@ -41,32 +41,6 @@ def test_append_with_tx(server, streams, name):
     assert stored(server, name) == [b"kept"]
 
 
-def test_append_in_a_transaction_of_django(server, name):
-    pytest.importorskip("django")
-    source = """
-        import sys, django
-        from django.conf import settings
-        from django.db import connection, transaction
-        from pg_streams import StreamError, Streams
-
-        database = {"ENGINE": "django.db.backends.postgresql", "NAME": "postgres"}
-        settings.configure(DATABASES={"default": {**database, "PORT": sys.argv[2]}})
-        django.setup()
-        streams = Streams(sys.argv[1])
-        try:
-            with transaction.atomic():
-                streams.append(sys.argv[3], "rolled back", tx=connection)
-                streams.append("", "x", tx=connection)
-        except StreamError as error:
-            print(error.code)
-        with transaction.atomic():
-            streams.append(sys.argv[3], "kept", tx=connection)
-    """
-    arguments = server.conninfo, str(server.port), name
-    assert output_of_program(source, *arguments) == "22023\n"
-    assert stored(server, name) == ["kept"]
-
-
 def test_another_thread_ends_a_waiting_follower(streams, name):
     streams.append(name, "a")
     closed, left = streams.follow(name), streams.follow(name)

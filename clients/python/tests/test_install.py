@@ -25,7 +25,7 @@ def run(*command, cwd, **variables):
 
 def wheel(clone):
     run(*PIP, "wheel", *OFFLINE, "./clients/python", cwd=clone)
-    return clone / "pg_streams-0.2.0-py3-none-any.whl"
+    return clone / "pg_streams-0.3.0-py3-none-any.whl"
 
 
 def git_url(clone):
@@ -35,7 +35,9 @@ def git_url(clone):
     return f"pg-streams @ git+file://localhost{clone}#subdirectory=clients/python"
 
 
-@pytest.mark.parametrize("source", [wheel, git_url])
+@pytest.mark.parametrize(
+    "source", [wheel, pytest.param(git_url, marks=pytest.mark.slow)]
+)
 def test_installs_and_runs_its_readme(server, database, name, tmp_path, source):
     clone, site = tmp_path / "clone", tmp_path / "site"
     shutil.copytree(PACKAGE, clone / "clients/python")

@@ -1,9 +1,11 @@
+"""What produce() does beyond clients/scenarios/produce.json: mostly, cancellation."""
+
 import asyncio
 from contextlib import aclosing
 
 import psycopg
 import pytest
-from helpers import code_of, error_of, no_server_errors, start, stored, until
+from helpers import error_of, outcomes, no_server_errors, start, stored, until
 
 from pg_streams import StreamError
 
@@ -41,14 +43,6 @@ async def test_is_skipped_if_the_stream_exists(server, connect, name):
     assert stored(server, name) == ["once", "done"]
 
 
-async def test_a_lost_reply_to_the_creation_is_no_skip(server, relay, connect, name):
-    relay.lose_reply_to = b"COMMIT\0"
-    async with connect(relay.conninfo).produce(name) as out:
-        await out.write("a")
-    assert relay.lose_reply_to is None
-    assert stored(server, name) == ["a", "done"]
-
-
 @pytest.mark.parametrize("error", [KeyError, TimeoutError, asyncio.CancelledError])
 async def test_an_error_closes_it_as_failed(server, streams, name, error):
     with pytest.raises(error):
@@ -56,25 +50,6 @@ async def test_an_error_closes_it_as_failed(server, streams, name, error):
             await out.write("a")
             raise error
     assert stored(server, name) == ["a", "failed"]
-
-
-@pytest.mark.parametrize(
-    "token, code", [("x" * 1100, "54000"), ("\0", "22021")], ids=["long", "nul"]
-)
-async def test_a_refused_token_is_never_done(server, connect, name, token, code):
-    streams = connect(f"{server.conninfo} options='-c streams.max_entry_size=1kB'")
-    with pytest.raises(StreamError) as caught:
-        async with streams.produce(name) as out:
-            await asyncio.gather(out.write(token), return_exceptions=True)
-            await out.write("after a gap")
-    assert caught.value.code == code
-    assert stored(server, name) == ["failed"]
-
-
-async def test_bad_settings_create_nothing(server, streams, name):
-    assert await code_of(streams.produce(name, ttl="soon").__aenter__()) == "22007"
-    assert await code_of(streams.produce("").__aenter__()) == "22023"
-    assert server.rows("SELECT FROM stream_info(%s)", name) == []
 
 
 @pytest.mark.parametrize("way", ["direct", "pooler"])
@@ -103,43 +78,6 @@ async def test_a_stop_ends_the_block_quietly(server, pooler, connect, name, paus
     assert cleaned_up == [True]
 
 
-async def test_a_stop_may_come_first_or_last(server, streams, name):
-    await streams.cancel(name)
-    async with streams.produce(name) as out:
-        await out.write("x")
-    assert out.skipped and stored(server, name) == ["cancelled"]
-    with no_server_errors(server):
-        async with streams.produce(f"{name}2") as out:
-            server.close(f"{name}2", "cancelled")
-    assert out.status == "cancelled"
-
-
-@pytest.mark.parametrize("silent", [False, True])
-async def test_cannot_write_into_a_reused_name(server, streams, name, silent):
-    with pytest.raises(StreamError) as caught:
-        async with streams.produce(name) as out:
-            server.rows("SELECT stream_delete(%s)", name)
-            server.append(name, "successor")
-            await (asyncio.sleep(FOREVER) if silent else out.write("stale"))
-    assert caught.value.code == "ST004"
-    assert stored(server, name) == ["successor"]
-
-
-async def test_keeps_the_stream_alive_through_a_pause(server, streams, name):
-    async with streams.produce(name, idle_timeout=3) as out:
-        server.rows("SELECT stream_create(%s, idle_timeout => '4 s')", f"{name}2")
-        await until(lambda: stored(server, f"{name}2") == ["abandoned"])
-        await out.write("still here")
-    assert stored(server, name) == ["still here", "done"]
-
-
-async def test_joins_a_split_surrogate_pair(streams, name):
-    async with streams.produce(name) as out:
-        for token in ["a\ud83d", "", "\ude00", "\ud83d", "b\ude00", "\ud83d"]:
-            await out.write(token)
-    assert await streams.text(name) == "a😀\ufffdb\ufffd\ufffd"
-
-
 async def test_a_name_held_open_delays_no_other(server, streams, name):
     with psycopg.connect(server.conninfo) as holder:
         for n in range(5):
@@ -151,19 +89,6 @@ async def test_a_name_held_open_delays_no_other(server, streams, name):
         assert not any(cancel.done() for cancel in held)
     await asyncio.gather(*held)
     assert stored(server, f"{name}4") == ["cancelled"]
-
-
-async def test_closing_the_client_fails_the_answer(server, streams, name):
-    async def answer():
-        async with streams.produce(name) as out:
-            await out.write("a")
-            await asyncio.sleep(FOREVER)
-
-    answering = start(answer())
-    await until(lambda: stored(server, name))
-    await streams.close()
-    assert "closed" in str(await error_of(answering))
-    assert stored(server, name) == ["a", "failed"]
 
 
 async def test_is_closed_however_often_it_is_cancelled(server, relay, connect, name):
@@ -235,3 +160,13 @@ async def test_a_stuck_append_keeps_no_answer_open_at_the_close(server, streams,
             streams.work(name, print, prefix=name)
     assert await stuck == 1
     await closing
+
+
+async def test_a_refused_token_takes_those_behind_it(server, connect, name):
+    streams = connect(f"{server.conninfo} options='-c streams.max_entry_size=1kB'")
+    with pytest.raises(StreamError, match="max_entry_size"):
+        async with streams.produce(name) as out:
+            writes = [start(out.write(token)) for token in ("a", "x" * 2000, "gap")]
+            await asyncio.sleep(FOREVER)
+    assert await outcomes(*writes) == [None, "54000", "54000"]
+    assert stored(server, name) == ["a", "failed"]

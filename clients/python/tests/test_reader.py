@@ -1,39 +1,29 @@
-"""What the reader does beyond the scenarios of examples/tests/test_readers.py."""
+"""What followers do beyond clients/scenarios/follow.json."""
 
 import asyncio
-import os
 import pickle
-import shutil
-import sys
+import tracemalloc
 from collections.abc import AsyncGenerator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 from datetime import datetime, timezone
-from uuid import uuid4
 
 import psycopg
 import pytest
 from helpers import backends, code_of, data_of, error_of, no_server_errors, outcomes
 from helpers import start, until
 from relay import Relay
-from support import EXAMPLES, conninfo_at, output_of, query
+from support import conninfo_at, query
 
 from pg_streams import StreamError, StreamReader
-
-
-def test_the_example_file_works_alone(server, name, tmp_path, monkeypatch):
-    for file in ("stream_reader.py", "tail.py"):
-        shutil.copy(EXAMPLES / "python" / file, tmp_path)
-    monkeypatch.delenv("PYTHONPATH")
-    monkeypatch.setenv("PGPORT", str(server.port))
-    server.append(name, "alone")
-    server.close(name)
-    assert output_of(sys.executable, tmp_path / "tail.py", name) == "alone [done]\n"
+from pg_streams.reader import READ
 
 
 def test_errors_are_as_released_and_cross_processes():
-    error = pickle.loads(pickle.dumps(StreamError("s", "ST004", "why")))
-    assert (error.stream, error.code) == ("s", "ST004")
+    error = StreamError("s", "ST002", "why")
+    error.last_seq = 7
+    error = pickle.loads(pickle.dumps(error))
+    assert (error.stream, error.code, error.last_seq) == ("s", "ST002", 7)
     assert str(error) == "cannot follow stream 's': why"
 
 
@@ -105,20 +95,6 @@ async def test_close_does_not_wait_for_a_silent_server(relay, name, when):
     await until(lambda: len(relay.sent) > before)
     await reader.close()
     assert "closed" in str(await error_of(waiting))
-
-
-@pytest.mark.parametrize("given_in", ["conninfo", "environment"])
-async def test_passes_over_a_silent_host(server, relay, name, given_in, monkeypatch):
-    relay.silent = True
-    conninfo = conninfo_at(relay.port, server.port)
-    if given_in == "environment":
-        monkeypatch.setenv("PGHOST", ",".join([os.environ["PGHOST"]] * 2))
-        monkeypatch.setenv("PGPORT", f"{relay.port},{server.port}")
-        conninfo = ""
-    server.append(name, "through")
-    async with StreamReader(conninfo, timeout=1) as reader:
-        assert (await anext(reader.follow(name))).data == "through"
-    assert relay.connections >= 1
 
 
 async def test_a_reconnect_may_land_on_a_server_in_recovery(
@@ -194,29 +170,6 @@ async def test_retries_after_a_lock_timeout(server, connect, name, caplog):
     assert (await waiting).data == "a"
 
 
-async def test_bad_credentials_fail_at_once(server, pooler, connect, name):
-    for conninfo, code in [
-        (f"{server.conninfo} user={name}", "28000"),
-        (f"{server.conninfo} dbname={name}", "3D000"),
-        (f"{pooler} password=wrong", "28P01"),
-    ]:
-        streams = connect(conninfo)
-        assert await code_of(anext(streams.follow(name))) == code
-        assert await code_of(streams.append(name, "x")) == code
-        assert await code_of(streams.work(name, print, prefix=name).wait()) == code
-
-
-async def test_now_skips_nothing_that_is_still_open(server, streams, name):
-    server.append(name, "past")
-    with psycopg.connect(server.conninfo) as slow:
-        slow.execute("SELECT stream_append(%s, 'open')", [name])
-        server.append(name, "behind it")
-        follower = streams.follow(name, "now")
-        assert await follower.peek() is None
-    server.close(name)
-    assert await data_of(follower) == ["open", "behind it"]
-
-
 async def test_starts_at_the_last_n(server, streams, name):
     early = streams.follow(name, last=2)
     await early.peek()
@@ -228,21 +181,8 @@ async def test_starts_at_the_last_n(server, streams, name):
     server.close(name)
     texts = ["".join(await data_of(follower)) for follower in [early, *followers]]
     assert texts == ["abcdef", "f", "def", "abcdef"]
-    assert await code_of(anext(streams.follow(name, last=-1))) == "22023"
     with pytest.raises(ValueError):
         streams.follow(name, 1, last=1)
-
-
-async def test_text_is_whole_or_an_error(server, streams, name):
-    assert await code_of(streams.text(name)) == "ST004"
-    server.append(name, *["ab"] * 2500)
-    text = start(streams.text(name))
-    await streams.follow(name, 2500).peek()
-    server.append(name, "!")
-    server.close(name)
-    assert await text == "ab" * 2500 + "!"
-    server.rows("SELECT stream_trim(%s, 2)", name)
-    assert await code_of(streams.text(name)) == "ST003"
 
 
 @pytest.mark.parametrize("way", ["listening", "standby"])
@@ -270,51 +210,6 @@ async def test_ignores_the_sessions_defaults(
     assert (await waiting).seq == 2
 
 
-async def test_at_0_1_0_it_reads_and_the_rest_asks_for_the_update(
-    server, standby, database, connect, name
-):
-    conninfo = database()
-    query(conninfo, "CREATE EXTENSION streams VERSION '0.1.0'")
-    lsn = server.value("SELECT pg_current_wal_flush_lsn()")
-    await until(lambda: standby.value("SELECT pg_last_wal_replay_lsn() >= %s", lsn))
-    streams, far = connect(conninfo), connect(f"{standby.conninfo} dbname={name}")
-    texts = [start(data_of(client.follow("s"))) for client in (streams, far)]
-    await until(lambda: standby.waiting_in("stream_read_many"))
-    query(conninfo, "SELECT stream_append('s', 'old'), stream_close('s')")
-    assert await asyncio.gather(*texts) == [["old"]] * 2
-    assert await streams.text("s") == "old"
-
-    for attempt in [
-        streams.append("t", "x"),
-        streams.produce("t").__aenter__(),
-        streams.work("g", print, prefix="t").wait(),
-        anext(streams.follow("s", "now")),
-    ]:
-        error = await error_of(attempt)
-        assert error.code == "55000" and "ALTER EXTENSION streams UPDATE" in str(error)
-    query(conninfo, "ALTER EXTENSION streams UPDATE")
-    assert await streams.append("t", "x") == 1
-
-
-async def test_a_bad_argument_fails_its_follower_alone(server, streams, name):
-    server.append(name, "a")
-    bystander = start(data_of(streams.follow(name)))
-    for stream in 7, uuid4(), None, b"bytes", "nul \0", "half \ud83d":
-        await error_of(anext(streams.follow(stream)))
-    for bad in 2**70, "soon", [1], object():
-        for argument in "after", "stream_id", "last":
-            await error_of(anext(streams.follow(name, **{argument: bad})))
-    server.close(name)
-    assert await bystander == ["a"]
-
-
-async def test_a_database_that_the_role_may_not_use(server, database, connect, name):
-    conninfo = database()
-    server.rows(f"CREATE ROLE {name} LOGIN")
-    server.rows(f"REVOKE CONNECT ON DATABASE {name} FROM PUBLIC")
-    assert await code_of(connect(f"{conninfo} user={name}").text(name)) == "42501"
-
-
 async def test_an_unreadable_entry_fails_its_follower_alone(database, connect):
     conninfo = database("ENCODING 'WIN1252' TEMPLATE template0")
     query(conninfo, "CREATE EXTENSION streams")
@@ -322,3 +217,106 @@ async def test_an_unreadable_entry_fails_its_follower_alone(database, connect):
     query(conninfo, "SELECT stream_append('c', 'fine'), stream_close('c')")
     streams = connect(conninfo)
     assert await outcomes(*map(streams.text, "abc")) == ["", "22P05", "fine"]
+
+
+async def test_a_bad_start_fails_its_follower_alone(server, streams, name):
+    server.append(name, "a")
+    bystander = start(data_of(streams.follow(name)))
+    for stream in "nul \0", "half \ud83d":
+        assert await code_of(anext(streams.follow(stream))) == "22021"
+    for start_at in (-1, None), (2**70, None), (0, 0):
+        assert await code_of(anext(streams.follow(name, *start_at))) == "22023"
+    server.close(name)
+    assert await bystander == ["a"]
+
+
+async def test_one_notification_costs_one_read_for_all(server, relay, connect, name):
+    streams = connect(relay.conninfo)
+    followers = [streams.follow(f"{name}/{n}") for n in range(100)]
+    await asyncio.gather(*(follower.peek() for follower in followers))
+    firsts = asyncio.gather(*map(anext, followers))
+    await streams.follow(name).peek()
+    replies, notifications = relay.replies, relay.notifications
+    server.append(f"{name}-other", "causes no read")
+    await until(lambda: relay.notifications > notifications)
+    server.rows(
+        "SELECT stream_append(%s || n, 'x') FROM generate_series(0, 99) n", f"{name}/"
+    )
+    await firsts
+    assert relay.replies - replies <= 2 and relay.connections == 1
+
+
+async def test_the_poll_makes_up_for_a_lost_notification(server, relay, connect, name):
+    relay.lose_notifications = True
+    follower = connect(relay.conninfo, poll=0.1).follow(name)
+    await follower.peek()
+    waiting = start(anext(follower))
+    await asyncio.sleep(0.02)
+    server.append(name, "a")
+    assert (await waiting).data == "a" and relay.connections == 1
+
+
+async def test_memory_is_bounded_also_for_slow_followers(
+    server, streams, name, monkeypatch
+):
+    async def slow(stream):
+        seqs = []
+        async for entry in streams.follow(stream):
+            seqs.append(entry.seq)
+            del entry
+            if len(seqs) == 1:
+                await all_have_one.wait()
+        return seqs
+
+    monkeypatch.setattr("pg_streams.reader.READ", READ.replace(f"{8 << 20}", "500000"))
+    monkeypatch.setattr("pg_streams.cursor.READ_AHEAD_BYTES", 1_000_000)
+    names = [f"{name}/{n}" for n in range(40)]
+    for stream in names:
+        server.rows(
+            "SELECT stream_append_batch(%s, array_fill(repeat('x', 50000), '{8}'))",
+            stream,
+        )
+        server.close(stream)
+    all_have_one = asyncio.Barrier(len(names))
+    tracemalloc.start()
+    try:
+        assert await asyncio.gather(*map(slow, names)) == [[*range(1, 10)]] * 40
+        assert tracemalloc.get_traced_memory()[1] < 4_000_000  # of 16 MB
+    finally:
+        tracemalloc.stop()
+
+
+async def test_a_slow_follower_loses_nothing_to_the_bound(
+    server, streams, name, monkeypatch
+):
+    monkeypatch.setattr("pg_streams.cursor.READ_AHEAD_BYTES", 1)
+    server.append(name, *"abcdef")
+    server.close(name)
+    follower, received = streams.follow(name), []
+    async for entry in follower:
+        await asyncio.sleep(0.005)
+        assert not follower._cursor.entries
+        received.append(entry.data)
+    assert received == [*"abcdef", None]
+
+
+async def test_works_at_0_2_0_and_through_the_update(relay, database, connect, name):
+    async def handler(entry, context):
+        handled.append(entry.data)
+
+    conninfo, handled = database(), []
+    query(conninfo, "CREATE EXTENSION streams VERSION '0.2.0'")
+    streams = connect(f"{conninfo} port={relay.port}", poll=0.2, batch=1)
+    worker = streams.work("g", handler, prefix="s")
+    await streams.append_batch("s", ["a", "b"])
+    texts = asyncio.gather(*(data_of(streams.follow("s", seq)) for seq in (0, 1)))
+    await until(lambda: handled == ["a", "b"] and b"stream_read_many" in relay.sent)
+    assert [info.stream async for info in streams.list()] == ["s"]
+    assert b"stream_read_bounded" not in relay.sent
+    await asyncio.to_thread(query, conninfo, "ALTER EXTENSION streams UPDATE")
+    await until(lambda: b"stream_read_bounded" in relay.sent)
+    await streams.append("s", "c")
+    await streams.end("s")
+    assert await texts == [[*"abc"], [*"bc"]]
+    await worker.drain()
+    assert handled == [*"abc", None]

@@ -1,5 +1,6 @@
+"""What sse() does beyond the scenarios, and beyond real servers in frameworks/."""
+
 import asyncio
-import re
 
 import psycopg
 import pytest
@@ -29,39 +30,17 @@ async def test_the_wire_format(server, streams, name):
     assert (events.status, events.headers["x-accel-buffering"]) == (200, "no")
     assert events.headers["content-type"].startswith("text/event-stream")
     assert await body_of(events) == (
+        f'event: start\nid: {id}:0\ndata: {{"exists":true}}\n\n'
         f'id: {id}:1\ndata: "a\\r\\n\\nid: 9"\n\n'
         f'id: {id}:2\nevent: bytes\ndata: "AP8="\n\n'
         f'id: {id}:3\nevent: end\ndata: "done"\n\n'
     )
 
 
-async def test_the_status_follows_from_the_last_event_id(
-    server, streams, name, patient
-):
-    server.append(name, *"abc")
-    server.close(name)
-    server.rows("SELECT stream_trim(%s, 3)", name)
-    id = id_of(server, name)
-    for last, status in [
-        (f"{id}:3", 200),
-        (f"{id}:4", 204),
-        (f"{id + 1}:3", 204),
-        (f"{id}:1", 410),
-        ("3", 400),
-        (f"{id}:{10**20}", 400),
-    ]:
-        events = await streams.sse(name, last)
-        assert events.status == status, last
-        assert (await body_of(events)).count("id: ") == (status == 200)
-    assert (await streams.sse(name, f"{id}:3", stream_id=id + 1)).status == 204
-    assert (await streams.sse("\0")).status == 400
-    assert (await streams.sse(name, after="soon")).status == 400
-
-
 async def test_keeps_alive_and_reports_a_deletion(server, streams, name, patient):
     server.rows("SELECT stream_create(%s)", name)
     chunks = aiter(streams.sse(name, keep_alive=0.01))
-    assert [await anext(chunks) for _ in range(4)] == [b":\n\n"] * 4
+    assert [await anext(chunks) for _ in range(4)][1:] == [b":\n\n"] * 3
     server.rows("SELECT stream_delete(%s)", name)
     assert await body_of(chunks) == 'event: gone\ndata: {"code":"ST004"}\n\n'
 
@@ -83,7 +62,7 @@ async def test_survives_a_restart(server, streams, name):
     server.append(name, "after")
     server.close(name)
     data = [line for line in (await body).splitlines() if line.startswith("data")]
-    assert data == ['data: "before"', 'data: "after"', 'data: "done"']
+    assert data[1:] == ['data: "before"', 'data: "after"', 'data: "done"']
 
 
 async def test_a_slow_browser_holds_one_batch(server, relay, connect, name):
@@ -92,7 +71,7 @@ async def test_a_slow_browser_holds_one_batch(server, relay, connect, name):
 
     async def send(message):
         sent.append(message)
-        if b"data" in message.get("body", b""):
+        if b"xxx" in message.get("body", b""):
             await asyncio.Future()
 
     async def receive():
@@ -107,62 +86,6 @@ async def test_a_slow_browser_holds_one_batch(server, relay, connect, name):
     assert relay.bytes_received < 120_000
     gone.set()
     await serving
-
-
-@pytest.mark.parametrize("route", ["asgi", "iterator"])
-async def test_under_starlette_and_uvicorn(
-    server, streams, name, tmp_path, route, patient
-):
-    uvicorn = pytest.importorskip("uvicorn")
-    from starlette.applications import Starlette
-    from starlette.responses import StreamingResponse
-    from starlette.routing import Route
-
-    async def asgi(request):
-        return streams.sse(name)
-
-    async def iterator(request):
-        events = await streams.sse(name, request.headers.get("last-event-id"))
-        return StreamingResponse(events, events.status, events.headers)
-
-    async def get(header=""):
-        reader, writer = await asyncio.open_unix_connection(path)
-        writer.write(f"GET /{route} HTTP/1.0\r\n{header}\r\n".encode())
-        try:
-            return (await reader.read()).decode()
-        finally:
-            writer.close()
-
-    path = str(tmp_path / "http")
-    app = Starlette(routes=[Route("/asgi", asgi), Route("/iterator", iterator)])
-    web = uvicorn.Server(uvicorn.Config(app, uds=path, log_config=None))
-    serving = start(web.serve())
-    await until(lambda: web.started)
-    server.append(name, "a", "b")
-    server.close(name)
-    id = id_of(server, name)
-    resumed = await get(f"Last-Event-ID: {id}:1\r\n")
-    assert " 200 " in resumed and '"b"' in resumed and '"a"' not in resumed
-    assert " 204 " in await get(f"Last-Event-ID: {id}:3\r\n")
-    web.should_exit = True
-    await serving
-
-
-@pytest.mark.parametrize("exists", [True, False])
-async def test_a_start_at_now_is_resumed_there(server, streams, name, patient, exists):
-    if exists:
-        server.append(name, "past")
-    first = await anext(aiter(streams.sse(name, after="now")))
-    [last] = re.findall(r"^id: (.*)", first.decode(), re.M)
-    server.append(name, "while away")
-    server.close(name)
-    body = await body_of(streams.sse(name, last, after="now"))
-    assert re.findall("data: (.*)", body) == ['"while away"', '"done"']
-
-
-async def test_refuses_keep_alives_without_a_pause(streams, name):
-    with pytest.raises(ValueError):
-        streams.sse(name, keep_alive=0)
 
 
 async def test_a_late_first_look_does_not_repeat_the_end(server, streams, name):
@@ -184,3 +107,25 @@ async def test_a_head_request_ends(streams, name):
 async def test_a_500_logs_its_cause(server, connect, name, caplog, patient):
     assert (await connect(f"{server.conninfo} user={name}").sse(name)).status == 500
     assert f'role "{name}" does not exist' in caplog.text
+
+
+async def test_one_application_serves_each_request_by_its_own_id(server, streams, name):
+    async def get(last_event_id):
+        sent = asyncio.Queue()
+        scope = {
+            "method": "GET",
+            "headers": [(b"last-event-id", last_event_id.encode())],
+        }
+        await app(scope, asyncio.Future, sent.put)
+        messages = [sent.get_nowait() for _ in range(sent.qsize())]
+        return b"".join(message.get("body", b"") for message in messages).count(b'"x"')
+
+    server.append(name, *"xxx")
+    server.close(name)
+    app, id = streams.sse(name), id_of(server, name)
+    assert await asyncio.gather(*map(get, ["", f"{id}:2", "", f"{id}:1"])) == [
+        3,
+        1,
+        3,
+        2,
+    ]

@@ -4,6 +4,7 @@ import pytest
 from helpers import output_of_program
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("listener", ["reader", "handler"])
 def test_notifications_leave_no_memory_behind(server, name, listener):
     source = """

@@ -1,27 +1,21 @@
+"""What workers do beyond clients/scenarios/work.json."""
+
 import asyncio
-import json
+import contextlib
+import functools
 import math
 import signal
 import time
 
 import psycopg
 import pytest
-from helpers import (
-    backends,
-    code_of,
-    no_server_errors,
-    program,
-    start,
-    stored,
-    terminate,
-    until,
-)
+from helpers import backends, error_of, program, start, until
 from psycopg.rows import dict_row
 from psycopg_pool import AsyncConnectionPool
 from relay import Relay
-from support import conninfo_at, query
+from support import conninfo_at, pgbouncer, query
 
-from pg_streams import GiveUp, RetryLater
+from pg_streams import RetryLater
 
 FOREVER = 3600
 
@@ -76,79 +70,6 @@ async def hang(*_):
     await asyncio.sleep(FOREVER)
 
 
-async def test_handles_entries_in_order_and_wakes_for_more(server, streams, group):
-    group.add(1, *"abcdefghijklmnopqrstuvwxyz")
-    with no_server_errors(server):
-        worker = group.work(streams, concurrency=3)
-        await worker.drain()
-        assert group.effects() == "abcdefghijklmnopqrstuvwxyz"
-        await until(lambda: server.waiting_in("stream_wait_group"))
-        group.add(2, "!")
-        await until(lambda: group.effects().endswith("!"))
-        await worker.stop()
-    assert group.view("lag, claimed_streams") == (0, 0)
-
-
-async def test_applies_given_options_and_refuses_another_prefix(streams, group, name):
-    assert await code_of(streams.work(name, hang).wait()) == "42704"
-    group.add(1, "a")
-    for options, expected in [
-        ({"max_attempts": 3, "from_start": False}, (3, None)),
-        ({"dead_letters": "dead"}, (3, "dead")),
-        ({"max_attempts": 5, "prefix": None}, (5, "dead")),
-        ({"max_attempts": 0}, (None, None)),
-    ]:
-        async with group.work(streams, **options) as worker:
-            await worker.drain()
-        assert group.view("max_attempts, dead_letters") == expected
-    assert await code_of(group.work(streams, prefix="other/").drain()) == "22023"
-    for bad in {"concurrency": 0}, {"lease": -1}, {"batch": 0}, {"retry_in": -1}:
-        with pytest.raises(ValueError):
-            group.work(streams, **bad)
-    with pytest.raises(TypeError):
-        group.work(streams, concurency=2)
-
-
-async def test_needs_only_consume_and_ends_with_its_group(server, connect, group, name):
-    server.rows("SELECT stream_create_group(%s, %s, max_attempts => 2)", name, name)
-    server.rows(f"CREATE ROLE {name} LOGIN")
-    server.rows("SELECT stream_grant(%s, 'consume', %s)", name, name)
-    group.add(1, "a")
-    streams = connect(f"{server.conninfo} user={name}")
-    worker = group.work(streams, prefix=name, max_attempts=2, transaction=False)
-    await worker.drain()
-    assert group.calls == ["a"]
-    server.rows("SELECT stream_drop_group(%s)", name)
-    assert await code_of(worker.wait()) == "42704"
-
-
-async def test_claims_no_more_than_it_can_start(streams, group):
-    for stream in "abcde":
-        group.add(stream, stream)
-    group.work(streams, hang, concurrency=2)
-    await until(lambda: len(group.calls) == 2)
-    await asyncio.sleep(0.1)
-    assert group.view("claimed_streams, ready_streams") == (2, 3)
-    await streams.close(0.2)
-
-
-async def test_a_slow_stream_delays_no_other(streams, group):
-    async def slow_for_s(entry, context):
-        if entry.data == "s":
-            await go.wait()
-
-    go = asyncio.Event()
-    group.add("s", *"sS")
-    worker = group.work(streams, slow_for_s, concurrency=2)
-    await until(lambda: group.calls)
-    for stream in "abcd":
-        group.add(stream, stream, stream.upper())
-    await until(lambda: len(group.effects()) == 8)
-    go.set()
-    await worker.drain()
-    assert len(group.effects()) == 10
-
-
 async def test_extends_leases_while_handlers_fill_a_given_pool(server, connect, group):
     async def slow(entry, context):
         assert await (await context.tx.execute("SELECT 1 AS n")).fetchone() == {"n": 1}
@@ -192,22 +113,12 @@ async def raises_no_exception(tx):
     pytest.fail("a BaseException")
 
 
-async def swallows_an_error(tx):
-    with pytest.raises(psycopg.Error):
-        await tx.execute("SELECT 1/0")
-
-
-async def fails_at_commit(tx):
-    await tx.execute("CREATE TEMP TABLE t (n int UNIQUE INITIALLY DEFERRED)")
-    await tx.execute("INSERT INTO t VALUES (1), (1)")
-
-
 async def commits(tx):
     await tx.commit()
 
 
-async def rolls_back(tx):
-    await tx.execute("ROLLBACK")
+async def commits_in_sql(tx):
+    await tx.execute("COMMIT")
 
 
 async def raises_rollback(tx):
@@ -226,10 +137,8 @@ async def closes(tx):
         raises_like_an_outage,
         raises_cancelled,
         raises_no_exception,
-        swallows_an_error,
-        fails_at_commit,
         commits,
-        rolls_back,
+        commits_in_sql,
         raises_rollback,
         closes,
     ],
@@ -261,18 +170,6 @@ async def test_counts_a_message_that_the_database_cannot_spell(database, connect
     assert lag == [("parked", r"ValueError: \u20ac")]
 
 
-async def test_a_handler_gives_up(server, streams, group, name):
-    async def give_up(entry, context):
-        if entry.data == "a":
-            raise GiveUp("no such customer")
-
-    group.add(1, *"ab")
-    await group.work(streams, give_up, max_attempts=9, dead_letters=f"d{name}").drain()
-    [letter] = map(json.loads, stored(server, f"d{name}"))
-    assert (letter["attempts"], letter["error"]) == (1, "GiveUp: no such customer")
-    assert group.effects() == "b"
-
-
 @pytest.mark.parametrize("batch", [None, 10])
 async def test_a_handler_puts_off_uncounted(streams, group, batch):
     async def limited(entry, context):
@@ -301,19 +198,6 @@ async def test_without_a_transaction(server, connect, group, name):
     streams = connect(f"{server.conninfo} application_name={name}")
     await group.work(streams, http, transaction=False, retry_in=0).drain()
     assert group.calls == [*"abbc"] and group.view("lag") == (0,)
-
-
-async def test_a_failed_batch_runs_singly_before_anything_counts(streams, group):
-    async def poisoned(entries, context):
-        assert all(entry.attempt == 1 for entry in entries)
-        if any(entry.data == "b" for entry in entries):
-            raise ValueError
-
-    group.add(1, *"abc")
-    group.add(2, *"xy")
-    await group.work(streams, poisoned, batch=100, max_attempts=1).drain()
-    assert sorted(group.calls[0]) == [*"abcxy"] and sorted(group.calls[1:]) == [*"abxy"]
-    assert sorted(group.effects()) == [*"axy"] and group.lag(1) == ("parked", 1)
 
 
 async def test_a_batch_over_its_time_limit_comes_again_singly(streams, group):
@@ -378,6 +262,7 @@ async def test_a_lost_lease(server, relay, connect, group, name, how):
     assert (group.calls, group.effects()) == (["a"], "")
 
 
+@pytest.mark.slow
 async def test_a_silent_lease_connection_is_replaced_in_time(relay, connect, group):
     async def slow(entry, context):
         await until(lambda: b"stream_extend" in relay.sent)
@@ -445,19 +330,6 @@ async def test_a_suspect_claim_runs_alone(server, streams, group, name):
     assert max(count for _, count in company) > 1
 
 
-async def test_an_outage_costs_no_attempt(server, connect, group, name):
-    async def cut_off(entry, context):
-        if len(group.calls) <= 3:
-            terminate(server, name)
-            await context.tx.execute("SELECT pg_sleep(10)")
-
-    group.add(1, *"ab")
-    streams = connect(f"{server.conninfo} application_name={name}")
-    group.work(streams, cut_off, max_attempts=1)
-    await until(lambda: group.effects() == "ab")
-    assert group.calls == [*"aaaab"]
-
-
 async def test_a_silent_transaction_costs_no_attempt(relay, connect, group):
     async def cut_off(entry, context):
         if len(group.calls) == 1:
@@ -485,22 +357,6 @@ async def test_a_transaction_on_a_standby_runs_no_handler(standby, connect, grou
     assert group.calls == ["a"]
 
 
-async def test_a_lost_reply_to_the_commit_repeats_nothing(relay, connect, group):
-    relay.lose_reply_to = b"COMMIT\0"
-    group.add(1, *"ab")
-    await group.work(connect(relay.conninfo), max_attempts=1).drain()
-    assert relay.lose_reply_to is None
-    assert (group.calls, group.effects()) == ([*"ab"], "ab")
-
-
-async def test_stop_finishes_one_entry_and_releases_the_rest(connect, streams, group):
-    group.add(1, *"ab")
-    worker = group.work(streams, lambda *_: asyncio.sleep(4), lease=3)
-    await until(lambda: group.calls)
-    await worker.stop(grace=30)
-    assert group.effects() == "a" and group.lag(1) == ("ready", 0)
-
-
 async def test_stop_aborts_after_its_grace_uncounted(server, connect, group, name):
     group.add(1, "a")
     streams = connect(f"{server.conninfo} application_name={name}")
@@ -511,16 +367,6 @@ async def test_stop_aborts_after_its_grace_uncounted(server, connect, group, nam
     await waiting
     assert group.effects() == "" and group.lag(1) == ("ready", 0)
     await until(lambda: not backends(server, name))
-
-
-async def test_drain_covers_what_handlers_append(streams, group, name):
-    async def chain(entry, context):
-        if (n := int(entry.data)) < 5:
-            await streams.append(f"{name}/{n + 1}", str(n + 1), tx=context.tx)
-
-    group.add(0, "0")
-    await group.work(streams, chain, concurrency=2).drain()
-    assert group.effects() == "012345"
 
 
 async def test_ignores_the_sessions_defaults(server, database, connect, stack):
@@ -580,3 +426,117 @@ async def test_outlasts_a_standby_that_refuses_serializable(
     relay.cut()
     group.add(1, "a")
     await until(lambda: group.effects() == "a")
+
+
+async def test_retry_in_is_asked_after_each_failure(streams, group, caplog):
+    def retry_in(attempt):
+        asked.append(attempt)
+        return ["0 s", "nonsense", "1 h"][attempt - 1]
+
+    async def fail(entry, context):
+        raise ValueError
+
+    asked = []
+    group.add(1, "a")
+    group.work(streams, fail, retry_in=retry_in)
+    await until(lambda: len(asked) == 3 and group.lag(1) == ("retrying", 3))
+    assert asked == [1, 2, 3] and "retry_in of" in caplog.text
+
+
+async def test_a_generator_in_disguise_is_never_taken_for_done(streams, group, name):
+    async def generator(entry, context):
+        yield
+
+    class Callable:
+        __call__ = generator
+
+    for handler in functools.partial(generator), Callable(), lambda entry: None:
+        with pytest.raises(TypeError, match="handler"):
+            streams.work(name, handler, prefix=name)
+    group.add(1, "a")
+    await streams.work(
+        name, lambda *a: generator(*a), prefix=name, max_attempts=1
+    ).drain()
+    assert group.lag(1) == ("parked", 1)
+
+
+async def test_outlasts_a_pool_that_takes_no_more_waiters(
+    server, connect, group, caplog
+):
+    options = {"min_size": 1, "max_waiting": 1, "open": False}
+    async with AsyncConnectionPool(server.conninfo, **options) as pool:
+        group.add(1, "a")
+        async with pool.connection():
+            worker = group.work(connect(pool), concurrency=3)
+            await until(lambda: "TooManyRequests" in caplog.text)
+        await worker.drain()
+        assert group.effects() == "a"
+    group.add(1, "b")
+    assert "closed" in str(await error_of(worker.wait()))
+
+
+async def test_a_default_pool_works_through_pgbouncer(server, connect, group, stack):
+    for stream in range(4):
+        group.add(stream, *"x" * 10)
+    conninfo = stack.enter_context(pgbouncer(server))
+    async with AsyncConnectionPool(conninfo, open=False) as pool:
+        streams = connect(pool)
+        async with group.work(streams, concurrency=4, max_attempts=1) as worker:
+            await worker.drain()
+        assert group.effects() == "x" * 40
+        for _ in range(30):
+            async with pool.connection() as conn:
+                await streams.append(group.name, "x", tx=conn)
+                assert conn.prepare_threshold == 5
+
+
+async def test_deferred_triggers_run_under_the_handlers_role(
+    server, streams, group, name
+):
+    async def as_role(entry, context):
+        await context.tx.execute(f"SET LOCAL ROLE {name}")
+
+    server.rows(
+        f"""
+        CREATE ROLE {name}; GRANT ALL ON {name} TO {name};
+        CREATE FUNCTION {name}() RETURNS trigger LANGUAGE plpgsql
+            AS 'BEGIN UPDATE {name} SET data = current_user; RETURN NULL; END';
+        CREATE CONSTRAINT TRIGGER who AFTER INSERT ON {name} INITIALLY DEFERRED
+            FOR EACH ROW EXECUTE FUNCTION {name}()
+        """
+    )
+    group.add(1, "a")
+    await group.work(streams, as_role).drain()
+    assert group.effects() == name
+
+
+async def test_a_transaction_function_that_gives_none_ends_it(streams, group):
+    group.add(1, "a")
+    for function in object, contextlib.nullcontext:
+        worker = group.work(streams, transaction=function, max_attempts=1)
+        assert "what transaction" in str(await error_of(worker.wait()))
+    assert group.calls == [] and group.lag(1) == ("ready", 0)
+
+
+async def test_its_start_does_not_walk_the_backlog(relay, connect, group):
+    await group.work(connect(relay.conninfo)).ready
+    assert b"stream_get_groups" in relay.sent and b".stream_groups" not in relay.sent
+
+
+@pytest.mark.parametrize("limit", ["statement_timeout", "transaction_timeout"])
+async def test_a_short_limit_of_the_servers_counts_only_handlers(
+    server, connect, group, limit, caplog
+):
+    async def slow_for_b(entry, context):
+        await context.tx.execute("SELECT pg_sleep(%s)", [5 * (entry.data == "b")])
+
+    if server.value("SELECT current_setting(%s, true)", limit) is None:
+        pytest.skip(f"this PostgreSQL has no {limit}")
+    streams = connect(f"{server.conninfo} options='-c {limit}=600'")
+    group.work(streams, slow_for_b, max_attempts=1)
+    await until(lambda: server.waiting_in("stream_wait_group"))
+    await asyncio.sleep(0.8)
+    assert "will try again" not in caplog.text
+    group.add(1, *"ab")
+    await until(lambda: group.lag(1) == ("parked", 1))
+    assert group.effects() == "a"

@@ -1,19 +1,24 @@
 """The client for the PostgreSQL extension streams."""
 
-from .attempt import AsyncContext, Context, GiveUp, RetryLater
-from .blocking import BlockingFollower, Streams, Worker
-from .claim import ClaimedEntry
+from .blocking import BlockingEvents, BlockingFollower, BlockingProducer
+from .blocking import Streams, Worker
 from .client import AsyncStreams
+from .errors import StreamError
+from .follower import Follower
+from .handlers import AsyncContext, Context, GiveUp, RetryLater
 from .producer import Producer
-from .reader import Entry, Follower, StreamError, StreamReader
+from .rows import ClaimedEntry, Entry, StreamInfo
 from .sse import Events
+from .stream_reader import StreamReader
 from .worker import AsyncWorker
 
 __all__ = [
     "AsyncContext",
     "AsyncStreams",
     "AsyncWorker",
+    "BlockingEvents",
     "BlockingFollower",
+    "BlockingProducer",
     "ClaimedEntry",
     "Context",
     "Entry",
@@ -23,6 +28,7 @@ __all__ = [
     "Producer",
     "RetryLater",
     "StreamError",
+    "StreamInfo",
     "StreamReader",
     "Streams",
     "Worker",

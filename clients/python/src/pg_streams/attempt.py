@@ -1,106 +1,84 @@
-"""One call of a handler, in its transaction and within its limits."""
+"""One call of a handler, within its limits, and whose fault it is if that fails."""
 
 import asyncio
 import math
-import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any
 
-import psycopg
-from psycopg.pq import TransactionStatus
+from .database import Database
+from .durations import interval
+from .errors import SESSION_TIMEOUTS, sqlstate
+from .handler_transaction import HandlerTransaction
+from .handlers import HandlerContext, Job, check_result
+from .pools import Statements
+from .runners import Runner
 
-from .links import Duration, Links, interval, seconds
-from .reader import hang_up, sqlstate
-from .seats import Seat
-
-Tx = TypeVar("Tx")
-Signal = TypeVar("Signal")
-
-# The server's limits are for a client that is frozen or gone, so they come a
-# little after its own.  The last line fails on a standby, before the handler.
-BOUND = """
-    SELECT pg_backend_pid(),
-           set_config('statement_timeout', '{0}', true),
-           set_config('idle_in_transaction_session_timeout', '{0}', true),
-           set_config('client_connection_check_interval', '250', true),
-           set_config('transaction_read_only', 'off', true)
+IS_AT_WORK = """
+    SELECT pid FROM pg_catalog.pg_stat_activity
+    WHERE pid = $1 AND (state LIKE 'idle%' AND
+                        state_change < clock_timestamp() - $2::interval) IS NOT TRUE
 """
-ALIVE = """
-    SELECT pid FROM pg_stat_activity
-    WHERE pid = %s AND (state LIKE 'idle%%' AND
-                        state_change < clock_timestamp() - %s::interval) IS NOT TRUE
-"""
-SERVER_MARGIN = 1
-ACK = "SELECT {s}.stream_ack(%s::uuid, %s::text, %s::bigint)"
 
-# Cancelled in a query, psycopg would wait for the server.  This is the time for
-# it to see first that its socket is closed.
+# An acknowledgement's errors when the claim or the group is no longer ours.
+CLAIM_LOST = "ST006", "55P03", "42704"
+
+# Cancelled in a query, psycopg would wait for the server.  These are the seconds
+# for it to see first that its socket is closed.
 CANCEL_DELAY = 0.02
-
-
-@dataclass(frozen=True, slots=True)
-class _Context(Generic[Tx, Signal]):
-    """A handler's second argument.
-
-    tx:     commits with the acknowledgement; None with transaction=False
-    signal: set at the time limit, at a lost lease, and when a stop's grace ends
-    """
-
-    tx: Tx
-    signal: Signal
-
-
-AsyncContext = _Context[psycopg.AsyncConnection[Any], asyncio.Event]
-Context = _Context[psycopg.Connection[Any], threading.Event]
-
-
-class GiveUp(Exception):
-    """Raised by a handler, makes this the entry's last attempt."""
-
-
-class RetryLater(Exception):
-    """Raised by a handler, puts the entry off without counting a failure."""
-
-    def __init__(self, delay: Duration) -> None:
-        super().__init__(delay)
-        self.delay = max(seconds(delay), 0)
 
 
 class Interrupted(Exception):
     """The attempt ended through no fault of the entry."""
 
 
+class BadTransaction(Interrupted):
+    """The user's transaction function gives nothing that a handler can run in."""
+
+
 class TimeLimit(Exception):
-    pass
+    """The handler ran past the worker's time limit, or past one of the server's."""
+
+
+@dataclass(frozen=True)
+class Resources:
+    """What all claims and attempts of a worker share."""
+
+    job: Job
+    database: Database
+    statements: Statements
+    lease_statements: Statements  # apart, so that nothing holds an extension up
+    begin_sql: str
+    patience: float  # the seconds for which a claim's end is retried
 
 
 class Attempt:
     """The handler runs in a task of its own, so that it can be left behind.
 
-    After abort() the seat belongs to that task, until it ends.
+    After abort() the runner belongs to that task, until it ends.
     """
 
-    def __init__(self, seat: Seat, time_limit: float, links: Links) -> None:
+    def __init__(self, resources: Resources, runner: Runner, schema: str) -> None:
         self.aborted = False
-        self._seat = seat
-        self._time_limit = time_limit
-        self._links = links
-        self._ends_at = math.inf
-        self._pid: int | None = None
-        self._inquiry: asyncio.Task[None] | None = None
+        self._resources = resources
+        self._runner = runner
+        self._time_limit = resources.job.time_limit
+        self._timeout = resources.statements.timeout
+        self._transaction: HandlerTransaction | None = None
+        if how := resources.job.transaction:
+            function = None if how is True else how
+            self._transaction = HandlerTransaction(runner, function, schema)
         self._loop = asyncio.get_running_loop()
-        self._signal = seat.new_signal()
-        self._outcome: asyncio.Future[BaseException | None] = asyncio.Future()
+        self._signal = runner.new_signal()
+        self._ends_at = math.inf
+        self._outcome: asyncio.Future[BaseException | None] = self._loop.create_future()
         self._timer: asyncio.TimerHandle | None = None
+        self._inquiry: asyncio.Task[None] | None = None
 
-    async def run(
-        self, handler: Callable[..., Any], argument: Any, schema: str, ack: list[Any]
-    ) -> BaseException | None:
-        """Return what went wrong.  With a connection, acknowledge on it."""
-        call = handler, argument, _Context(self._seat.conn, self._signal)
-        self.task = self._loop.create_task(self._run(call, schema, ack))
+    async def run(self, argument: Any, ack: list[Any]) -> BaseException | None:
+        """Return what went wrong.  In a transaction, acknowledge with these params."""
+        self.task = self._loop.create_task(self._run(argument, ack))
         try:
             return await asyncio.shield(self._outcome)
         except asyncio.CancelledError:
@@ -111,8 +89,8 @@ class Attempt:
         if not self._outcome.done():
             self.aborted = True
             self._signal.set()
-            if self._seat.conn:
-                hang_up(self._seat.conn)
+            if self._transaction:
+                self._transaction.sever()
             self._loop.call_later(CANCEL_DELAY, self.task.cancel)
             self._finish(reason)
 
@@ -122,101 +100,116 @@ class Attempt:
         if not self._outcome.done():
             self._outcome.set_result(outcome)
 
-    def _limit(self, time: float, then: Callable[[], None]) -> None:
+    async def _run(self, argument: Any, ack: list[Any]) -> None:
+        try:
+            if self._transaction:
+                await self._transact(self._transaction, argument, ack)
+            else:
+                await self._handle(argument, None)
+        except (KeyboardInterrupt, SystemExit, GeneratorExit):
+            raise
+        except BaseException as error:
+            self._runner.recover()
+            self._finish(error)
+        else:
+            self._finish(None)
+
+    async def _handle(self, argument: Any, tx: Any) -> None:
+        self._ends_at = self._loop.time() + self._time_limit
+        self._set_timer(self._time_limit, self._on_timer)
+        handler, context = self._resources.job.handler, HandlerContext(tx, self._signal)
+        try:
+            check_result(await self._runner.call(handler, argument, context))
+        finally:
+            # A handler that blocks the event loop keeps the timer from firing.
+            if self._loop.time() > self._ends_at:
+                self._abort_as_too_slow()
+            self._set_timer(self._timeout, self._on_timer)
+
+    async def _transact(
+        self, transaction: HandlerTransaction, argument: Any, ack: list[Any]
+    ) -> None:
+        resources, began_at = self._resources, self._loop.time()
+        stage = "beginning"
+        self._set_timer(self._timeout, self._abort_as_silent)
+        try:
+            pooled = resources.database.pooled
+            async with transaction.open(resources.begin_sql, pooled) as tx:
+                stage = "handling"
+                await self._handle(argument, tx)
+                stage = "acknowledging"
+                await transaction.acknowledge(*ack)
+                stage = "committing"
+        except Exception as error:
+            if stage == "beginning":
+                if self._runner.conn:  # it may be on a standby
+                    await self._runner.call(self._runner.conn.close)
+                kind = BadTransaction if isinstance(error, TypeError) else Interrupted
+                raise kind(repr(error)) from error
+            if transaction.is_broken():
+                overdue = self._loop.time() - began_at >= transaction.session_limit
+                raise _cause_of_break(error, overdue) from error
+            if stage == "acknowledging" and sqlstate(error) in CLAIM_LOST:
+                raise Interrupted(repr(error)) from error
+            raise
+        if stage != "committing":  # the block swallowed an error: psycopg.Rollback
+            raise RuntimeError("the handler rolled its transaction back")
+
+    def _set_timer(self, time: float, then: Callable[[], None]) -> None:
         if self.aborted:
             raise Interrupted
         if self._timer:
             self._timer.cancel()
         self._timer = self._loop.call_later(time, then)
 
-    def _silent(self) -> None:
+    def _abort_as_silent(self) -> None:
         self.abort(Interrupted("the database is silent"))
 
-    def _too_slow(self) -> None:
+    def _abort_as_too_slow(self) -> None:
         self.abort(TimeLimit(f"the handler took more than {self._time_limit:g} s"))
 
-    def _in_query(self) -> bool:
-        conn = self._seat.conn
-        return bool(conn) and conn.pgconn.transaction_status == TransactionStatus.ACTIVE
-
-    def _check_on_it(self) -> None:
-        if self._in_query():
-            self._inquiry = self._loop.create_task(self._inquire())
+    def _on_timer(self) -> None:
+        """A statement without an answer may be slow, or its connection may be dead."""
+        if self._transaction and self._transaction.is_busy():
+            self._inquiry = self._loop.create_task(self._inquire(self._transaction))
         else:
-            self._wait_on()
+            self._wait_for_time_limit()
 
-    def _wait_on(self) -> None:
+    def _wait_for_time_limit(self) -> None:
         """The time limit also covers a slow commit."""
         if (left := self._ends_at - self._loop.time()) <= 0:
-            self._too_slow()
+            self._abort_as_too_slow()
         elif not self._outcome.done():
-            self._limit(min(left, self._links.timeout), self._check_on_it)
+            self._set_timer(min(left, self._timeout), self._on_timer)
 
-    async def _inquire(self) -> None:
+    async def _inquire(self, transaction: HandlerTransaction) -> None:
         """It is an outage if the backend that we wait for is gone, or long idle."""
         long = interval(min(self._time_limit / 4, 1))
-        alive = []
+        at_work = []
         with suppress(Exception):
-            alive = await self._links.query(ALIVE, self._pid, long, patience=1)
-        if not alive and self._in_query():
-            self._silent()
+            at_work = await self._resources.statements.query(
+                IS_AT_WORK, transaction.pid, long, patience=1
+            )
+        if not at_work and transaction.is_busy():
+            self._abort_as_silent()
         else:
-            self._wait_on()
+            self._wait_for_time_limit()
 
-    async def _run(self, call: tuple[Any, ...], schema: str, ack: list[Any]) -> None:
-        try:
-            if self._seat.conn:
-                await self._transact(call, schema, ack)
-            else:
-                await self._handle(call)
-        except (KeyboardInterrupt, SystemExit, GeneratorExit):
-            raise
-        except BaseException as error:
-            self._finish(error)
-        else:
-            self._finish(None)
 
-    async def _handle(self, call: tuple[Any, ...]) -> None:
-        self._ends_at = self._loop.time() + self._time_limit
-        self._limit(self._time_limit, self._check_on_it)
-        try:
-            await self._seat.call(*call)
-        finally:
-            # A handler that blocks the loop keeps the timer from firing.
-            if self._loop.time() > self._ends_at:
-                self._too_slow()
-            self._limit(self._links.timeout, self._check_on_it)
+def _cause_of_break(error: BaseException, overdue: bool) -> Exception:
+    """Tell a session that the handler kept too long from an outage.
 
-    async def _transact(
-        self, call: tuple[Any, ...], schema: str, ack: list[Any]
-    ) -> None:
-        seat, conn = self._seat, self._seat.conn
-        limit = round(min((self._time_limit + SERVER_MARGIN) * 1000, 2**31 - 1))
-        started = acknowledged = False
-        self._limit(self._links.timeout, self._silent)
-        try:
-            async with seat.transaction():
-                self._pid = await seat.execute(BOUND.format(limit))
-                started = True
-                await self._handle(call)
-                if conn.info.transaction_status == TransactionStatus.IDLE:
-                    raise RuntimeError("the handler ended its transaction")
-                await self._acknowledge(schema, ack)
-                acknowledged = True
-        except Exception as error:
-            if not started:
-                await seat.call(conn.close)
-            if not started or conn.broken:
-                raise Interrupted(repr(error)) from error
-            raise
-        if not acknowledged:  # psycopg.Rollback
-            raise RuntimeError("the handler rolled its transaction back")
-
-    async def _acknowledge(self, schema: str, ack: list[Any]) -> None:
-        try:
-            query = ACK.replace("{s}", schema.replace("%", "%%"))
-            await self._seat.execute(query, *ack)
-        except psycopg.Error as error:
-            if sqlstate(error) in ("ST006", "55P03", "42704"):
-                raise Interrupted(repr(error)) from error
-            raise
+    The server's last word may be lost, or wrapped by the handler.  Without one,
+    the handler is at fault if it was overdue by a limit of the server's.
+    """
+    cause: BaseException | None = error
+    for _ in range(10):  # a chain of causes may be a cycle
+        if not cause:
+            break
+        if (code := sqlstate(cause)) and code.startswith(("57P", *SESSION_TIMEOUTS)):
+            overdue = code in SESSION_TIMEOUTS
+            break
+        cause = cause.__cause__ or cause.__context__
+    if overdue:
+        return TimeLimit("the server ended the handler's transaction at its timeout")
+    return Interrupted(repr(error))

@@ -1,69 +1,50 @@
-"""Streams: AsyncStreams on an event loop in a thread, for code that blocks."""
+"""Streams: the calls of AsyncStreams, for code that blocks."""
 
-import asyncio
-import inspect
-import os
 import threading
 from collections import deque
-from collections.abc import Callable, Coroutine, Iterator
-from concurrent.futures import CancelledError, Future
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from http import HTTPStatus
 from typing import Any, Self, TypeVar, Unpack
 
-import psycopg
-from psycopg.rows import tuple_row
 from psycopg_pool import ConnectionPool
 
-from .attempt import Context
-from .client import AsyncStreams, ClientOptions
-from .links import Duration, seconds
-from .reader import Entry, Follower, Start, StreamError
-from .seats import ThreadSeat
-from .worker import AsyncWorker, WorkOptions
-from .writer import append_one, payload, size_of
+from .client import AsyncStreams, ClientOptions, Pages
+from .commands import AppendOptions, Command, StreamSettings
+from .cursor import Start
+from .durations import Duration, limit_seconds
+from .errors import StreamError
+from .follower import Follower
+from .handlers import Context, WorkOptions
+from .loop_thread import LoopThread
+from .producer import Producer
+from .rows import Entry, StreamInfo
+from .runners import ThreadRunner
+from .sse import Events, SseOptions
+from .worker import AsyncWorker
 
 T = TypeVar("T")
 
 
-def _closed(name: str) -> StreamError:
-    return StreamError(name, None, "the client is closed", "use")
+async def _awaited(awaitable: Awaitable[T]) -> T:
+    return await awaitable
 
 
 class _Client(AsyncStreams):
-    _seat = ThreadSeat
+    """The async client behind Streams, for blocking handlers and transactions."""
+
+    _runner_class = ThreadRunner
     _pool_class = ConnectionPool
+    thread: LoopThread
 
-
-class _Background:
-    """An event loop in a daemon thread.
-
-    The thread's stack refers to the client, and the interpreter frees no such
-    stack, neither at exit nor in the child of a fork.  Otherwise the client's
-    suspended tasks would be finalized outside their loop, and in a child would
-    take the parent's sockets out of the parent's epoll.
-    """
-
-    def __init__(self, client: AsyncStreams) -> None:
-        started: Future[asyncio.AbstractEventLoop] = Future()
-        self._done = asyncio.Event()
-
-        async def main(kept: AsyncStreams) -> None:
-            started.set_result(asyncio.get_running_loop())
-            await self._done.wait()
-
-        self._thread = threading.Thread(
-            target=asyncio.run, args=[main(client)], name="pg_streams", daemon=True
-        )
-        self._thread.start()
-        self.loop = started.result()
-
-    def stop(self, timeout: float) -> None:
-        self.loop.call_soon_threadsafe(self._done.set)
-        self._thread.join(timeout)
+    async def _find_schema(self, command: Command) -> str:
+        """This runs in the caller's thread, as does every write that has a tx."""
+        return self.thread.run(command.stream, super()._find_schema(command))
 
 
 class Streams:
-    """Takes the arguments of AsyncStreams, with a ConnectionPool as the pool.
+    """Has the arguments and calls of AsyncStreams, with a ConnectionPool as the pool.
 
     All threads may share it, and it may be made before a fork.
     """
@@ -73,43 +54,61 @@ class Streams:
     ) -> None:
         pool_or_string: Any = target
         self._client = _Client(pool_or_string, **options)
-        # By process id.  A child keeps what it inherits, and never touches it.
-        self._locks: dict[int, threading.RLock] = {}
-        self._backgrounds: dict[int, _Background] = {}
-        self._closed = False
+        self._thread = self._client.thread = LoopThread(self._client)
 
     def append(
+        self, stream: str, data: object, **options: Unpack[AppendOptions]
+    ) -> int:
+        appending = self._client.append(stream, data, **options)
+        return self._write(stream, appending, options.get("tx"))
+
+    def append_batch(
+        self, stream: str, items: Iterable[object], **options: Unpack[AppendOptions]
+    ) -> int:
+        appending = self._client.append_batch(stream, items, **options)
+        return self._write(stream, appending, options.get("tx"))
+
+    def create(
+        self, stream: str, *, tx: Any = None, **settings: Unpack[StreamSettings]
+    ) -> bool:
+        return self._write(stream, self._client.create(stream, tx=tx, **settings), tx)
+
+    def end(
         self,
         stream: str,
-        data: object,
+        status: str = "done",
         *,
         tx: Any = None,
-        key: str | None = None,
-        expected_seq: int | None = None,
+        if_open: bool = False,
         stream_id: int | None = None,
     ) -> int:
-        """As in AsyncStreams.  tx is psycopg's connection, or Django's."""
-        client = self._client
-        if tx is None:
-            appending = client.append(
-                stream, data, key=key, expected_seq=expected_seq, stream_id=stream_id
-            )
-            return self._run(stream, appending)
-        data = payload(data)
-        size_of(stream, data, key)
-        schema = client._schema or self._run(stream, client._find_schema(stream))
-        params = stream, data, expected_seq, key, stream_id
-        try:
-            ours = isinstance(tx, psycopg.Connection)
-            cursor = psycopg.Cursor(tx, row_factory=tuple_row) if ours else tx.cursor()
-            with cursor:
-                cursor.execute(append_one(schema, data), params)
-                return int(cursor.fetchall()[0][0])
-        except Exception as error:
-            raise client._refusal(stream, error) from error
+        ending = self._client.end(
+            stream, status, tx=tx, if_open=if_open, stream_id=stream_id
+        )
+        return self._write(stream, ending, tx)
+
+    def delete(self, stream: str, *, tx: Any = None) -> bool:
+        return self._write(stream, self._client.delete(stream, tx=tx), tx)
 
     def cancel(self, stream: str, *, stream_id: int | None = None) -> None:
-        self._run(stream, self._client.cancel(stream, stream_id=stream_id))
+        self._thread.run(stream, self._client.cancel(stream, stream_id=stream_id))
+
+    @contextmanager
+    def produce(
+        self, stream: str, **settings: Unpack[StreamSettings]
+    ) -> Iterator["BlockingProducer"]:
+        """After a Stop, or if the stream exists, the block ends at its next write."""
+        block, run = self._client.produce(stream, **settings), self._thread.run
+        producer = run(stream, block.__aenter__())
+        try:
+            yield BlockingProducer(self._thread, producer)
+        except BaseException as error:
+            if not run(
+                stream, block.__aexit__(type(error), error, error.__traceback__)
+            ):
+                raise
+        else:
+            run(stream, block.__aexit__(None, None, None))
 
     def follow(
         self,
@@ -120,10 +119,36 @@ class Streams:
         last: int | None = None,
     ) -> "BlockingFollower":
         follower = self._client.follow(stream, after, stream_id, last=last)
-        return BlockingFollower(self, stream, follower)
+        return BlockingFollower(self._thread, stream, follower)
+
+    def read(
+        self,
+        stream: str,
+        *,
+        after: int | None = None,
+        limit: int | None = None,
+        stream_id: int | None = None,
+    ) -> Iterator[Entry]:
+        pages = self._client._read_pages(stream, after, limit, stream_id)
+        return self._flatten(stream, pages)
 
     def text(self, stream: str, *, stream_id: int | None = None) -> str:
-        return self._run(stream, self._client.text(stream, stream_id=stream_id))
+        return self._thread.run(stream, self._client.text(stream, stream_id=stream_id))
+
+    def info(self, stream: str) -> StreamInfo | None:
+        return self._thread.run(stream, self._client.info(stream))
+
+    def list(self, prefix: str = "") -> Iterator[StreamInfo]:
+        return self._flatten(prefix, self._client._list_pages(prefix))
+
+    def sse(
+        self,
+        stream: str,
+        last_event_id: str | None = None,
+        **options: Unpack[SseOptions],
+    ) -> "BlockingEvents":
+        events = self._client.sse(stream, last_event_id, **options)
+        return BlockingEvents(self._thread, stream, events)
 
     def work(
         self,
@@ -132,27 +157,22 @@ class Streams:
         **options: Unpack[WorkOptions],
     ) -> "Worker":
         """Start to call handler(entry, context), in up to concurrency threads."""
-        if inspect.iscoroutinefunction(handler):
-            raise TypeError("an async handler needs AsyncStreams")
         blocking: Any = handler
 
         async def start() -> AsyncWorker:
             return self._client.work(group, blocking, **options)
 
-        return Worker(self, group, self._run(group, start()))
+        return Worker(self._thread, group, self._thread.run(group, start()))
 
     def close(self, timeout: Duration = 10) -> None:
         """Stop workers, flush appends and disconnect, all within the timeout."""
+        time = limit_seconds("timeout", timeout, allow_zero=True)
         try:
-            if os.getpid() in self._backgrounds:
-                with suppress(StreamError):  # closed already
-                    self._run("", self._client.close(timeout))
+            if self._thread.running:
+                with suppress(StreamError):  # it is closed already
+                    self._thread.run("", self._client.close(time))
         finally:
-            with self._lock():
-                self._closed = True
-                background = self._backgrounds.pop(os.getpid(), None)
-            if background:
-                background.stop(min(seconds(timeout), 0.5))
+            self._thread.stop(min(time, 0.5))
 
     def __enter__(self) -> Self:
         return self
@@ -160,36 +180,49 @@ class Streams:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _lock(self) -> "threading.RLock":
-        """A signal handler that calls close() may interrupt its holder."""
-        return self._locks.setdefault(os.getpid(), threading.RLock())
-
-    def _run(self, name: str, work: Coroutine[Any, Any, T]) -> T:
-        with self._lock():
-            if self._closed:
-                work.close()
-                raise _closed(name)
-            if not (background := self._backgrounds.get(os.getpid())):
-                background = _Background(self._client)
-                self._backgrounds[os.getpid()] = background
-            try:
-                future = asyncio.run_coroutine_threadsafe(work, background.loop)
-            except RuntimeError:  # a signal handler has closed the loop meanwhile
-                work.close()
-                raise _closed(name) from None
+    def _write(self, stream: str, work: Coroutine[Any, Any, T], tx: Any) -> T:
+        """A transaction belongs to its thread.  A write in it never has to suspend."""
+        if tx is None:
+            return self._thread.run(stream, work)
         try:
-            return future.result()
-        except CancelledError:
-            raise _closed(name) from None
-        finally:
-            future.cancel()  # after a KeyboardInterrupt
+            work.send(None)
+        except StopIteration as end:
+            result: T = end.value
+            return result
+        raise AssertionError("a write in a blocking transaction has suspended")
+
+    def _flatten(self, name: str, pages: Pages) -> Iterator[Any]:
+        while (
+            page := self._thread.run(name, _awaited(anext(pages, None)))
+        ) is not None:
+            yield from page
+
+
+class BlockingProducer:
+    """What Streams.produce() gives to its block.  See Producer."""
+
+    def __init__(self, thread: LoopThread, producer: Producer) -> None:
+        self._thread = thread
+        self._producer = producer
+        signal: Any = producer.signal
+        self.signal: threading.Event = signal
+        self.stream = producer.stream
+        self.stream_id = producer.stream_id
+        self.skipped = producer.skipped
+
+    @property
+    def status(self) -> str | None:
+        return self._producer.status
+
+    def write(self, data: object) -> None:
+        self._thread.run(self.stream, self._producer.write(data))
 
 
 class BlockingFollower(Iterator[Entry]):
-    """close() from another thread ends a loop that is waiting."""
+    """What Streams.follow() returns.  close() from another thread ends its loop."""
 
-    def __init__(self, streams: Streams, stream: str, follower: Follower) -> None:
-        self._streams = streams
+    def __init__(self, thread: LoopThread, stream: str, follower: Follower) -> None:
+        self._thread = thread
         self._stream = stream
         self._follower = follower
         self._entries: deque[Entry] = deque()
@@ -197,7 +230,7 @@ class BlockingFollower(Iterator[Entry]):
 
     def __next__(self) -> Entry:
         if not self._entries and not self._finished:
-            self._streams._run(self._stream, self._fill())
+            self._thread.run(self._stream, self._fill())
         if self._finished or not self._entries:
             raise StopIteration
         entry = self._entries.popleft()
@@ -205,33 +238,80 @@ class BlockingFollower(Iterator[Entry]):
         return entry
 
     async def _fill(self) -> None:
-        """On the loop, so that an interrupt of the caller cannot drop a batch."""
+        """Store them on the loop, where an interrupt of the caller cannot drop them."""
         if not self._entries:
             self._entries += await self._follower.take()
 
     def close(self) -> None:
         self._finished = True
         with suppress(StreamError):  # the client is closed
-            self._streams._run(self._stream, self._follower.aclose())
+            self._thread.run(self._stream, self._follower.aclose())
+
+
+class BlockingEvents:
+    """What Streams.sse() returns: a response's status, headers and body.
+
+    It is also a WSGI application, which serves any number of requests, each by its
+    own Last-Event-ID.
+    """
+
+    def __init__(self, thread: LoopThread, stream: str, events: Events) -> None:
+        self._thread = thread
+        self._stream = stream
+        self._events = events
+
+    @cached_property
+    def _opened(self) -> Events:
+        return self._thread.run(self._stream, _awaited(self._events))
+
+    @property
+    def status(self) -> int:
+        return self._opened.status
+
+    @property
+    def headers(self) -> dict[str, str]:
+        return self._opened.headers
+
+    def __iter__(self) -> Iterator[bytes]:
+        pieces, run = self._events.__aiter__(), self._thread.run
+        with suppress(StreamError):  # the client is closed, so the browser moves on
+            try:
+                while piece := run(self._stream, _awaited(anext(pieces, None))):
+                    yield piece
+            finally:
+                run(self._stream, _awaited(pieces.aclose()))
+
+    def __call__(
+        self, environ: dict[str, Any], start_response: Callable[..., Any]
+    ) -> Iterable[bytes]:
+        events = self._events.for_request(environ.get("HTTP_LAST_EVENT_ID"))
+        response = BlockingEvents(self._thread, self._stream, events)
+        status = HTTPStatus(response.status)
+        start_response(f"{status.value} {status.phrase}", [*response.headers.items()])
+        return () if environ["REQUEST_METHOD"] == "HEAD" else iter(response)
 
 
 class Worker:
     """What Streams.work() returns.  Its methods are AsyncWorker's."""
 
-    def __init__(self, streams: Streams, group: str, worker: AsyncWorker) -> None:
-        self._streams = streams
+    def __init__(self, thread: LoopThread, group: str, worker: AsyncWorker) -> None:
+        self._thread = thread
         self._group = group
         self._worker = worker
 
+    def ready(self) -> None:
+        """Return once the group is set up."""
+        self._thread.run(self._group, _awaited(self._worker.ready))
+
     def wait(self) -> None:
-        self._streams._run(self._group, self._worker.wait())
+        self._thread.run(self._group, self._worker.wait())
 
     def drain(self) -> None:
-        self._streams._run(self._group, self._worker.drain())
+        self._thread.run(self._group, self._worker.drain())
 
     def stop(self, grace: Duration = 10) -> None:
         with suppress(StreamError):  # closing the client has stopped it
-            self._streams._run(self._group, self._worker.stop(grace))
+            self._thread.run(self._group, self._worker.stop(grace))
 
     def __enter__(self) -> Self:
         return self

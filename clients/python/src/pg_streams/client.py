@@ -1,27 +1,35 @@
-"""AsyncStreams, which hands each call to the part that does it."""
+"""AsyncStreams, which checks each call and hands it to the part that does it."""
 
 import asyncio
-import json
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import asynccontextmanager
+from functools import partial
 from typing import Any, Self, TypedDict, Unpack
 
-import psycopg
-from psycopg.rows import tuple_row
 from psycopg_pool import AsyncConnectionPool
 
-from .attempt import AsyncContext
-from .links import Duration, Links, PoolDatabase, blaming, failure, interval, seconds
-from .producer import CLOSE, Producer, Silences
-from .reader import Database, Follower, Link, Start, StreamError, StreamReader
-from .seats import Seat
-from .sse import Events
-from .worker import AsyncWorker, Options, WorkOptions
-from .writer import ACTION, Writer, append_one, payload, size_of
+from . import commands, queries
+from .arguments import check_flag, check_name, check_text, count, optional_count
+from .arguments import seq_or_id, wrong_type
+from .commands import APPEND, CREATE, Command, StreamSettings
+from .connection import EXTENSION_MOVED
+from .cursor import Start
+from .database import Database
+from .durations import Duration, limit_seconds, seconds
+from .errors import CLOSED, FOLLOW, StreamError, as_stream_error, retry, stream_error
+from .follower import Follower, new_cursor, whole_text
+from .handlers import WORK, AsyncContext, WorkOptions, new_job
+from .loop_state import LoopState, Settings
+from .producer import Producer
+from .reader import Reader
+from .rows import Entry, StreamInfo
+from .runners import Runner
+from .sse import Events, SseOptions, new_route
+from .transactions import adapt
+from .worker import AsyncWorker
 
-# For creating, touching and closing streams.
-COMMAND_LINKS = 3
+Pages = AsyncIterator[list[Any]]
 
 
 class ClientOptions(TypedDict, total=False):
@@ -32,61 +40,29 @@ class ClientOptions(TypedDict, total=False):
     timeout: Duration
     deadline: Duration
     batch: int
+    listen: bool | None
     max_queue_bytes: int
-
-
-class _Parts:
-    """What a client has on one event loop.  It goes when the loop does."""
-
-    def __init__(self, database: Database, deadline: float, max_bytes: int) -> None:
-        self.pid = os.getpid()
-        self.writer = Writer(database, deadline, max_bytes)
-        self.links = Links(database, COMMAND_LINKS)
-        self.workers: set[AsyncWorker] = set()
-        self.producers: set[Producer] = set()
-        self.silences = Silences()
-        self.flushing = False  # then it takes nothing new
-        self._closing = asyncio.Event()
-        self._keeper = asyncio.create_task(self._keep())
-
-    async def _keep(self) -> None:
-        """asyncio.run() cancels this at its end, if close() was not called."""
-        try:
-            await self._closing.wait()
-        finally:
-            self.links.close()
-            await self.writer.close()
-
-    async def close(self, timeout: float) -> None:
-        try:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(timeout):
-                    while self.workers:  # whose handlers may still use the client
-                        stops = [worker.stop(timeout / 2) for worker in self.workers]
-                        await asyncio.gather(*stops)
-                    self.flushing = True
-                    ends = [producer.abandon() for producer in self.producers]
-                    await asyncio.gather(self.writer.flush(), *ends)
-        finally:
-            self._closing.set()
-            await asyncio.wait([self._keeper])
+    max_backlog_bytes: int
 
 
 class AsyncStreams:
     """Make one per process.  It connects when first used, once for each event loop.
 
-    target:   a connection string, or a pool; by default the PG* variables
+    target:   a connection string or URL, or a pool; by default the PG* variables
     schema:   the extension's; by default it is looked up
-    poll:     time between looks that nothing asked for
-    timeout:  time without an answer after which a connection is replaced
-    deadline: time for which a write is retried
-    batch:    most entries held for one follower
-    max_queue_bytes: most bytes of appends on their way at once
+    poll:     the time between reads that nothing asked for
+    timeout:  the time of silence after which a connection is replaced
+    deadline: the time for which a write is retried
+    batch:    the most entries held for one follower
+    listen:   False waits in SQL, and True listens also through a pooler
+    max_queue_bytes:   the most bytes of appends on their way to the server
+    max_backlog_bytes: the most bytes of appends that wait; further ones are refused
 
-    Times are in seconds, or a timedelta.
+    A time is a number of seconds, a timedelta, or text such as "30 s".  A call that
+    is given tx is one statement in that transaction, neither retried nor committed.
     """
 
-    _seat: type[Seat] = Seat
+    _runner_class: type[Runner] = Runner
     _pool_class: type[Any] = AsyncConnectionPool
 
     def __init__(
@@ -98,92 +74,110 @@ class AsyncStreams:
         timeout: Duration = 10,
         deadline: Duration = 60,
         batch: int = 100,
+        listen: bool | None = None,
         max_queue_bytes: int = 16 << 20,
+        max_backlog_bytes: int = 256 << 20,
     ) -> None:
-        poll, timeout, deadline = map(seconds, (poll, timeout, deadline))
-        if not min(poll, timeout, deadline, batch, max_queue_bytes) > 0:
-            raise ValueError("times and sizes must be positive")
+        if not isinstance(target, (str, self._pool_class)):
+            expected = f"a connection string or psycopg's {self._pool_class.__name__}"
+            raise wrong_type("target", expected, target)
+        if not isinstance(schema, str | None):
+            raise wrong_type("schema", "a str", schema)
+        if listen is not None:
+            check_flag("listen", listen)
+        self._settings = Settings(
+            poll=seconds("poll", poll),
+            deadline=limit_seconds("deadline", deadline),
+            batch=count("batch", batch),
+            listen=listen,
+            max_queue_bytes=count("max_queue_bytes", max_queue_bytes),
+            max_backlog_bytes=count("max_backlog_bytes", max_backlog_bytes),
+        )
+        self._database = Database(target, limit_seconds("timeout", timeout), schema)
         self._pool = None if isinstance(target, str) else target
-        if isinstance(target, str):
-            self._database = Database(target, timeout, schema)
-        elif isinstance(target, self._pool_class):
-            self._database = PoolDatabase(target, timeout, schema)
-        else:
-            wanted = self._pool_class.__name__
-            raise TypeError(f"expected a connection string or a {wanted}")
-        self._reader = StreamReader(self._database, poll, timeout, batch)
-        self._schema = self._database.schema
-        self._poll = poll
-        self._deadline = deadline
-        self._max_queue_bytes = max_queue_bytes
-        self._parts: dict[asyncio.AbstractEventLoop, _Parts] = {}
+        self._schema = self._database.schema  # for statements in a user's transaction
+        self._states: dict[asyncio.AbstractEventLoop, LoopState] = {}
         self._closed = False
+
+    # Writing
 
     async def append(
         self,
         stream: str,
         data: object,
         *,
-        tx: psycopg.AsyncConnection[Any] | None = None,
+        tx: Any = None,
         key: str | None = None,
         expected_seq: int | None = None,
         stream_id: int | None = None,
     ) -> int:
-        """Return the entry's seq once it is durable.
+        """Return the entry's seq once it is durable."""
+        given = commands.conditions(stream, expected_seq, key, stream_id)
+        data = commands.payload_of(stream, data)
+        if tx is not None:
+            return int(await self._write(commands.append(stream, data, given), tx))
+        return await self._state(stream, APPEND).writer.append(stream, data, given)
 
-        With tx it is one statement there, which is neither retried nor committed.
-        """
-        data = payload(data)
-        if tx is None:
-            writer = self._here(stream, ACTION).writer
-            return await writer.append(stream, data, key, expected_seq, stream_id)
-        size_of(stream, data, key)
-        query = append_one(self._schema or await self._find_schema(stream), data)
-        try:
-            cursor = psycopg.AsyncCursor(tx, row_factory=tuple_row)
-            await cursor.execute(query, (stream, data, expected_seq, key, stream_id))
-            return int((await cursor.fetchall())[0][0])
-        except psycopg.Error as error:
-            raise self._refusal(stream, error) from error
+    async def append_batch(
+        self,
+        stream: str,
+        items: Iterable[object],
+        *,
+        tx: Any = None,
+        key: str | None = None,
+        expected_seq: int | None = None,
+        stream_id: int | None = None,
+    ) -> int:
+        """Append all items or none, and return the last one's seq."""
+        given = commands.conditions(stream, expected_seq, key, stream_id)
+        if tx is None and key is None:  # a key makes it safe to send again
+            given = given._replace(key=self._state(stream, APPEND).writer.new_key())
+        return int(await self._write(commands.append_batch(stream, items, given), tx))
+
+    async def create(
+        self, stream: str, *, tx: Any = None, **settings: Unpack[StreamSettings]
+    ) -> bool:
+        """Return whether it made the stream.  One that exists stays as it is."""
+        return bool(await self._write(commands.create(stream, **settings), tx))
+
+    async def end(
+        self,
+        stream: str,
+        status: str = "done",
+        *,
+        tx: Any = None,
+        if_open: bool = False,
+        stream_id: int | None = None,
+    ) -> int:
+        """Append the end entry, and return its seq."""
+        closing = commands.end(stream, status, stream_id, if_open)
+        return int(await self._write(closing, tx))
+
+    async def delete(self, stream: str, *, tx: Any = None) -> bool:
+        """Return whether there was such a stream."""
+        return bool(await self._write(commands.delete(stream), tx))
+
+    async def cancel(self, stream: str, *, stream_id: int | None = None) -> None:
+        """Stop its producer, wherever that runs.  An ended stream stays as it is."""
+        command = commands.cancel(stream, stream_id)
+        await self._state(stream, command.action).run(command, self._settings.deadline)
 
     @asynccontextmanager
     async def produce(
-        self,
-        stream: str,
-        *,
-        ttl: Duration | str | None = None,
-        idle_timeout: Duration | str | None = None,
-        max_entries: int | None = None,
-        max_age: Duration | str | None = None,
-        metadata: object = None,
+        self, stream: str, **settings: Unpack[StreamSettings]
     ) -> AsyncIterator[Producer]:
         """Create a stream for the block to write, and close it as done or failed.
 
         After a Stop, or if the stream exists, the block is cancelled at its next
         await, and the code after it goes on.
         """
-        size_of(stream, "", None)
-        settings = [interval(ttl), max_entries, interval(max_age)]
-        settings += [interval(idle_timeout)]
-        settings += [None if metadata is None else json.dumps(metadata)]
-        parts = self._here(stream, "create stream")
-        producer = Producer(
-            stream,
-            parts.writer,
-            parts.links,
-            self._reader,
-            parts.silences,
-            parts.producers,
-        )
-        async with producer.run(settings, self._deadline):
+        creation, runner = commands.create(stream, **settings), self._runner_class
+        state = self._state(stream, CREATE)
+        producer = Producer(stream, state, self.follow, runner.new_signal())
+        async with producer.run(creation, cancels=runner.is_async):
             yield producer
 
-    async def cancel(self, stream: str, *, stream_id: int | None = None) -> None:
-        """Stop its producer, wherever that runs.  An ended stream stays as it is."""
-        links = self._here(stream, "cancel stream").links
-        with blaming(stream, "cancel stream"):
-            arguments = stream, "cancelled", stream_id
-            await links.query(CLOSE, *arguments, patience=self._deadline)
+    # Reading
 
     def follow(
         self,
@@ -193,31 +187,46 @@ class AsyncStreams:
         *,
         last: int | None = None,
     ) -> Follower:
-        """Yield each entry once, in order: after a seq, from "now", or the last N."""
-        return self._reader.follow(stream, after, stream_id, last=last)
+        """Yield each entry once, in order: after a seq, from "now", or the last N.
+
+        To resume, pass the seq and stream_id of the last entry that you handled.
+        To stop early, leave the loop, cancel the task or call aclose().
+        """
+        cursor = new_cursor(stream, after, stream_id, last, self._settings.batch)
+        return Follower(self._reader_for, cursor)
+
+    def read(
+        self,
+        stream: str,
+        *,
+        after: int | None = None,
+        limit: int | None = None,
+        stream_id: int | None = None,
+    ) -> AsyncIterator[Entry]:
+        """Yield the entries that are there now, and end."""
+        return _flatten(self._read_pages(stream, after, limit, stream_id))
 
     async def text(self, stream: str, *, stream_id: int | None = None) -> str:
-        """Return all of a stream's text, once it has ended."""
-        follower = self.follow(stream, 0, stream_id)
-        await follower.peek()
-        if follower.stream_id is None:
-            raise StreamError(stream, "ST004", "it does not exist")
-        return "".join([entry.data or "" async for entry in follower])
+        """Return all of a stream's text, once it has ended without a failure."""
+        return await whole_text(stream, self.follow(stream, 0, stream_id))
+
+    async def info(self, stream: str) -> StreamInfo | None:
+        """Return None for a missing stream."""
+        check_name(stream, "look up stream")
+        return await queries.info(
+            partial(self._query, stream, "look up stream"), stream
+        )
 
     def sse(
         self,
         stream: str,
         last_event_id: str | None = None,
-        *,
-        after: Start = None,
-        stream_id: int | None = None,
-        keep_alive: Duration = 15,
+        **options: Unpack[SseOptions],
     ) -> Events:
-        """The stream as an HTTP response.  after counts without a last_event_id."""
-        if not seconds(keep_alive) > 0:
-            raise ValueError("keep_alive must be positive")
-        start = last_event_id, after, stream_id
-        return Events(self._reader, stream, *start, seconds(keep_alive))
+        """Serve the stream as Server-Sent Events."""
+        return Events(self, new_route(stream, **options), last_event_id)
+
+    # Working
 
     def work(
         self,
@@ -226,37 +235,28 @@ class AsyncStreams:
         **options: Unpack[WorkOptions],
     ) -> AsyncWorker:
         """Start to call handler(entry, context) for the group's entries."""
-        if not callable(handler):
-            raise TypeError("the handler must be a function")
-        parts = self._here(group, "work on group")
+        job = new_job(group, handler, self._runner_class.is_async, **options)
+        state = self._state(group, WORK)
         worker = AsyncWorker(
-            group,
-            handler,
-            Options(**options),
+            job,
             database=self._database,
             pool=self._pool,
-            seat=self._seat,
-            poll=self._poll,
-            patience=self._deadline,
-            on_exit=parts.workers.discard,
+            runner_class=self._runner_class,
+            poll=self._settings.poll,
+            patience=self._settings.deadline,
+            on_exit=state.workers.discard,
         )
-        parts.workers.add(worker)
+        state.workers.add(worker)
         return worker
 
     async def close(self, timeout: Duration = 10) -> None:
         """Stop workers, flush appends and disconnect, all within the timeout."""
-        here, closing = asyncio.get_running_loop(), []
-        for loop, parts in list(self._parts.items()):
-            if parts.pid == os.getpid() and loop.is_running():
-                work = parts.close(seconds(timeout))
-                future = asyncio.run_coroutine_threadsafe(work, loop)
-                closing.append(asyncio.wrap_future(future, loop=here))
+        time = limit_seconds("timeout", timeout, allow_zero=True)
         try:
-            if closing:
-                await asyncio.wait(closing, timeout=seconds(timeout) + 0.5)
+            await self._on_each_loop(lambda state: state.finish(time), time + 0.5)
         finally:
             self._closed = True
-            await self._reader.close()
+            await self._on_each_loop(LoopState.disconnect, 0.5)
 
     async def __aenter__(self) -> Self:
         return self
@@ -264,35 +264,95 @@ class AsyncStreams:
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    def _here(self, name: str, action: str) -> _Parts:
+    def _state(self, name: str, action: str, reading: bool = False) -> LoopState:
+        """Return what the client has on the running loop.  Reads outlast writes."""
         here = asyncio.get_running_loop()
-        parts = self._parts.get(here)
-        if self._closed or (parts and parts.flushing):
-            raise StreamError(name, None, "the client is closed", action)
-        if not parts:
-            for loop in list(self._parts):
+        state = self._states.get(here)
+        if self._closed or (state and state.flushing and not reading):
+            raise StreamError(name, None, CLOSED, action)
+        if not state:
+            for loop in list(self._states):
                 if loop.is_closed():
-                    self._parts.pop(loop, None)
-            parts = _Parts(self._database, self._deadline, self._max_queue_bytes)
-            self._parts[here] = parts
-        return parts
+                    self._states.pop(loop, None)
+            state = self._states[here] = LoopState(self._database, self._settings)
+        return state
 
-    async def _find_schema(self, stream: str) -> str:
-        async def find(link: Link) -> str:
-            await link.open()
-            schema = link.schema
-            link.close()  # a program that only has tx needs no connection of ours
-            return schema
+    async def _on_each_loop(
+        self, work: Callable[[LoopState], Any], time: float
+    ) -> None:
+        running = [
+            asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work(state), loop))
+            for loop, state in list(self._states.items())
+            if state.pid == os.getpid() and loop.is_running()
+        ]
+        if running:
+            await asyncio.wait(running, timeout=time)
 
-        links = self._here(stream, ACTION).links
+    def _reader_for(self, stream: str) -> Reader:
+        return self._state(stream, FOLLOW, reading=True).reader
+
+    async def _query(self, name: str, action: str, sql: str, *params: object) -> Any:
+        statements = self._state(name, action, reading=True).statements
+        with as_stream_error(name, action, writing=False):
+            return await statements.query(
+                sql, *params, patience=self._settings.deadline
+            )
+
+    def _read_pages(
+        self, stream: str, after: object, limit: object, stream_id: object
+    ) -> Pages:
+        action = "read stream"
+        check_name(stream, action)
+        return queries.read_pages(
+            partial(self._query, stream, action),
+            stream,
+            seq_or_id("after", after, stream, action),
+            optional_count("limit", limit, 0),
+            seq_or_id("stream_id", stream_id, stream, action),
+        )
+
+    def _list_pages(self, prefix: str) -> Pages:
+        action = "list the streams under"
+        check_text("prefix", prefix, prefix, action)
+        return queries.list_pages(partial(self._query, prefix, action), prefix)
+
+    async def _write(self, command: Command, tx: Any) -> Any:
+        """Run a command in the user's transaction, or else in its stream's order."""
+        if tx is None:
+            state = self._state(command.stream, command.action)
+            async with state.writer.turn(command.stream):
+                return await state.run(command, self._settings.deadline)
+        transaction = adapt(tx, self._runner_class.is_async)
+        schema = self._schema or await self._find_schema(command)
         try:
-            self._schema = await links.retry(find, self._database.timeout)
-        except Exception as error:
-            raise failure(stream, ACTION, error) from error
-        return self._schema
+            row = transaction.execute(
+                schema, [f"SELECT {command.call}"], *command.params
+            )
+            return (await row if transaction.is_async else row)[0]
+        except Exception as cause:
+            error = stream_error(command.stream, command.action, cause)
+            commands.add_last_seq(error)
+            if error.code in EXTENSION_MOVED:
+                self._schema = self._database.schema
+            raise error from cause
 
-    def _refusal(self, stream: str, error: Exception) -> StreamError:
-        refusal = failure(stream, ACTION, error)
-        if refusal.code in ("3F000", "42883"):  # the extension may have moved
-            self._schema = self._database.schema
-        return refusal
+    async def _find_schema(self, command: Command) -> str:
+        """Look on a connection of our own, where an error aborts nobody's work."""
+        self._state(command.stream, command.action)  # raises if the client is closed
+        with as_stream_error(command.stream, command.action, writing=False):
+            async with asyncio.timeout(self._database.timeout):
+                conn = await retry(self._database.connect)
+        conn.drop()  # a program that only has tx needs no connection of ours
+        self._schema = conn.schema
+        return conn.schema
+
+    # This comes last, because it hides the type "list" from the rest of the class.
+    def list(self, prefix: str = "") -> AsyncIterator[StreamInfo]:
+        """Yield the streams with this prefix that the role may read, by name."""
+        return _flatten(self._list_pages(prefix))
+
+
+async def _flatten(pages: Pages) -> AsyncIterator[Any]:
+    async for page in pages:
+        for row in page:
+            yield row

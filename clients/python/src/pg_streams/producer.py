@@ -2,34 +2,34 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Coroutine
-from contextlib import asynccontextmanager, suppress
-from typing import Any
+from contextlib import asynccontextmanager, nullcontext, suppress
+from typing import TYPE_CHECKING, Any
 
-from .links import BRIEFLY, Links, blaming, log
-from .reader import REASONS, Link, StreamError, StreamReader
-from .writer import ACTION, Writer, payload
+from . import commands
+from .commands import APPEND, CREATE, Command, Conditions, RunOnce
+from .connection import Connection
+from .errors import CLOSED, REASONS, StreamError, as_stream_error, log
+from .follower import Follower
+from .payloads import Payload, payload
+from .writer import Chain
 
-# Until the commit the name is ours alone, so a frozen client must not keep it.
-CREATE = (
-    BRIEFLY
-    + """set_config('idle_in_transaction_session_timeout', %s, true),
-    {s}.stream_create(%s, %s::interval, %s::bigint, %s::interval, %s::interval,
-                      %s::jsonb)"""
-)
-INFO = """
-    SELECT stream_id, created_at, extract(epoch FROM least(ttl, idle_timeout))::float8
-    FROM {s}.stream_info(%s)
+if TYPE_CHECKING:
+    from .loop_state import LoopState
+
+CREATED = """
+    SELECT stream_id, extract(epoch FROM least(ttl, idle_timeout))::float8
+    FROM {s}.stream_info($1)
 """
-TOUCH = BRIEFLY + "{s}.stream_touch(%s, %s::bigint)::text"
-CLOSE = BRIEFLY + "{s}.stream_close(%s, %s, true, %s::bigint)"
-STATUS = "SELECT end_status FROM {s}.stream_info(%s) WHERE stream_id = %s"
+STATUS = "SELECT end_status FROM {s}.stream_info($1) WHERE stream_id = $2"
 
 # A write learns of a Stop by itself.  After this many seconds without one, the
 # producer follows its own stream instead.
 SILENCE = 0.04
 
+REPLACEMENT = "\ufffd"
 
-class Silences:
+
+class SilenceTimer:
     """Tells producers that they have fallen silent, with one timer for all."""
 
     def __init__(self) -> None:
@@ -57,11 +57,24 @@ class Silences:
             self._timer = self._loop.call_later(SILENCE / 2, self._look)
 
 
+class _Creation(RunOnce):
+    """Tells the producer of its stream before the commit, which may go unanswered."""
+
+    def __init__(self, command: Command, producer: "Producer") -> None:
+        super().__init__(command)
+        self._producer = producer
+        self.lifetime: float | None = None  # the seconds it lives without a write
+
+    async def before_commit(self, conn: Connection, result: Any) -> None:
+        rows = await conn.query(CREATED, self.command.stream) if result else []
+        self._producer.stream_id, self.lifetime = rows[0] if rows else (None, None)
+
+
 class Producer:
     """What produce() gives to its block.
 
     signal:    set when the block is to end early
-    skipped:   the stream existed already
+    skipped:   whether the stream existed already
     status:    after the block, how the stream ended, if known
     stream_id: of the stream that was created
     """
@@ -69,85 +82,85 @@ class Producer:
     def __init__(
         self,
         stream: str,
-        writer: Writer,
-        links: Links,
-        reader: StreamReader,
-        silences: Silences,
-        running: set["Producer"],
+        state: "LoopState",
+        follow: Callable[..., Follower],
+        signal: Any,
     ) -> None:
         self.stream = stream
         self.stream_id: int | None = None
         self.skipped = False
         self.status: str | None = None
-        self.signal = asyncio.Event()
-        self._writer = writer
-        self._links = links
-        self._reader = reader
-        self._silences = silences
-        self._running = running  # it is in there until its stream is closed
-        self._closing: asyncio.Task[None] | None = None
+        self.signal: asyncio.Event = signal
+        self._state = state
+        self._follow = follow
         self._clock = asyncio.get_running_loop().time
-        self._block: asyncio.Timeout | None = None
-        self._error: StreamError | None = None  # why it cannot be "done"
-        self._half = ""  # of a surrogate pair
+        self._conditions = Conditions()
+        self._chain = Chain()
+        self._block: asyncio.Timeout | None = None  # expiring it cancels the block
+        self._closing: asyncio.Task[None] | None = None
+        self._error: Exception | None = None  # why it cannot end as "done"
+        self._half = ""  # the first half of a surrogate pair
         self._seq = 0
         self._writing = 0
         self._written_at = self._clock()
 
     async def write(self, data: object) -> None:
-        """Append, and return once that is durable."""
+        """Append, and return once that is durable.  None and "" write nothing."""
         if not self.signal.is_set():
-            data = payload(data)
-            if isinstance(data, str) and (self._half or not data.isascii()):
-                data = self._join(data)
-            if not data:
-                return
             self._writing += 1
             try:
-                self._seq = await self._writer.append(
-                    self.stream, data, stream_id=self.stream_id
-                )
+                writer = self._state.writer
+                for token in self._tokens(data):
+                    self._seq = await writer.append(
+                        self.stream, token, self._conditions, self._chain
+                    )
+                    self._written_at = self._clock()
                 return
-            except StreamError as error:
+            except (StreamError, TypeError) as error:
                 self._end(error)
             finally:
                 self._writing -= 1
-                self._written_at = self._clock()
         # Take the block's cancellation here, and not in the caller's clean-up.
         await asyncio.sleep(0)
-        raise self._error or StreamError(self.stream, "ST001", REASONS["ST001"], ACTION)
+        raise self._error or StreamError(self.stream, "ST001", REASONS["ST001"], APPEND)
 
-    def _join(self, text: str) -> str:
-        """Keep a first half for the next token.  One that stays alone is U+FFFD."""
-        text, self._half = self._half + text, ""
-        if "\ud800" <= text[-1:] <= "\udbff":
-            text, self._half = text[:-1], text[-1]
-        return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+    def _tokens(self, data: object) -> list[Payload]:
+        """Return the entries to write for a chunk of the model's.
 
-    def _end(self, error: StreamError | None = None) -> None:
-        """Cancel the block.  A closed stream is a Stop, and no error."""
+        The first half of a surrogate pair is kept for the next chunk.  A half that
+        stays alone becomes U+FFFD.
+        """
+        if not isinstance(data, str):
+            if data is None or not (token := payload(data)):
+                return []
+            half, self._half = self._half, ""
+            return [REPLACEMENT, token] if half else [token]
+        if self._half or not data.isascii():
+            text, self._half = self._half + data, ""
+            if "\ud800" <= text[-1:] <= "\udbff":
+                text, self._half = text[:-1], text[-1]
+            units = text.encode("utf-16-le", "surrogatepass")
+            data = units.decode("utf-16-le", "replace")
+        return [data] if data else []
+
+    def _end(self, error: Exception | None = None) -> None:
+        """End the block early.  A closed stream is a Stop, and no error."""
         if not self.signal.is_set():
-            self._error = error if error and error.code != "ST001" else None
+            self._error = None if _code_of(error) == "ST001" else error
             self.signal.set()
             if self._block:
                 self._block.reschedule(0)
 
     @asynccontextmanager
-    async def run(self, settings: list[Any], patience: float) -> AsyncIterator[None]:
-        """produce() puts this around its block."""
-        self._running.add(self)
-        helpers = []
+    async def run(self, creation: Command, cancels: bool) -> AsyncIterator[None]:
+        """produce() puts this around its block.  Only an async one can be cancelled."""
+        self._state.producers.add(self)
+        helpers: list[asyncio.Task[None]] = []
         try:
             try:
-                async with asyncio.timeout(None) as self._block:
-                    with blaming(self.stream, "create stream"):
-                        lifetime = await self._create(settings, patience)
-                    if self.skipped:
-                        self._end()
-                    else:
-                        helpers.append(asyncio.create_task(self._watch()))
-                    if lifetime:
-                        helpers.append(asyncio.create_task(self._keep_alive(lifetime)))
+                async with asyncio.timeout(None) if cancels else nullcontext() as block:
+                    self._block = block
+                    helpers += map(asyncio.create_task, await self._create(creation))
                     yield
                     await self._flush()
             except Exception:
@@ -160,58 +173,36 @@ class Producer:
             if self._error:
                 raise self._error
         except BaseException as error:
-            closing = self._close_by(self._fail, min(patience, self._links.timeout))
+            closing = self._close_by(self._fail)
             if not isinstance(error, GeneratorExit):  # which may allow no await
                 await asyncio.shield(closing)
             raise
-        await asyncio.shield(self._close_by(self._succeed, patience))
+        await asyncio.shield(self._close_by(self._succeed))
 
     async def abandon(self) -> None:
         """The client is closing.  A block that has ended keeps its outcome."""
         if not self._closing:
-            self._end(StreamError(self.stream, None, "the client is closed", ACTION))
-        await asyncio.wait([self._close_by(self._fail, self._links.timeout)])
+            self._end(StreamError(self.stream, None, CLOSED, APPEND))
+        await asyncio.wait([self._close_by(self._fail)])
 
-    def _close_by(
-        self, close: Callable[[float], Coroutine[Any, Any, None]], patience: float
-    ) -> asyncio.Task[None]:
-        """Once, and in a task that outlasts a cancellation of the block's."""
-        if not self._closing:
-            self._closing = asyncio.create_task(close(patience))
-            self._closing.add_done_callback(lambda _: self._running.remove(self))
-        return self._closing
+    async def _create(self, command: Command) -> list[Coroutine[Any, Any, None]]:
+        """Create the stream, and return the work to be done beside the block."""
+        creation = _Creation(command, self)
+        with as_stream_error(self.stream, CREATE):
+            created = await self._state.statements.retry(creation, self._state.deadline)
+        if not created:
+            self.skipped = True
+            self._end()
+            return []
+        self._conditions = Conditions(stream_id=self.stream_id)
+        if creation.lifetime:
+            return [self._watch_for_stop(), self._keep_alive(creation.lifetime)]
+        return [self._watch_for_stop()]
 
-    async def _create(self, settings: list[Any], patience: float) -> float | None:
-        """Return how long the stream lives without a write.
-
-        If the commit's reply is lost, the next try finds the stream.  It knows
-        it for its own by what it saw before the commit.
-        """
-        mine: list[Any] = []
-
-        async def create(link: Link) -> bool:
-            nonlocal mine
-            await link.open(updated=True)
-            await link.query("BEGIN ISOLATION LEVEL READ COMMITTED")
-            limit = str(round(link.timeout * 1000))
-            [(*_, created)] = await link.query(CREATE, limit, self.stream, *settings)
-            found = await link.query(INFO, self.stream)
-            if created:
-                mine, self.stream_id = found, found[0][0]
-            await link.query("COMMIT")
-            return bool(found) and found == mine
-
-        self.skipped = not await self._links.retry(create, patience)
-        if self.skipped:
-            self.stream_id = None
-            return None
-        lifetime: float | None = mine[0][2]
-        return lifetime
-
-    async def _watch(self) -> None:
-        follower = self._reader.follow(self.stream, None, self.stream_id)
+    async def _watch_for_stop(self) -> None:
+        follower = self._follow(self.stream, None, self.stream_id)
         while True:
-            await self._silences.wait(self)
+            await self._state.silence_timer.wait(self)
             try:
                 follower.skip_to(self._seq)
                 if (await follower.take())[-1].end_status is not None:
@@ -221,44 +212,60 @@ class Producer:
                     return self._end(error)
                 if error.code != "ST003":
                     return log.warning("a Stop will show at the next write: %s", error)
-                follower = self._reader.follow(self.stream, None, self.stream_id)
+                follower = self._follow(self.stream, None, self.stream_id)
 
     async def _keep_alive(self, lifetime: float) -> None:
+        """Touch the stream in a pause, so that ttl and idle_timeout spare it."""
         period = lifetime / 3
+        touch = commands.touch(self.stream, self.stream_id)
         while True:
             await asyncio.sleep(period)
             if self._clock() - self._written_at > period / 2:
                 try:
-                    with blaming(self.stream, "touch stream"):
-                        pin = self.stream, self.stream_id
-                        await self._links.query(TOUCH, *pin, patience=None)
+                    await self._state.run(touch, None)
                 except StreamError as error:
                     return self._end(error)
 
     async def _flush(self) -> None:
+        await asyncio.sleep(0)  # for writes in tasks that have yet to start
         if self._half:
             self._half = ""
-            await self.write("\ufffd")
-        await asyncio.sleep(0)  # writes in tasks that have yet to start
+            await self.write(REPLACEMENT)
         while self._writing:
             await asyncio.sleep(0.005)
 
-    async def _close(self, status: str, patience: float) -> None:
-        arguments = self.stream, status, self.stream_id
-        with blaming(self.stream, "close stream"):
-            await self._links.query(CLOSE, *arguments, patience=patience)
+    def _close_by(
+        self, close: Callable[[], Coroutine[Any, Any, None]]
+    ) -> asyncio.Task[None]:
+        """Close once, in a task that outlasts a cancellation of the block's."""
+        if not self._closing:
+            self._closing = asyncio.create_task(close())
+            self._closing.add_done_callback(
+                lambda _: self._state.producers.remove(self)
+            )
+        return self._closing
 
-    async def _succeed(self, patience: float) -> None:
+    async def _close(self, status: str, patience: float) -> None:
+        closing = commands.end(self.stream, status, self.stream_id, if_open=True)
+        await self._state.run(closing, patience)
+
+    async def _succeed(self) -> None:
+        statements = self._state.statements
         if not self.signal.is_set():
-            await self._close("done", patience)
+            await self._close("done", self._state.deadline)
         if not self.skipped:
             with suppress(Exception):
-                pin, soon = (self.stream, self.stream_id), self._links.timeout
-                [(self.status,)] = await self._links.query(STATUS, *pin, patience=soon)
+                [(self.status,)] = await statements.query(
+                    STATUS, self.stream, self.stream_id, patience=statements.timeout
+                )
 
-    async def _fail(self, patience: float) -> None:
+    async def _fail(self) -> None:
         """Tell the readers, if that can be done soon.  If not, idle_timeout will."""
-        gone = self._error and self._error.code == "ST004"
-        if self.stream_id and not gone:
+        if self.stream_id and _code_of(self._error) != "ST004":
+            soon = min(self._state.deadline, self._state.statements.timeout)
             with suppress(StreamError):
-                await self._close("failed", patience)
+                await self._close("failed", soon)
+
+
+def _code_of(error: Exception | None) -> str | None:
+    return error.code if isinstance(error, StreamError) else None

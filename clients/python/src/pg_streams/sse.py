@@ -1,165 +1,284 @@
-"""A stream as Server-Sent Events."""
+"""A stream as Server-Sent Events: one response's status and body, also over ASGI."""
 
 import asyncio
 import json
 import re
 from base64 import b64encode
-from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Mapping
-from contextlib import suppress
-from typing import Any, Self
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Mapping
+from contextlib import aclosing, suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self, TypedDict
 
-from .links import log
-from .reader import Entry, Follower, Start, StreamError, StreamReader
+from .arguments import check_flag, wrong_type
+from .cursor import Start
+from .durations import Duration, seconds
+from .errors import FOLLOW, StreamError, log
+from .follower import TAKE_BYTES, Follower
+from .rows import Entry
 
+if TYPE_CHECKING:
+    from .client import AsyncStreams
+
+# With a content-encoding, gzip middleware leaves the response alone.  Django's
+# would hold events back, or pack each so that a browser reads only the first.
 HEADERS = {
     "content-type": "text/event-stream; charset=utf-8",
     "cache-control": "no-cache, no-transform",
+    "content-encoding": "identity",
     "x-accel-buffering": "no",
 }
-BODY = "http.response.body"
-COMMENT = b":\n\n"
+PIECE_BYTES = 2 * TAKE_BYTES
+COMMENT = ":\n\n"
 EVENT_ID = re.compile(r"([0-9]{1,18}):([0-9]{1,18})")
 BEFORE_CREATION = "0:0"  # the id of a position in a stream that did not exist yet
+LINE_END = re.compile(r"\r\n|\r|\n")
 STATUSES = {"ST003": 410, "ST004": 204, "42501": 403}
 
 # An EventSource gives up for good on any status but 200.  So that is the answer
 # if the database has not given another one in this many seconds.
 FIRST_LOOK = 1
 
+Send = Callable[[Any], Awaitable[None]]
 
-def _event(entry: Entry) -> str:
-    """The data is JSON, since a bare line break would end the event."""
+
+class SseOptions(TypedDict, total=False):
+    """The keyword arguments of sse()."""
+
+    after: Start
+    stream_id: int | None
+    last: int | None
+    keep_alive: Duration
+    retry: Duration | None
+    must_exist: bool
+    raw: bool
+
+
+@dataclass(frozen=True)
+class Route:
+    """What all responses of one sse() share."""
+
+    stream: str
+    after: Start
+    stream_id: int | None
+    last: int | None
+    keep_alive: float
+    retry_field: str
+    must_exist: bool
+    raw: bool
+
+
+def new_route(
+    stream: str,
+    *,
+    after: Start = None,
+    stream_id: int | None = None,
+    last: int | None = None,
+    keep_alive: Duration = 15,
+    retry: Duration | None = None,
+    must_exist: bool = False,
+    raw: bool = False,
+) -> Route:
+    """Check the options of sse()."""
+    if not isinstance(stream, str):
+        raise wrong_type("stream name", "a str", stream)
+    check_flag("must_exist", must_exist)
+    check_flag("raw", raw)
+    if raw and (after == "now" or last == 0):
+        raise TypeError('raw cannot begin at "now": it has no start event to resume at')
+    pause = seconds("keep_alive", keep_alive)
+    retry_field = ""
+    if retry is not None:
+        retry_field = f"retry: {round(1000 * seconds('retry', retry, True))}\n"
+    return Route(stream, after, stream_id, last, pause, retry_field, must_exist, raw)
+
+
+def _event(entry: Entry, raw: bool) -> str:
+    """The data is JSON unless raw, since a bare line break would end the event."""
     kind, text = "", entry.data
     if entry.bytes is not None:
         kind, text = "event: bytes\n", b64encode(entry.bytes).decode()
     elif text is None:
+        if raw:
+            return ""
         kind, text = "event: end\n", entry.end_status
-    return f"id: {entry.stream_id}:{entry.seq}\n{kind}data: {json.dumps(text)}\n\n"
-
-
-def _status_of(error: StreamError) -> int:
-    code = error.code or ""
-    status = 400 if code.startswith("22") else STATUSES.get(code, 500)
-    if status == 500:
-        log.error("%s", error)
-    return status
+    data = (
+        LINE_END.sub("\ndata: ", text or "") if raw and not kind else json.dumps(text)
+    )
+    return f"id: {entry.stream_id}:{entry.seq}\n{kind}data: {data}\n\n"
 
 
 class Events:
     """One HTTP response.  Await it for status and headers, then iterate its body.
 
-    It is also an ASGI application, which reads Last-Event-ID by itself.
+    It is also an ASGI application, which serves any number of requests, each by
+    its own Last-Event-ID.
     """
 
     def __init__(
-        self,
-        reader: StreamReader,
-        stream: str,
-        last_event_id: str | None,
-        after: Start,
-        stream_id: int | None,
-        keep_alive: float,
+        self, client: "AsyncStreams", route: Route, last_event_id: str | None
     ) -> None:
+        if not isinstance(last_event_id, str | None):
+            raise wrong_type("last_event_id", "a str", last_event_id)
         self.status = 200
-        self._reader = reader
-        self._stream = stream
+        self._client = client
+        self._route = route
         self._last_event_id = last_event_id
-        self._after = after
-        self._stream_id = stream_id
-        self._keep_alive = keep_alive
-        self._follower: Follower | None = None
-        self._opening = COMMENT  # some servers send no headers before a body
+        self._opened = False
+        self._start: str | None = None  # the first event, once the first look is done
+        self._follower = self._new_follower()
 
     @property
     def headers(self) -> dict[str, str]:
         return dict(HEADERS) if self.status == 200 else {"cache-control": "no-store"}
 
+    def for_request(self, last_event_id: str | None) -> "Events":
+        """Return a new response of the same route."""
+        return Events(self._client, self._route, last_event_id or self._last_event_id)
+
     def __await__(self) -> Generator[Any, None, Self]:
         return self._open().__await__()
 
-    async def _open(self) -> Self:
-        if self._follower or self.status != 200:
-            return self
-        after, stream_id = self._after, self._stream_id
+    def _new_follower(self) -> Follower | None:
+        """Start behind the Last-Event-ID, or set the status that refuses it."""
+        route, follow = self._route, self._client.follow
+        try:
+            follower = follow(
+                route.stream, route.after, route.stream_id, last=route.last
+            )
+        except TypeError:
+            # Text and lists often come straight from a query string.
+            given = route.after, route.stream_id
+            if not any(isinstance(value, (str, list)) for value in given):
+                raise
+            self.status = 400
+            return None
+        if not self._last_event_id:
+            return follower
         if self._last_event_id == BEFORE_CREATION:
-            after = 0
-        elif self._last_event_id:
-            if not (parts := EVENT_ID.fullmatch(self._last_event_id)):
-                self.status = 400
-                return self
-            stream_id, after = map(int, parts.groups())
-            if self._stream_id not in (None, stream_id):
-                self.status = 204
-                return self
-        self._follower = self._reader.follow(self._stream, after, stream_id)
+            return follow(route.stream, 0, route.stream_id)
+        if not (parts := EVENT_ID.fullmatch(self._last_event_id)):
+            self.status = 400
+            return None
+        stream_id, after = map(int, parts.groups())
+        if follower.stream_id not in (None, stream_id):
+            self.status = 204
+            return None
+        return follow(route.stream, after, stream_id)
+
+    def _refuse(self, error: StreamError) -> None:
+        code = error.code or ""
+        self.status = 400 if code.startswith("22") else STATUSES.get(code, 500)
+        if self.status == 500:
+            log.error("%s", error)
+
+    async def _open(self) -> Self:
+        if self._opened or not self._follower:
+            return self
+        self._opened = True
         try:
             with suppress(TimeoutError):
                 async with asyncio.timeout(FIRST_LOOK):
-                    first = await self._follower.peek()
-                if first and self._has_already(first):
-                    self.status = 204
-                elif not first and after == "now":
-                    # Or a browser that reconnects would start at a later "now".
-                    id = f"{self._follower.stream_id or 0}:{self._follower.after or 0}"
-                    self._opening = f"id: {id}\n\n".encode()
+                    if not await self._look(self._follower):
+                        self.status = 204
         except StreamError as error:
-            if not self._reader.closed:
-                self.status = _status_of(error)
+            if (
+                self._route.must_exist
+                and error.code == "ST004"
+                and await self._missing()
+            ):
+                self.status = 404
+            elif not self._client._closed:
+                self._refuse(error)
         return self
 
-    def _has_already(self, entry: Entry) -> bool:
-        """Only the end entry is read twice."""
-        ends = entry.end_status is not None
-        return ends and self._last_event_id == f"{entry.stream_id}:{entry.seq}"
+    async def _missing(self) -> bool:
+        """Tell a name without a stream from one that another stream has taken."""
+        with suppress(StreamError, TimeoutError):
+            async with asyncio.timeout(FIRST_LOOK):
+                return await self._client.info(self._route.stream) is None
+        return True
 
-    async def __aiter__(self) -> AsyncIterator[bytes]:
+    async def _look(self, follower: Follower) -> bool:
+        """Make the start event.  Return False if there is nothing left to send."""
+        route, first = self._route, await follower.peek()
+        if route.must_exist and follower.stream_id is None:
+            raise StreamError(route.stream, "ST004", "it does not exist")
+        if first and first.end_status is not None:  # only that entry is read twice
+            if route.raw or self._last_event_id == f"{first.stream_id}:{first.seq}":
+                return False
+        if route.raw:
+            self._start = route.retry_field + COMMENT
+            return True
+        seq = first.seq - 1 if first else follower.start_seq
+        data = json.dumps(
+            {"exists": follower.stream_id is not None}, separators=(",", ":")
+        )
+        self._start = (
+            f"{route.retry_field}event: start\n"
+            f"id: {follower.stream_id or 0}:{seq}\ndata: {data}\n\n"
+        )
+        return True
+
+    async def __aiter__(self) -> AsyncGenerator[bytes, None]:
         await self
-        if self.status != 200 or not self._follower:
+        if self.status != 200 or not (follower := self._follower):
             return
-        follower, loop = self._follower, asyncio.get_running_loop()
+        loop, keep_alive = asyncio.get_running_loop(), self._route.keep_alive
         timer: asyncio.TimerHandle
 
         def beat() -> None:
             """One slow timer costs less than a timeout around each wait."""
             nonlocal timer
-            timer = loop.call_later(self._keep_alive, beat)
+            timer = loop.call_later(keep_alive, beat)
             follower.time_out()
 
-        yield self._opening
-        timer = loop.call_later(self._keep_alive, beat)
+        timer = loop.call_later(keep_alive, beat)
         try:
-            while True:
-                try:
-                    entries = await follower.take()
-                except TimeoutError:
-                    yield COMMENT
-                    continue
-                if not entries or self._has_already(entries[0]):
-                    return
-                yield "".join(map(_event, entries)).encode()
-                del entries  # a long wait may follow
+            state = self._client._state(self._route.stream, FOLLOW, True)
+            with state.shutdown_watch.calling(follower.finish):
+                # Some servers send no headers before a body.
+                yield (self._start or COMMENT).encode()
+                while (text := await self._next(follower)) is not None:
+                    # A server holds on to the last piece that it got, so it is small.
+                    body, text = text.encode(), ""
+                    for at in range(0, len(body), PIECE_BYTES):
+                        yield body[at : at + PIECE_BYTES]
+                    del body  # a long wait may follow
         except StreamError as error:
             # After a close, the browser carries on at another server.
-            if not self._reader.closed:
+            if not self._client._closed:
                 data = json.dumps({"code": error.code}, separators=(",", ":"))
                 yield f"event: gone\ndata: {data}\n\n".encode()
         finally:
             timer.cancel()
 
+    async def _next(self, follower: Follower) -> str | None:
+        """Wait for the next events or keep-alive.  Return None at the end."""
+        try:
+            if not self._start:
+                return self._start if await self._look(follower) else None
+            entries = await follower.take()
+        except TimeoutError:
+            return COMMENT
+        raw = self._route.raw
+        return "".join([_event(entry, raw) for entry in entries]) if entries else None
+
     async def __call__(
         self,
         scope: Mapping[str, Any],
         receive: Callable[[], Awaitable[Mapping[str, Any]]],
-        send: Callable[[Any], Awaitable[None]],
+        send: Send,
     ) -> None:
-        if header := dict(scope["headers"]).get(b"last-event-id"):
-            self._last_event_id = header.decode("latin-1")
+        if scope.get("type", "http") != "http":
+            return  # it has no lifespan, and is no WebSocket
+        header = dict(scope["headers"]).get(b"last-event-id", b"")
+        response = self.for_request(header.decode("latin-1"))
 
         async def until_disconnect() -> None:
             while (await receive())["type"] != "http.disconnect":
                 pass
 
-        sending = asyncio.create_task(self._send(send, scope["method"]))
+        sending = asyncio.create_task(response._send(send, scope["method"]))
         watching = asyncio.create_task(until_disconnect())
         try:
             await asyncio.wait([sending, watching], return_when=asyncio.FIRST_COMPLETED)
@@ -170,12 +289,14 @@ class Events:
             sending.cancel()
             watching.cancel()
 
-    async def _send(self, send: Callable[[Any], Awaitable[None]], method: str) -> None:
+    async def _send(self, send: Send, method: str) -> None:
         await self
         headers = [(k.encode(), v.encode()) for k, v in self.headers.items()]
         start = {"status": self.status, "headers": headers}
         await send({"type": "http.response.start", **start})
+        end = {"type": "http.response.body", "body": b""}
         if method != "HEAD":
-            async for body in self:
-                await send({"type": BODY, "body": body, "more_body": True})
-        await send({"type": BODY, "body": b""})
+            async with aclosing(self.__aiter__()) as pieces:
+                async for piece in pieces:
+                    await send({**end, "body": piece, "more_body": True})
+        await send(end)

@@ -1,86 +1,66 @@
 """Appends from many callers, sent together and stored once.
 
-Each stream has a queue, where an entry stays until its fate is known.  A lane
-takes the fronts of all queues that are ready and sends them in one call.  A
+Each stream has a queue, where an entry stays until its fate is known.  A sender
+task takes the fronts of all queues that are ready and sends them in one call.  A
 stream is in one call at a time, which keeps its order, and every entry has a
 key, which makes it safe to send again.
+
+When the server refuses an entry, it also refuses those behind it in the same
+stream.  They stay queued and go again, unless they are of the same Chain.
 """
 
 import asyncio
-import json
+import re
 import secrets
-from collections.abc import Callable
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from itertools import count
-from operator import index
 from typing import Any
 
-from .links import IN_DOUBT, failure, log
-from .reader import REASONS, Database, Link, StreamError, Unusable
-from .reader import backoff, bigint_array, is_transient, sqlstate, text_array
+import psycopg
 
-Data = str | bytes
+from .commands import APPEND, Conditions, append_batch, size_of
+from .connection import MAX_IDLE, Bigints, Byteas, Connection, Texts
+from .database import Database
+from .errors import CLOSED, IN_DOUBT, REASONS, Refusal, StreamError
+from .errors import backoff, is_transient, log, stream_error
+from .payloads import Payload
 
-ACTION = "append to stream"
-APPEND = """
+APPEND_MANY = """
     SELECT seq, error
-    FROM {s}.stream_append_many(%s::text[], %s::text[], %b::bytea[], %s::text[],
-                                %s::bigint[], %s::bigint[], false, nowait => true)
+    FROM {s}.stream_append_many($1::text[], $2::text[], $3::bytea[], $4::text[],
+                                $5::bigint[], $6::bigint[], false, nowait => true)
 """
-APPEND_ONE = "SELECT {}.stream_append(%s, %s::{}, %s::bigint, %s::text, %s::bigint)"
+ARRAY_TYPES = Texts, Texts, Byteas, Texts, Bigints, Bigints
 
-# With two, one call is prepared while the other waits for the disk.
-LANES = 2
+# A lone entry's arrays cost less to make on the server.
+APPEND_ONE = re.sub(r"(\$\d::\w+)\[\]", r"ARRAY[\1]", APPEND_MANY)
+
+# With two senders, one call is prepared while the other waits for the disk.
+SENDERS = 2
 ENTRIES_PER_CALL = 500
 
-# Seconds between tries for a stream that another transaction holds, at most.
+# The bytes that a queued entry counts for beside its payload.
+ENTRY_OVERHEAD = 512
+
+# The longest pause, in seconds, for a stream that another transaction holds.
 HELD_PAUSE = 0.25
 
 
-def payload(value: object) -> Data:
-    """Anything but text and bytes goes as JSON."""
-    if isinstance(value, Data):
-        return value
-    if isinstance(value, (bytearray, memoryview)):
-        return bytes(value)
-    if value is None:
-        raise TypeError("data cannot be None")
-    return json.dumps(value, allow_nan=False, separators=(",", ":"))
+class Chain:
+    """Appends that must leave no gap: after one has failed, all later ones do."""
 
-
-def size_of(stream: str, data: Data, key: str | None) -> int:
-    """The payload's bytes.  Raises for what would fail a whole array parameter."""
-    _size_of_text(stream, stream)
-    if key is not None:
-        _size_of_text(stream, key)
-    return _size_of_text(stream, data) if isinstance(data, str) else len(data)
-
-
-def _size_of_text(stream: str, text: str) -> int:
-    if not isinstance(text, str):
-        raise TypeError(f"a name or key must be str, not {type(text).__name__}")
-    if "\0" in text:
-        raise StreamError(stream, "22021", "text cannot hold a NUL", ACTION)
-    try:
-        return len(text) if text.isascii() else len(text.encode())
-    except UnicodeEncodeError as error:
-        raise StreamError(stream, "22021", error, ACTION) from error
-
-
-def append_one(schema: str, data: Data) -> str:
-    """The statement for an append in the caller's transaction."""
-    kind = "text" if isinstance(data, str) else "bytea"
-    return APPEND_ONE.format(schema.replace("%", "%%"), kind)
+    error: StreamError | None = None
 
 
 @dataclass(eq=False, slots=True)
 class _Append:
+    """An entry in a queue.  Without an element, it is the place of a Writer.turn()."""
+
     stream: str
-    text: str | None
-    binary: bytes | None
-    key: str
-    expected_seq: int | None
-    stream_id: int | None
+    element: tuple[Any, ...]  # its value in each array of APPEND_MANY
+    chain: Chain | None
     size: int
     deadline: float
     result: asyncio.Future[int]
@@ -92,46 +72,96 @@ class Writer:
     """Serves one event loop.
 
     Every entry has a caller who waits for it, and leaves with a caller who is
-    cancelled.  So the only memory of the writer's own is the copies in its
-    calls, which max_bytes bounds.
+    cancelled.  max_bytes bounds the copies in calls, and max_backlog what is
+    queued, for callers who start tasks without end.
     """
 
-    def __init__(self, database: Database, deadline: float, max_bytes: int) -> None:
+    def __init__(
+        self, database: Database, deadline: float, max_bytes: int, max_backlog: int
+    ) -> None:
         self._loop = asyncio.get_running_loop()
+        self._database = database
         self._deadline = deadline
-        self._bytes_per_call = max_bytes // LANES
+        self._bytes_per_call = max_bytes // SENDERS
+        self._max_backlog = max_backlog
+        self._backlog = 0  # the bytes of all queued entries, with their overhead
         self._key_prefix = secrets.token_urlsafe(12)
         self._numbers = count()
-        self._free = [Link(database) for _ in range(LANES)]
-        self._lanes: set[asyncio.Task[None]] = set()
+        self._senders: set[asyncio.Task[None]] = set()
+        self._idle_senders = SENDERS
+        self._connections: list[Connection] = []  # those that no sender has
         # Dictionaries without values are sets that keep their order.
         self._queues: dict[str, dict[_Append, None]] = {}
-        self._ready: dict[str, None] = {}
-        self._busy: set[str] = set()  # in a call, or pausing
-        self._held: dict[str, int] = {}  # tries that met another transaction
+        self._ready: dict[str, None] = {}  # streams that may go into the next call
+        self._busy: set[str] = set()  # streams in a call, a pause or a turn
+        self._held: dict[str, int] = {}  # the tries that met another transaction
+        self._shares: dict[str, int] = {}  # the most entries in a call, if lowered
         self._timer: asyncio.TimerHandle | None = None
         self._answered_at = self._loop.time()
-        self._passing: BaseException | None = None
+        self._last_error: BaseException | None = None
         self._closed = False
 
+    def new_key(self) -> str:
+        return f"{self._key_prefix}.{next(self._numbers):x}"
+
     async def append(
-        self,
-        stream: str,
-        data: Data,
-        key: str | None = None,
-        expected_seq: int | None = None,
-        stream_id: int | None = None,
+        self, stream: str, data: Payload, given: Conditions, chain: Chain | None = None
     ) -> int:
-        size = size_of(stream, data, key)
+        if chain and chain.error:
+            raise chain.error
+        expected_seq, key, stream_id = given
+        key = self.new_key() if key is None else key
+        text, binary = (data, None) if isinstance(data, str) else (None, data)
+        element = stream, text, binary, key, expected_seq, stream_id
+        entry = self._enqueue(stream, element, size_of(stream, data), chain)
+        try:
+            return await entry.result
+        except asyncio.CancelledError:
+            self._remove(entry)
+            raise
+
+    @asynccontextmanager
+    async def turn(self, stream: str) -> AsyncIterator[None]:
+        """Run the block behind the stream's queued appends, and before later ones."""
+        place = self._enqueue(stream, (), 0, None)
+        try:
+            await place.result
+            yield
+        finally:
+            self._remove(place)
+            if place.sent:
+                self._offer(stream)
+
+    async def flush(self) -> None:
+        """Take no more entries, and wait for those that are queued."""
+        self._closed = True
+        while self._queues:
+            await asyncio.sleep(0.002)
+
+    async def close(self) -> None:
+        self._closed = True
+        for entry in [entry for queue in self._queues.values() for entry in queue]:
+            self._give_up(entry, CLOSED)
+        if self._timer:
+            self._timer.cancel()
+        for sender in self._senders:
+            sender.cancel()
+        await asyncio.gather(*self._senders, return_exceptions=True)
+        self._disconnect()
+
+    def _enqueue(
+        self, stream: str, element: tuple[Any, ...], size: int, chain: Chain | None
+    ) -> _Append:
         if self._closed:
-            raise StreamError(stream, None, "the client is closed", ACTION)
+            raise StreamError(stream, None, CLOSED, APPEND)
+        if self._backlog and self._backlog + size + ENTRY_OVERHEAD > self._max_backlog:
+            reason = "more than max_backlog_bytes of appends are waiting; await them"
+            raise StreamError(stream, "53400", reason, APPEND)
+        self._backlog += size + ENTRY_OVERHEAD
         entry = _Append(
             stream,
-            data if isinstance(data, str) else None,
-            None if isinstance(data, str) else data,
-            f"{self._key_prefix}.{next(self._numbers):x}" if key is None else key,
-            None if expected_seq is None else index(expected_seq),
-            None if stream_id is None else index(stream_id),
+            element,
+            chain,
             size,
             self._loop.time() + self._deadline,
             self._loop.create_future(),
@@ -140,150 +170,152 @@ class Writer:
         if stream not in self._busy:
             self._offer(stream)
         if not self._timer:
-            self._timer = self._loop.call_at(entry.deadline, self._expire)
-        try:
-            return await entry.result
-        except asyncio.CancelledError:
-            self._remove(entry)
-            raise
-
-    async def flush(self) -> None:
-        """Take no more entries, and wait for those that are queued."""
-        self._closed = True
-        if results := [e.result for queue in self._queues.values() for e in queue]:
-            await asyncio.wait(results)
-
-    async def close(self) -> None:
-        self._closed = True
-        for entry in [entry for queue in self._queues.values() for entry in queue]:
-            self._reject(entry, "the client is closed")
-        if self._timer:
-            self._timer.cancel()
-        for lane in self._lanes:
-            lane.cancel()
-        await asyncio.gather(*self._lanes, return_exceptions=True)
-        for link in self._free:
-            link.close()
+            self._timer = self._loop.call_later(0, self._expire)
+        return entry
 
     def _offer(self, stream: str) -> None:
-        """The stream may go into the next call."""
+        """Let the stream go into the next call, if it has anything queued."""
         self._busy.discard(stream)
         if stream not in self._queues:
             self._held.pop(stream, None)
+            self._shares.pop(stream, None)
             return
         self._ready[stream] = None
-        if self._free:
-            lane = self._loop.create_task(self._lane(self._free.pop()))
-            self._lanes.add(lane)
-            lane.add_done_callback(self._lanes.discard)
+        if self._idle_senders:
+            self._idle_senders -= 1
+            sender = self._loop.create_task(self._send_while_ready())
+            self._senders.add(sender)
+            sender.add_done_callback(self._senders.discard)
 
-    async def _lane(self, link: Link) -> None:
+    async def _send_while_ready(self) -> None:
         failures = 0
         try:
             while self._ready:
-                batch, held = self._take(), set[str]()
+                batch, stopped = self._take(), dict[str, bool]()
                 try:
-                    await self._send(link, batch, held)
-                    failures, self._passing = 0, None
+                    await self._send(batch, stopped)
+                    failures, self._last_error = 0, None
                 except Exception as error:
                     log.warning("appends will be sent again: %r", error)
-                    failures, self._passing = failures + 1, error
+                    failures, self._last_error = failures + 1, error
                 for stream in {entry.stream: None for entry in batch}:
-                    if stream in held:
-                        self._pause(stream)
-                    else:
-                        self._held.pop(stream, None)
-                        self._offer(stream)
-                del batch
+                    self._resume(stream, stopped.get(stream))
+                del batch  # a long pause may follow
                 if failures:
                     await asyncio.sleep(backoff(failures - 1, 1))
         finally:
-            self._free.append(link)
+            self._idle_senders += 1
 
-    def _pause(self, stream: str) -> None:
-        tries = self._held[stream] = self._held.get(stream, 0) + 1
-        self._loop.call_later(backoff(tries - 5, HELD_PAUSE), self._offer, stream)
+    def _resume(self, stream: str, held: bool | None) -> None:
+        """Offer a stream after a call: held is False after a refusal.
+
+        A refusal lowers the stream's share of a call to one entry, and each call
+        without one doubles it.  So a long queue of entries that are all refused
+        is not sent once for each of them.
+        """
+        if held:
+            tries = self._held[stream] = self._held.get(stream, 0) + 1
+            self._loop.call_later(backoff(tries - 5, HELD_PAUSE), self._offer, stream)
+            return
+        if held is False:
+            self._shares[stream] = 1
+        elif stream in self._shares:
+            self._shares[stream] = min(2 * self._shares[stream], ENTRIES_PER_CALL)
+        self._held.pop(stream, None)
+        self._offer(stream)
 
     def _take(self) -> list[_Append]:
-        """A stream with more than fits goes to the back, so that none starves."""
+        """Fill a call.  A stream with more than fits goes last, so none starves."""
         batch: list[_Append] = []
         room = self._bytes_per_call
         for stream in list(self._ready):
-            queue = self._queues[stream]
-            first = next(iter(queue))
-            for entry in queue:
+            share = self._shares.get(stream, ENTRIES_PER_CALL)
+            for taken, entry in enumerate(self._queues[stream]):
                 if batch and (entry.size > room or len(batch) == ENTRIES_PER_CALL):
                     return batch
-                # The refusal of a stale producer must not spread to its successor.
-                if entry.stream_id != first.stream_id:
+                if taken and (taken == share or not entry.element):
                     break
-                if entry is first:
+                if not taken:
                     del self._ready[stream]
                     self._busy.add(stream)
                 entry.deadline, entry.sent = self._deadline_of(entry), True
+                if not entry.element:
+                    if not entry.result.done():
+                        entry.result.set_result(0)
+                    break
                 batch.append(entry)
                 room -= entry.size
         return batch
 
-    async def _send(self, link: Link, batch: list[_Append], held: set[str]) -> None:
-        """Settle each entry, or add its stream to held, or raise a passing error."""
+    async def _send(self, batch: list[_Append], stopped: dict[str, bool]) -> None:
+        """Send the entries and settle them, or raise a transient error.
+
+        A stream whose further entries must go again is added to stopped: as True
+        if another transaction holds it, and as False after a refusal.
+        """
         for entry in batch:
             if entry.result.cancelled():  # and its caller has yet to run
                 self._remove(entry)
-        batch = [e for e in batch if not e.result.done() and e.stream not in held]
+        batch = [e for e in batch if not e.result.done() and e.stream not in stopped]
+        if not batch:
+            return
         try:
-            rows = await self._call(link, batch) if batch else []
+            await self._send_once(batch, stopped)
         except Exception as error:
             if is_transient(error):
                 raise
-            if len(batch) == 1 or isinstance(error, Unusable):
+            if len(batch) == 1 or isinstance(error, Refusal):
                 for entry in batch:
                     self._refuse(entry, error)
                 return
-            # Such as a character that the database's encoding lacks: find whose.
-            await self._send(link, batch[: len(batch) // 2], held)
-            await self._send(link, batch[len(batch) // 2 :], held)
-            return
-        if rows:
-            self._answered_at = self._loop.time()
-        for entry, (seq, code) in zip(batch, rows):
-            if entry.result.done():
-                continue
-            if code is None:
-                entry.result.set_result(seq)
-                self._remove(entry)
-            elif code == "55P03":
-                held.add(entry.stream)
-            else:
-                self._refuse(entry, Unusable(code, REASONS.get(code, code)))
+            # One entry has failed the whole call, as by a character that the
+            # database's encoding lacks.  Halving the call finds which.
+            await self._send(batch[: len(batch) // 2], stopped)
+            await self._send(batch[len(batch) // 2 :], stopped)
 
-    async def _call(self, link: Link, batch: list[_Append]) -> list[Any]:
-        await link.open(updated=True)
+    async def _send_once(self, batch: list[_Append], stopped: dict[str, bool]) -> None:
+        spare = self._connections
+        conn = spare.pop() if spare else await self._database.connect()
         try:
-            return await link.query(
-                APPEND,
-                text_array([entry.stream for entry in batch]),
-                _column([entry.text for entry in batch], text_array),
-                _column([entry.binary for entry in batch], list),
-                text_array([entry.key for entry in batch]),
-                _column([entry.expected_seq for entry in batch], bigint_array),
-                _column([entry.stream_id for entry in batch], bigint_array),
-            )
-        except Exception as error:
-            if is_transient(error):
-                for entry in batch:
-                    entry.in_doubt = True
-            raise
+            await self._settle(conn, batch, await _call(conn, batch), stopped)
+        finally:
+            if not conn.closed:
+                spare.append(conn)
 
-    def _refuse(self, refused: _Append, error: Exception) -> None:
-        """Reject an entry and those behind it, which would leave a gap."""
-        if refused.result.done():
-            return
-        stale = sqlstate(error) == "ST004"
-        for entry in list(self._queues[refused.stream]):
-            pins = entry.stream_id, refused.stream_id
-            if pins[0] == pins[1] or (None in pins and not stale):
-                self._fail(entry, failure(entry.stream, ACTION, error, entry.in_doubt))
+    async def _settle(
+        self,
+        conn: Connection,
+        batch: list[_Append],
+        rows: list[Any],
+        stopped: dict[str, bool],
+    ) -> None:
+        self._answered_at = self._loop.time()
+        refused = []
+        for entry, (seq, code) in zip(batch, rows):
+            if code is None:
+                if not entry.result.done():
+                    entry.result.set_result(seq)
+                self._remove(entry)
+            elif entry.stream not in stopped:
+                stopped[entry.stream] = code == "55P03"
+                if code != "55P03":
+                    refused.append((entry, code))
+        for entry, code in refused:
+            last_seq = await _last_seq(conn, entry) if code == "ST002" else None
+            self._refuse(entry, Refusal(code, REASONS.get(code, code)), last_seq)
+
+    def _refuse(
+        self, refused: _Append, cause: Exception, last_seq: int | None = None
+    ) -> None:
+        """Fail an entry, and those of its chain, which would leave a gap."""
+        entries = [refused]
+        if refused.chain:
+            queue = self._queues.get(refused.stream, ())
+            entries += [entry for entry in queue if entry.chain is refused.chain]
+        for entry in entries:
+            error = stream_error(entry.stream, APPEND, cause, entry.in_doubt)
+            error.last_seq = last_seq
+            self._fail(entry, error)
 
     def _deadline_of(self, entry: _Append) -> float:
         """The wait for a place in a call does not count while calls are answered."""
@@ -292,39 +324,70 @@ class Writer:
         return max(entry.deadline, self._answered_at + self._deadline)
 
     def _expire(self) -> None:
+        """Give up on queues that are past their deadline, and disconnect if idle."""
         now, later = self._loop.time(), []
         for queue in list(self._queues.values()):
             first = next(iter(queue))
+            if not first.element and first.sent:
+                continue  # a turn has a deadline of its own
             if (deadline := self._deadline_of(first)) > now:
                 later.append(deadline)
                 continue
             reason = f"no success in {self._deadline:g} s"
             if first.stream in self._held:
                 reason += ", as another transaction holds it"
-            elif self._passing:
-                reason += f", last {self._passing!r}"
+            elif self._last_error:
+                reason += f", last {self._last_error!r}"
             for entry in list(queue):
-                self._reject(entry, reason)
-        self._timer = self._loop.call_at(min(later), self._expire) if later else None
+                self._give_up(entry, reason)
+        self._timer = None
+        if self._queues or self._senders or now < self._answered_at + MAX_IDLE:
+            soonest = min([*later, now + min(self._deadline, MAX_IDLE)])
+            self._timer = self._loop.call_at(soonest, self._expire)
+        else:
+            self._disconnect()
 
-    def _reject(self, entry: _Append, reason: str) -> None:
-        self._fail(entry, StreamError(entry.stream, IN_DOUBT, reason, ACTION, True))
+    def _disconnect(self) -> None:
+        while self._connections:
+            self._connections.pop().drop()
+
+    def _give_up(self, entry: _Append, reason: str) -> None:
+        self._fail(entry, StreamError(entry.stream, IN_DOUBT, reason, APPEND, True))
 
     def _fail(self, entry: _Append, error: StreamError) -> None:
+        if entry.chain and not entry.chain.error:
+            entry.chain.error = error
         if not entry.result.done():
             entry.result.set_exception(error)
         self._remove(entry)
 
     def _remove(self, entry: _Append) -> None:
-        if queue := self._queues.get(entry.stream):
-            queue.pop(entry, None)
+        if (queue := self._queues.get(entry.stream)) and entry in queue:
+            del queue[entry]
+            self._backlog -= entry.size + ENTRY_OVERHEAD
             if not queue:
                 del self._queues[entry.stream]
                 self._ready.pop(entry.stream, None)
 
 
-def _column(values: list[Any], array: Callable[[list[Any]], object]) -> object:
-    """Only psycopg's way with lists can leave some elements NULL."""
-    if None not in values:
-        return array(values)
-    return None if values.count(None) == len(values) else values
+async def _call(conn: Connection, batch: list[_Append]) -> list[Any]:
+    try:
+        if len(batch) == 1:
+            return await conn.query(APPEND_ONE, *batch[0].element)
+        columns = zip(ARRAY_TYPES, zip(*[entry.element for entry in batch]))
+        # NULL means the same as an array of NULLs, and costs less.
+        arrays = [None if c.count(None) == len(c) else kind(c) for kind, c in columns]
+        return await conn.query(APPEND_MANY, *arrays)
+    except Exception as error:
+        if is_transient(error):
+            for entry in batch:
+                entry.in_doubt = True
+        raise
+
+
+async def _last_seq(conn: Connection, entry: _Append) -> int | None:
+    """An empty batch gives the stream's last seq, and needs no grant to read."""
+    with suppress(psycopg.Error):
+        seq: int = await append_batch(entry.stream, [], Conditions()).run(conn)
+        return seq
+    return None

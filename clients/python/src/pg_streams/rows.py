@@ -1,0 +1,52 @@
+"""The rows that callers get: entries, and what is known of a stream."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple
+
+ENTRY_COLUMNS = "stream, seq, data, bytes, end_status, created_at, stream_id"
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """It has one of data, bytes and end_status."""
+
+    stream: str
+    seq: int
+    data: str | None
+    bytes: bytes | None
+    end_status: str | None
+    created_at: datetime
+    stream_id: int
+
+
+class ClaimedEntry(NamedTuple):
+    """A row of stream_claim.  A tuple is the cheapest to make, and batches are long."""
+
+    stream: str
+    seq: int
+    data: str | None
+    bytes: bytes | None
+    end_status: str | None
+    created_at: datetime
+    stream_id: int
+    claim: str
+    attempt: int  # 1 plus its counted failures
+    suspect: bool  # its last claim expired
+
+
+@dataclass(frozen=True, slots=True)
+class StreamInfo:
+    """A row of stream_info."""
+
+    stream: str
+    stream_id: int
+    first_seq: int | None
+    last_seq: int
+    end_status: str | None
+    created_at: datetime
+    ttl: timedelta | None
+    max_entries: int | None
+    max_age: timedelta | None
+    idle_timeout: timedelta | None
+    metadata: Any
