@@ -1,27 +1,32 @@
 /*
  * streams.c
- *	  Loading of the library.
+ *	  Loading of the library, and the list of its features.
  *
  * The life of one entry:
  *
- * append.c checks the call.  tail.c takes the stream's append lock and finds
- * its last seq, appender.c applies the rules, insert.c inserts the row, and the
- * lock is released at once.
- * transaction.c remembers the stream.  After the commit it
- * wakes the backends that wait for that stream (waiters.c) and adds the name
- * to a set in shared memory (queue.c).  launcher.c sees to it that the database
- * has a notifier (notifier.c), which turns the set into one NOTIFY transaction
- * per tick.  The listener calls stream_read (read.c), and entries.c hands it
- * the rows up to the first whose transaction is still open.  Some time later
- * retention.c removes them.
+ * stream_append (stream/append.c) checks the call, takes the stream's append
+ * lock, finds the last seq, inserts the row behind it, and releases the lock at
+ * once.  stream/changes.c remembers the stream until the transaction ends.
+ * After the commit, it wakes the backends that wait for the stream (wait/), and
+ * adds the stream's name to a set in shared memory (notify/queue.c).
+ *
+ * The launcher (launcher/) sees to it that the database has a notifier
+ * (notify/notifier.c), which turns that set into one NOTIFY transaction per
+ * tick.  A listener then calls stream_read (stream/read.c), which returns the
+ * entries up to the first whose transaction is still open.  A consumer
+ * (consumer/) or a group (group/) reads in the same way, but keeps its position
+ * in a table.  Some time later, retention (retention/) removes the entry.
  *
  * A crash loses the wake-ups that were queued, and nothing else.  It also ends
  * every listener's connection, and a reader reads again when it reconnects.
  *
- * docs/internals.md has the invariants, the lock order and the races.
+ * The folders below a feature know it only through the lines in this file.
+ * docs/internals.md gives an overview, and each folder's README.md argues its
+ * invariants and races.
  */
 #include "postgres.h"
 
+#include "acl/grants.h"
 #include "autonomous/requests.h"
 #include "base/common.h"
 #include "base/settings.h"
@@ -40,13 +45,16 @@
 #include "guard/repack.h"
 #include "launcher/database_commands.h"
 #include "launcher/launcher_request.h"
-#include "notify/access_commands.h"
 #include "notify/id_pool.h"
 #include "notify/message_pool.h"
+#include "notify/notifier.h"
+#include "notify/pending_messages.h"
 #include "notify/queue.h"
 #include "notify/shared_channel.h"
+#include "retention/retention.h"
 #include "shmem/registry.h"
 #include "shmem/segment.h"
+#include "stream/changes.h"
 #include "stream/late_commits.h"
 #include "stream/lock_signals.h"
 #include "stream/tail_cache.h"
@@ -57,53 +65,88 @@
 
 PG_MODULE_MAGIC;
 
-static const ShmemPart shmem_parts[] = {
-	{registry_shmem_size, registry_shmem_attach},
-	{shared_channel_shmem_size, shared_channel_shmem_attach},
-	{queue_shmem_size, queue_shmem_attach},
-	{id_pool_shmem_size, id_pool_shmem_attach},
-	{message_pool_shmem_size, message_pool_shmem_attach},
-	{waiters_shmem_size, waiters_shmem_attach},
-	{lock_signals_shmem_size, lock_signals_shmem_attach},
-	{open_writers_shmem_size, open_writers_shmem_attach},
-	{tail_cache_shmem_size, tail_cache_shmem_attach},
-	{requests_shmem_size, requests_shmem_attach},
-	{ready_cache_shmem_size, ready_cache_shmem_attach},
-	{clock_steps_shmem_size, clock_steps_shmem_attach},
-	{low_water_shmem_size, low_water_shmem_attach},
-	{group_waiters_shmem_size, group_waiters_shmem_attach},
-};
-
 /*
- * The features that hear of appends, trims and deletes, in the order in which they
- * are called.  Consumers come first because they answer with one index scan, and
- * retention asks no further once one feature still needs a stream.
+ * The features that hear of appends, trims and deletes, in the order in which
+ * they are called.  Consumers come first because they answer with one index
+ * scan, and retention asks no further once one feature still needs a stream.
  */
 static const Feature *const features[] = {&consumer_feature, &group_feature, NULL};
+
+/*
+ * All that runs when a transaction ends, in the order of the calls.  The
+ * columns are pre_commit, pre_prepare, at_end and at_subabort.  xact/README.md
+ * says what each may do.
+ *
+ * Before commit, the check that can refuse the commit comes first, and then the
+ * modules that still write rows.  The groups' commit locks and the decision to
+ * wait for the disk must cover those rows, so they follow.  Room in the queue
+ * is reserved last, and a delete that finds none becomes a pending message.
+ *
+ * After commit or abort, shared state is corrected before a stream's readers
+ * are woken, so that none of them goes by an old low-water mark or generation.
+ */
+static const TransactionCallbacks transaction_callbacks[] = {
+	{handover_pre_commit, handover_pre_commit, handover_at_end, handover_at_subabort},
+	{NULL, NULL, database_commands_at_end, NULL},
+	{late_commits_pre_commit, NULL, NULL, NULL},
+	{backfill_pre_commit, NULL, backfill_at_end, backfill_at_subabort},
+	{group_changes_pre_commit, NULL, group_changes_at_end, group_changes_at_subabort},
+	{transaction_pre_commit, cache_generation_pre_prepare, cache_generation_at_end, NULL},
+	{changes_pre_commit, NULL, changes_at_end, changes_at_subabort},
+	{pending_messages_pre_commit, pending_messages_pre_prepare, pending_messages_at_end, pending_messages_at_subabort},
+};
 
 void
 _PG_init(void)
 {
 	features_define(features);
+	transaction_install_callbacks(transaction_callbacks, lengthof(transaction_callbacks));
 	shared_channel_define_setting();
 	settings_define();
-	transaction_install_callbacks();
-	cache_generation_install_callback();
-	group_changes_install_callbacks();
-	backfill_install_callbacks();
-	late_commits_install_callback();
+
+	/* guard/ */
 	new_triggers_install_hook();
-	enabled_triggers_install_hook();
-	repack_install_hook();
+	utility_add_handler(enabled_triggers_utility);
+	utility_add_handler(repack_utility);
 
 	/* Loaded by one session, the library can read, and refuses to write. */
 	if (!process_shared_preload_libraries_in_progress)
 		return;
 
-	shmem_define(shmem_parts, lengthof(shmem_parts));
-	access_commands_install_hook();
-	database_commands_install_hook();
-	capture_settings_install_hook();
+	/* stream/, and the layers below it */
+	shmem_add_part(registry_shmem_size, registry_shmem_attach);
+	shmem_add_part(open_writers_shmem_size, open_writers_shmem_attach);
+	shmem_add_part(waiters_shmem_size, waiters_shmem_attach);
+	shmem_add_part(lock_signals_shmem_size, lock_signals_shmem_attach);
+	shmem_add_part(tail_cache_shmem_size, tail_cache_shmem_attach);
+	utility_add_handler(grants_utility);
 	handover_install_hooks();
+
+	/* launcher/ */
 	launcher_register();
+	utility_add_handler(database_commands_utility);
+
+	/* notify/ */
+	shmem_add_part(shared_channel_shmem_size, shared_channel_shmem_attach);
+	shmem_add_part(queue_shmem_size, queue_shmem_attach);
+	shmem_add_part(id_pool_shmem_size, id_pool_shmem_attach);
+	shmem_add_part(message_pool_shmem_size, message_pool_shmem_attach);
+	utility_add_handler(shared_channel_utility);
+	notifier_define(changes_rollback_released);
+
+	/* autonomous/ */
+	shmem_add_part(requests_shmem_size, requests_shmem_attach);
+	worker_define(WORKER_WRITER, &writer_worker);
+
+	/* capture/ */
+	capture_settings_install_hook();
+
+	/* group/ */
+	shmem_add_part(ready_cache_shmem_size, ready_cache_shmem_attach);
+	shmem_add_part(clock_steps_shmem_size, clock_steps_shmem_attach);
+	shmem_add_part(low_water_shmem_size, low_water_shmem_attach);
+	shmem_add_part(group_waiters_shmem_size, group_waiters_shmem_attach);
+
+	/* retention/ */
+	worker_define(WORKER_RETENTION, &retention_worker);
 }

@@ -196,7 +196,7 @@ scan_grants_of(Oid role, bool delete)
 }
 
 /* For DROP OWNED.  As with Postgres's own privileges, a caller who may not revoke gets a warning. */
-void
+static void
 grants_revoke_all(Oid role)
 {
 	Relation table;
@@ -215,4 +215,22 @@ grants_revoke_all(Oid role)
 	table = begin_grant_change("DROP OWNED");
 	(void) scan_grants_of(role, true);
 	end_grant_change(table);
+}
+
+/*
+ * DROP OWNED revokes what a role was granted in the database, but Postgres does
+ * not know that the rows of stream_grants are part of that.  Revoke them after
+ * the command, which has checked the roles and may have dropped the extension.
+ */
+void
+grants_utility(Node *command, UtilityCall *call)
+{
+	const List *roles = IsA(command, DropOwnedStmt) ? castNode(DropOwnedStmt, command)->roles : NIL;
+	ListCell *cell;
+
+	utility_continue(call);
+	if (roles == NIL || !tables_exist())
+		return;
+	foreach(cell, roles)
+		grants_revoke_all(get_rolespec_oid(lfirst_node(RoleSpec, cell), false));
 }

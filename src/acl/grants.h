@@ -5,6 +5,8 @@
 #ifndef STREAMS_GRANTS_H
 #define STREAMS_GRANTS_H
 
-extern void grants_revoke_all(Oid role);
+#include "base/utility_hook.h"
+
+extern void grants_utility(Node *command, UtilityCall *call);
 
 #endif /* STREAMS_GRANTS_H */

@@ -11,6 +11,7 @@
 
 #include "base/names.h"
 #include "base/packed_error.h"
+#include "launcher/worker.h"
 
 /* Every backend has room for this much.  A larger payload costs a dynamic segment. */
 #define MAX_INLINE_PAYLOAD 4096
@@ -95,5 +96,8 @@ extern bool requests_is_withdrawn(const Errand *errand);
 extern void requests_answer(const List *errands, bool relayed);
 extern void requests_end_service(void);
 extern bool requests_am_writer(void);
+
+extern const WorkerDefinition writer_worker;
+extern PGDLLEXPORT void streams_writer_main(Datum dbid);
 
 #endif /* STREAMS_REQUESTS_H */

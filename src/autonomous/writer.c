@@ -16,6 +16,7 @@
 #include "utils/memutils.h"
 
 #include "autonomous/autonomous_batch.h"
+#include "autonomous/requests.h"
 #include "autonomous/watchdog.h"
 #include "base/wait_events.h"
 #include "launcher/worker.h"
@@ -132,3 +133,16 @@ streams_writer_main(Datum dbid)
 	} while (!worker_should_yield());
 	proc_exit(0);
 }
+
+static TimestampTz
+wanted_since(const DatabaseSlot *slot)
+{
+	return slot->requests.length > 0 ? slot->requests_since : NEVER;
+}
+
+const WorkerDefinition writer_worker = {
+	.type = "streams writer",
+	.function = "streams_writer_main",
+	.wanted_since = wanted_since,
+	.turn_ms = 50,
+};

@@ -360,8 +360,8 @@ on_executor_finish(QueryDesc *query)
 }
 
 /* Cancels the debts of calls that are rolled back.  Those of a subtransaction's children have higher ids. */
-static void
-cancel_debts_since(SubTransactionId aborted)
+void
+handover_at_subabort(SubTransactionId aborted)
 {
 	dlist_iter iter;
 
@@ -376,21 +376,19 @@ cancel_debts_since(SubTransactionId aborted)
 		lost_since = InvalidSubTransactionId;
 }
 
-/* Postgres has dropped or stored every open cursor by the time of the first two events. */
-static void
-on_transaction_event(XactEvent event, void *arg)
+/* Postgres has dropped or stored every open cursor before a commit or a PREPARE. */
+void
+handover_pre_commit(void)
 {
-	if ((event == XACT_EVENT_PRE_COMMIT || event == XACT_EVENT_PRE_PREPARE) && lost_since != InvalidSubTransactionId)
+	if (lost_since != InvalidSubTransactionId)
 		raise_rows_not_taken(lost_function);
-	if (event == XACT_EVENT_ABORT)
-		cancel_debts_since(TopSubTransactionId);
 }
 
-static void
-on_subtransaction_event(SubXactEvent event, SubTransactionId subtransaction, SubTransactionId parent, void *arg)
+void
+handover_at_end(XactEvent event)
 {
-	if (event == SUBXACT_EVENT_ABORT_SUB)
-		cancel_debts_since(subtransaction);
+	if (event == XACT_EVENT_ABORT)
+		handover_at_subabort(TopSubTransactionId);
 }
 
 void
@@ -400,6 +398,4 @@ handover_install_hooks(void)
 	previous_finish_hook = ExecutorFinish_hook != NULL ? ExecutorFinish_hook : standard_ExecutorFinish;
 	ExecutorRun_hook = on_executor_run;
 	ExecutorFinish_hook = on_executor_finish;
-	RegisterXactCallback(on_transaction_event, NULL);
-	RegisterSubXactCallback(on_subtransaction_event, NULL);
 }

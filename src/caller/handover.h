@@ -5,6 +5,7 @@
 #ifndef STREAMS_HANDOVER_H
 #define STREAMS_HANDOVER_H
 
+#include "access/xact.h"
 #include "executor/execdesc.h"
 #include "fmgr.h"
 
@@ -19,5 +20,8 @@ typedef struct RunningQuery
 extern Datum handover_call(FunctionCallInfo fcinfo, const char *name, PGFunction body, int limit_argument);
 extern const RunningQuery *handover_running_query(void);
 extern void handover_install_hooks(void);
+extern void handover_pre_commit(void);
+extern void handover_at_end(XactEvent event);
+extern void handover_at_subabort(SubTransactionId aborted);
 
 #endif /* STREAMS_HANDOVER_H */

@@ -283,14 +283,14 @@ record(Advance *advance)
 	work_end(&work);
 }
 
-static void
-on_transaction_event(XactEvent event, void *arg)
+void
+backfill_pre_commit(void)
 {
 	List *ended = advances;
 	ListCell *cell;
 
 	advances = NIL;
-	if (event != XACT_EVENT_PRE_COMMIT || ended == NIL)
+	if (ended == NIL)
 		return;
 
 	PushActiveSnapshot(GetLatestSnapshot());
@@ -301,23 +301,20 @@ on_transaction_event(XactEvent event, void *arg)
 }
 
 /* The markers that an advance has added may have been rolled back. */
-static void
-on_subtransaction_event(SubXactEvent event, SubTransactionId subxact, SubTransactionId parent, void *arg)
+void
+backfill_at_subabort(SubTransactionId subxact)
 {
 	ListCell *cell;
 
-	if (event != SUBXACT_EVENT_ABORT_SUB)
-		return;
 	foreach(cell, advances)
 		if (((Advance *) lfirst(cell))->last_step_in >= subxact)
 			advances = foreach_delete_current(advances, cell);
 }
 
 void
-backfill_install_callbacks(void)
+backfill_at_end(XactEvent event)
 {
-	RegisterXactCallback(on_transaction_event, NULL);
-	RegisterSubXactCallback(on_subtransaction_event, NULL);
+	advances = NIL;
 }
 
 /* Starts it, or starts it again. */

@@ -7,6 +7,8 @@
 
 #include "group/work.h"
 
+#include "access/xact.h"
+
 /* Streams that one step looks at. */
 #define BACKFILL_STEP 1000
 
@@ -20,7 +22,9 @@ typedef enum BackfillStep
 	BACKFILL_UNRECORDED /* made, but another transaction is in the way of recording it */
 } BackfillStep;
 
-extern void backfill_install_callbacks(void);
+extern void backfill_pre_commit(void);
+extern void backfill_at_end(XactEvent event);
+extern void backfill_at_subabort(SubTransactionId subxact);
 extern void backfill_begin(Work *work);
 extern BackfillStep backfill_step(Work *work, int64 wanted);
 extern const char *backfill_remainder(Work *work);

@@ -159,8 +159,8 @@ group_changes_are_announced(int64 group_id, bool wait)
 }
 
 /* In ascending order, and in a mode that does not exclude itself. */
-static void
-take_commit_locks(void)
+void
+group_changes_pre_commit(void)
 {
 	for (uint64 number = 0; number < NUM_COMMIT_LOCKS && commit_locks >> number != 0; number++)
 	{
@@ -239,28 +239,16 @@ announce(SubTransactionId aborted)
 	}
 }
 
-static void
-on_transaction_event(XactEvent event, void *arg)
+void
+group_changes_at_end(XactEvent event)
 {
-	if (event == XACT_EVENT_PRE_COMMIT)
-		take_commit_locks();
-	if (event != XACT_EVENT_COMMIT && event != XACT_EVENT_ABORT && event != XACT_EVENT_PREPARE)
-		return;
 	announce(event == XACT_EVENT_COMMIT ? InvalidSubTransactionId : TopSubTransactionId);
 	changes = NULL;
 	commit_locks = 0;
 }
 
-static void
-on_subtransaction_event(SubXactEvent event, SubTransactionId subxact, SubTransactionId parent, void *arg)
-{
-	if (event == SUBXACT_EVENT_ABORT_SUB)
-		announce(subxact);
-}
-
 void
-group_changes_install_callbacks(void)
+group_changes_at_subabort(SubTransactionId subxact)
 {
-	RegisterXactCallback(on_transaction_event, NULL);
-	RegisterSubXactCallback(on_subtransaction_event, NULL);
+	announce(subxact);
 }

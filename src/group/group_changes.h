@@ -7,7 +7,11 @@
 
 #include "group/low_water.h"
 
-extern void group_changes_install_callbacks(void);
+#include "access/xact.h"
+
+extern void group_changes_pre_commit(void);
+extern void group_changes_at_end(XactEvent event);
+extern void group_changes_at_subabort(SubTransactionId subxact);
 
 /* These come before the change. */
 extern void group_changes_define(int64 group_id);

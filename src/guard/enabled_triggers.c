@@ -12,15 +12,12 @@
 #include "access/table.h"
 #include "access/xact.h"
 #include "catalog/namespace.h"
-#include "tcop/utility.h"
 
 #include "base/common.h"
 #include "guard/enabled_triggers.h"
 #include "rel/table_checks.h"
 #include "rel/tables.h"
 #include "stream/retention_gate.h"
-
-static ProcessUtility_hook_type previous_hook = NULL;
 
 /* The table of an ALTER TABLE that has one of these three subcommands, or NULL. */
 static const RangeVar *
@@ -65,25 +62,15 @@ restore_guards(Oid relid)
 	table_close(table, NoLock);
 }
 
-static void
-run_command(PlannedStmt *pstmt, const char *query_string, bool read_only_tree, ProcessUtilityContext context,
-			ParamListInfo params, QueryEnvironment *query_env, DestReceiver *dest, QueryCompletion *qc)
+void
+enabled_triggers_utility(Node *command, UtilityCall *call)
 {
-	ProcessUtility_hook_type next = previous_hook != NULL ? previous_hook : standard_ProcessUtility;
-	Node *command = pstmt->utilityStmt;
 	Oid enabled = own_guarded_table(table_altered_by(command, AT_EnableTrig, AT_EnableTrigAll, AT_EnableTrigUser));
 	Oid disabled = own_guarded_table(table_altered_by(command, AT_DisableTrig, AT_DisableTrigAll, AT_DisableTrigUser));
 
-	next(pstmt, query_string, read_only_tree, context, params, query_env, dest, qc);
+	utility_continue(call);
 	if (OidIsValid(enabled))
 		restore_guards(enabled);
 	if (OidIsValid(disabled) && retention_gate_note_restore() && tables_identify(disabled) == TABLE_CATALOG)
 		retention_gate_close();
-}
-
-void
-enabled_triggers_install_hook(void)
-{
-	previous_hook = ProcessUtility_hook;
-	ProcessUtility_hook = run_command;
 }

@@ -5,6 +5,8 @@
 #ifndef STREAMS_ENABLED_TRIGGERS_H
 #define STREAMS_ENABLED_TRIGGERS_H
 
-extern void enabled_triggers_install_hook(void);
+#include "base/utility_hook.h"
+
+extern void enabled_triggers_utility(Node *command, UtilityCall *call);
 
 #endif /* STREAMS_ENABLED_TRIGGERS_H */

@@ -14,13 +14,10 @@
 
 #include "catalog/namespace.h"
 #include "commands/defrem.h"
-#include "tcop/utility.h"
 
 #include "base/common.h"
 #include "guard/repack.h"
 #include "rel/tables.h"
-
-static ProcessUtility_hook_type previous_hook = NULL;
 
 /* As in the command itself, the last mention of the option counts. */
 static bool
@@ -48,24 +45,13 @@ refuse_if_ours(const RangeVar *name)
 				errhint("REPACK without CONCURRENTLY, VACUUM FULL and REINDEX CONCURRENTLY are safe."));
 }
 
-static void
-run_command(PlannedStmt *pstmt, const char *query_string, bool read_only_tree, ProcessUtilityContext context,
-			ParamListInfo params, QueryEnvironment *query_env, DestReceiver *dest, QueryCompletion *qc)
+void
+repack_utility(Node *command, UtilityCall *call)
 {
-	ProcessUtility_hook_type next = previous_hook != NULL ? previous_hook : standard_ProcessUtility;
 	const List *options = NIL;
-	const RangeVar *name = compat_repacked_table(pstmt->utilityStmt, &options);
+	const RangeVar *name = compat_repacked_table(command, &options);
 
 	if (name != NULL && is_concurrent(options))
 		refuse_if_ours(name);
-	next(pstmt, query_string, read_only_tree, context, params, query_env, dest, qc);
-}
-
-void
-repack_install_hook(void)
-{
-	if (!HAVE_CONCURRENT_REPACK)
-		return;
-	previous_hook = ProcessUtility_hook;
-	ProcessUtility_hook = run_command;
+	utility_continue(call);
 }

@@ -5,6 +5,8 @@
 #ifndef STREAMS_REPACK_H
 #define STREAMS_REPACK_H
 
-extern void repack_install_hook(void);
+#include "base/utility_hook.h"
+
+extern void repack_utility(Node *command, UtilityCall *call);
 
 #endif /* STREAMS_REPACK_H */

@@ -19,7 +19,6 @@
 #include "commands/defrem.h"
 #include "storage/ipc.h"
 #include "storage/procarray.h"
-#include "tcop/utility.h"
 #include "utils/memutils.h"
 #include "utils/syscache.h"
 
@@ -32,8 +31,6 @@
 
 /* Then Postgres's own check reports whoever is left. */
 #define GIVE_UP_AFTER_MS 5000
-
-static ProcessUtility_hook_type previous_hook = NULL;
 
 /* Databases whose settings this transaction changed, InvalidOid for all.  In TopTransactionContext. */
 static List *reconfigured = NIL;
@@ -175,13 +172,10 @@ note_new_settings(const char *database)
 }
 
 /* Makes their notifiers reconnect before the next tick.  A busy one never would. */
-static void
-on_transaction_event(XactEvent event, void *arg)
+void
+database_commands_at_end(XactEvent event)
 {
 	ListCell *cell;
-
-	if (event != XACT_EVENT_COMMIT && event != XACT_EVENT_ABORT && event != XACT_EVENT_PREPARE)
-		return;
 
 	if (event == XACT_EVENT_ABORT)
 		reconfigured = NIL;
@@ -198,17 +192,12 @@ on_transaction_event(XactEvent event, void *arg)
 	reconfigured = NIL;
 }
 
-static void
-run_command(PlannedStmt *statement, const char *text, bool read_only_tree, ProcessUtilityContext context,
-			ParamListInfo parameters, QueryEnvironment *environment, DestReceiver *destination,
-			QueryCompletion *completion)
+void
+database_commands_utility(Node *command, UtilityCall *call)
 {
-	ProcessUtility_hook_type next = previous_hook != NULL ? previous_hook : standard_ProcessUtility;
-	Node *command = statement->utilityStmt;
 	const char *name = RecoveryInProgress() ? NULL : database_needed_alone(command);
 	Oid dbid = name != NULL ? get_database_oid(name, true) : InvalidOid;
 
-	/* Not afterwards: some commands, such as ROLLBACK, free their statement. */
 	if (IsA(command, AlterDatabaseSetStmt))
 		note_new_settings(castNode(AlterDatabaseSetStmt, command)->dbname);
 	if (IsA(command, AlterRoleSetStmt) && sets_for_workers(castNode(AlterRoleSetStmt, command)))
@@ -216,23 +205,15 @@ run_command(PlannedStmt *statement, const char *text, bool read_only_tree, Proce
 
 	if (!OidIsValid(dbid) || !may_run(command, dbid))
 	{
-		next(statement, text, read_only_tree, context, parameters, environment, destination, completion);
+		utility_continue(call);
 		return;
 	}
 
 	PG_ENSURE_ERROR_CLEANUP(let_workers_in, (Datum) 0);
 	{
 		stop_workers(dbid);
-		next(statement, text, read_only_tree, context, parameters, environment, destination, completion);
+		utility_continue(call);
 	}
 	PG_END_ENSURE_ERROR_CLEANUP(let_workers_in, (Datum) 0);
 	let_workers_in(0, (Datum) 0);
-}
-
-void
-database_commands_install_hook(void)
-{
-	previous_hook = ProcessUtility_hook;
-	ProcessUtility_hook = run_command;
-	RegisterXactCallback(on_transaction_event, NULL);
 }

@@ -5,6 +5,11 @@
 #ifndef STREAMS_DATABASE_COMMANDS_H
 #define STREAMS_DATABASE_COMMANDS_H
 
-extern void database_commands_install_hook(void);
+#include "base/utility_hook.h"
+
+#include "access/xact.h"
+
+extern void database_commands_utility(Node *command, UtilityCall *call);
+extern void database_commands_at_end(XactEvent event);
 
 #endif /* STREAMS_DATABASE_COMMANDS_H */

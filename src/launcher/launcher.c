@@ -20,7 +20,6 @@
 #include "launcher/launcher_request.h"
 #include "launcher/schedule.h"
 #include "launcher/worker.h"
-#include "launcher/worker_kinds.h"
 
 /* Nothing tells us when a worker slot comes free, unless it was one of ours. */
 #define RETRY_WHILE_TAKING_TURNS_MS 5
@@ -147,7 +146,7 @@ schedule_first_visit(TimestampTz now)
 static bool
 start_worker(Launch launch, TimestampTz now)
 {
-	const KindOfWorker *kind = &worker_kinds[launch.kind];
+	const WorkerDefinition *kind = &worker_kinds[launch.kind];
 	BackgroundWorker worker = launcher_describe_worker(kind->type, kind->function);
 	TimestampTz previous_launch = schedule_launching(launch, now);
 

@@ -2,7 +2,7 @@
  * schedule.c
  *	  The launcher's decisions: which worker to start, and which must give way.
  *
- * worker_kinds.c says when a database wants a worker.  Whoever has waited longest goes
+ * Each kind says when a database wants a worker.  Whoever has waited longest goes
  * first.  Without a free worker slot, running workers are asked to finish their
  * batch and exit, so that all take turns.
  */
@@ -10,7 +10,7 @@
 
 #include "base/settings.h"
 #include "launcher/schedule.h"
-#include "launcher/worker_kinds.h"
+#include "launcher/worker.h"
 
 /* A worker that has not signed on by then is taken to have failed to start. */
 #define START_TIMEOUT_MS 1000
@@ -44,7 +44,7 @@ wanted_from(const DatabaseSlot *slot, WorkerKind kind, TimestampTz now)
 	TimestampTz from;
 
 	AssertRegistryLocked();
-	if (!OidIsValid(slot->dbid) || state->pid != 0)
+	if (!OidIsValid(slot->dbid) || state->pid != 0 || worker_kinds[kind].wanted_since == NULL)
 		return NEVER;
 
 	from = worker_kinds[kind].wanted_since(slot);

@@ -47,10 +47,18 @@ static const char *const overrides[][2] = {
 	{"synchronous_commit", "local"},
 };
 
+WorkerDefinition worker_kinds[NUM_WORKER_KINDS];
+
 static DatabaseSlot *my_slot = NULL;
 static WorkerKind my_kind;
 static uint64 my_settings_version;
 static int last_sqlstate;
+
+void
+worker_define(WorkerKind kind, const WorkerDefinition *definition)
+{
+	worker_kinds[kind] = *definition;
+}
 
 static TimestampTz
 restart_time(int failures)
@@ -77,11 +85,8 @@ sign_off(int code, Datum arg)
 	if (code != 0)
 	{
 		state->not_before = restart_time(++state->failures);
-		if (my_kind == WORKER_RETENTION)
-		{
-			my_slot->retention_due = Min(my_slot->retention_due, GetCurrentTimestamp());
-			my_slot->awaited_stream = ANY_STREAM_ID;
-		}
+		if (worker_kinds[my_kind].after_failure != NULL)
+			worker_kinds[my_kind].after_failure(my_slot);
 
 		/* Perhaps the database is gone. */
 		streams_registry->databases_unsure = true;

@@ -7,11 +7,40 @@
 
 #include "shmem/databases.h"
 
-extern PGDLLEXPORT void streams_launcher_main(Datum arg);
-extern PGDLLEXPORT void streams_notifier_main(Datum dbid);
-extern PGDLLEXPORT void streams_retention_main(Datum dbid);
-extern PGDLLEXPORT void streams_writer_main(Datum dbid);
+/* How a feature describes its kind of worker to the launcher. */
+typedef struct WorkerDefinition
+{
+	const char *type;	  /* backend_type in pg_stat_activity */
+	const char *function; /* the main function; is passed the database's OID */
 
+	/*
+	 * Return since when the database has had work for such a worker, or NEVER.
+	 * The caller holds the registry lock.
+	 */
+	TimestampTz (*wanted_since)(const DatabaseSlot *slot);
+
+	/*
+	 * Repair the slot after such a worker has exited with an error.  The caller
+	 * holds the registry lock exclusively.  May be NULL.
+	 */
+	void (*after_failure)(DatabaseSlot *slot);
+
+	/* A busy worker keeps its worker slot this long, to be worth its start. */
+	int turn_ms;
+
+	/*
+	 * The work is due at a time, which may lie ahead, and nobody waits for it.
+	 * So only one such worker runs in the cluster, and other kinds go first.
+	 */
+	bool periodic;
+} WorkerDefinition;
+
+/* All zeroes for a kind that no feature has defined. */
+extern WorkerDefinition worker_kinds[NUM_WORKER_KINDS];
+
+extern PGDLLEXPORT void streams_launcher_main(Datum arg);
+
+extern void worker_define(WorkerKind kind, const WorkerDefinition *definition);
 extern void worker_set_up_process(void);
 extern DatabaseSlot *worker_start(WorkerKind kind, Oid dbid);
 extern void worker_handle_interrupts(void);

@@ -10,15 +10,20 @@
 
 #include "pgstat.h"
 #include "storage/ipc.h"
+#include "utils/builtins.h"
 #include "utils/fmgrprotos.h"
 #include "utils/guc.h"
 #include "utils/memutils.h"
+#include "utils/snapmgr.h"
 
 #include "base/settings.h"
 #include "base/wait_events.h"
 #include "launcher/worker.h"
-#include "notify/announcements.h"
 #include "notify/message.h"
+#include "notify/notifier.h"
+#include "notify/queue.h"
+#include "notify/shared_channel.h"
+#include "rel/rows.h"
 
 /* Longer saves process starts, and keeps a worker slot from other uses. */
 #define IDLE_EXIT_MS 3000
@@ -49,6 +54,100 @@ typedef struct Delivery
 	int transactions;
 	int max_bytes; /* of the next transaction */
 } Delivery;
+
+#define LOOKUP_LOCK_TIMEOUT "100ms"
+
+typedef struct Lookup
+{
+	const Batch *batch;
+	List *streams; /* names to announce */
+	IdRange unsent;
+} Lookup;
+
+static RollbackCheck rollback_released = NULL;
+
+/* Returns what it leaves of the range after "limit" streams. */
+static IdRange
+look_up_range(Lookup *lookup, IdRange range, int limit)
+{
+	IdRange rest = {0};
+	ScanKeyData keys[2];
+	RowScan rows;
+	int count = 0;
+
+	key_int64(&keys[0], 1, BTGreaterEqualStrategyNumber, range.low);
+	key_int64(&keys[1], 1, BTLessEqualStrategyNumber, range.high);
+	rows_begin(&rows, INDEX_CATALOG_ID, GetActiveSnapshot(), 2, keys);
+	while (rows_next(&rows, ForwardScanDirection))
+	{
+		if (count++ == limit)
+		{
+			rest = (IdRange){DatumGetInt64(rows.values[CATALOG_ID]), range.high};
+			break;
+		}
+		if (!rows.nulls[CATALOG_NAME])
+			lookup->streams = lappend(lookup->streams, TextDatumGetCString(rows.values[CATALOG_NAME]));
+	}
+	rows_end(&rows);
+	return rest;
+}
+
+/* An entry behind the aborted one that is still open is announced by its commit. */
+static void
+look_up(void *arg)
+{
+	Lookup *lookup = arg;
+	ListCell *cell;
+
+	worker_begin_transaction();
+	(void) set_config_option("lock_timeout", LOOKUP_LOCK_TIMEOUT, PGC_SUSET, PGC_S_SESSION,
+							 GUC_ACTION_LOCAL, true, 0, false);
+
+	if (tables_exist())
+	{
+		foreach(cell, lookup->batch->wakeups)
+		{
+			Wakeup *wakeup = lfirst(cell);
+
+			if (wakeup->aborted_seq != COMMITTED && rollback_released(wakeup->stream_id, wakeup->aborted_seq))
+				lookup->streams = lappend(lookup->streams, wakeup->name);
+		}
+		foreach(cell, lookup->batch->ids)
+			(void) look_up_range(lookup, *(IdRange *) lfirst(cell), PG_INT32_MAX);
+		if (lookup->batch->overflow.low != 0)
+			lookup->unsent = look_up_range(lookup, lookup->batch->overflow, MAX_LOOKUPS_PER_TICK);
+	}
+	worker_commit_transaction();
+}
+
+/*
+ * Returns a list of Message, and in *unsent what they leave of the overflow
+ * range.  If the tables cannot be read, rollbacks are announced unchecked, the
+ * ids and the range wait, and *complete is false.
+ */
+static List *
+announcements_of_batch(const Batch *batch, IdRange *unsent, bool *complete)
+{
+	Lookup lookup = {.batch = batch};
+	List *committed = NIL;
+	List *aborted = NIL;
+	ListCell *cell;
+
+	foreach(cell, batch->wakeups)
+	{
+		Wakeup *wakeup = lfirst(cell);
+
+		if (wakeup->aborted_seq == COMMITTED)
+			committed = lappend(committed, wakeup->name);
+		else
+			aborted = lappend(aborted, wakeup->name);
+	}
+
+	*complete = (aborted == NIL && batch->ids == NIL && batch->overflow.low == 0) || worker_try(look_up, &lookup);
+	*unsent = *complete ? lookup.unsent : batch->overflow;
+	return messages_announce(messages_fold(batch->messages, 0),
+							 list_concat(committed, *complete ? lookup.streams : aborted), streams_shared_channel);
+}
 
 static void
 send_transaction(void *arg)
@@ -180,4 +279,26 @@ streams_notifier_main(Datum dbid)
 			break;
 	}
 	proc_exit(0);
+}
+
+static TimestampTz
+wanted_since(const DatabaseSlot *slot)
+{
+	return queue_pending_since(slot) != 0 ? queue_pending_since(slot) : NEVER;
+}
+
+/* Describe the notifier to the launcher, while the library is being loaded. */
+void
+notifier_define(RollbackCheck check)
+{
+	const WorkerDefinition definition = {
+		.type = "streams notifier",
+		.function = "streams_notifier_main",
+		.wanted_since = wanted_since,
+		.turn_ms = 20,
+	};
+
+	rollback_released = check;
+	worker_define(WORKER_NOTIFIER, &definition);
+	databases_on_free(queue_discard);
 }

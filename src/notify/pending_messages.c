@@ -16,6 +16,7 @@
 #include "notify/pending_messages.h"
 #include "notify/queue.h"
 #include "shmem/databases.h"
+#include "xact/transaction.h"
 
 /* A working notifier makes room within a few ticks. */
 #define MAX_WAIT_FOR_ROOM_MS 100
@@ -78,10 +79,11 @@ pending_messages_add(const char *channel, const char *payload)
 		remember(channel, payload);
 }
 
-bool
-pending_messages_exist(void)
+void
+pending_messages_pre_prepare(void)
 {
-	return messages != NIL;
+	if (messages != NIL)
+		transaction_refuse_prepare();
 }
 
 static bool
@@ -143,9 +145,9 @@ pending_messages_pre_commit(void)
 }
 
 void
-pending_messages_at_end(bool committed)
+pending_messages_at_end(XactEvent event)
 {
-	if (reserved.length > 0 && committed)
+	if (reserved.length > 0 && event != XACT_EVENT_ABORT)
 		queue_add_messages(databases_my_slot(), &reserved, list_length(messages));
 	else if (reserved.length > 0)
 	{

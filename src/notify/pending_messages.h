@@ -5,10 +5,12 @@
 #ifndef STREAMS_PENDING_MESSAGES_H
 #define STREAMS_PENDING_MESSAGES_H
 
+#include "access/xact.h"
+
 extern void pending_messages_add(const char *channel, const char *payload);
-extern bool pending_messages_exist(void);
+extern void pending_messages_pre_prepare(void);
 extern void pending_messages_pre_commit(void);
-extern void pending_messages_at_end(bool committed);
+extern void pending_messages_at_end(XactEvent event);
 extern void pending_messages_at_subabort(SubTransactionId subxact);
 
 #endif /* STREAMS_PENDING_MESSAGES_H */

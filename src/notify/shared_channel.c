@@ -10,13 +10,18 @@
  */
 #include "postgres.h"
 
+#include "access/xlog.h"
 #include "catalog/pg_authid.h"
+#include "mb/pg_wchar.h"
 #include "port/atomics.h"
 #include "utils/guc.h"
+#include "utils/inval.h"
 
+#include "acl/access.h"
 #include "base/common.h"
 #include "base/settings.h"
 #include "notify/shared_channel.h"
+#include "rel/tables.h"
 
 #define SETTING_NAME "streams.shared_channel"
 
@@ -124,4 +129,43 @@ shared_channel_of_database(void)
 			return name;
 	}
 	return name_on_server();
+}
+
+static void
+check_listen(const char *channel)
+{
+	/* A standby refuses every LISTEN by itself. */
+	if (RecoveryInProgress())
+		return;
+
+	/* A transaction that holds its locks already would not hear of an update or a new name. */
+	AcceptInvalidationMessages();
+	if (!tables_exist())
+		return;
+
+	/*
+	 * In SQL_ASCII, the parser can have cut a long name inside a character.  If
+	 * the client cannot be sent that channel, raise now.  Otherwise the first
+	 * notification would end its connection.
+	 */
+	(void) pg_server_to_client(channel, (int) strlen(channel));
+
+	if (strcmp(channel, shared_channel_of_database()) != 0 || tables_schema_version() < SCHEMA_0_3)
+		return;
+
+	if (!access_allowed(PRIVILEGE_LISTEN, "") && !access_allowed(PRIVILEGE_READ, ""))
+		ereport(ERROR,
+				errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				errmsg("permission denied to listen on channel \"%s\"", channel),
+				errdetail("The channel names every stream, and role \"%s\" has neither the \"listen\" grant nor a \"read\" grant on all streams.",
+						  GetUserNameFromId(GetUserId(), false)),
+				errhint("Wait with stream_wait instead, or have the database's owner call stream_grant(role, 'listen')."));
+}
+
+void
+shared_channel_utility(Node *command, UtilityCall *call)
+{
+	if (IsA(command, ListenStmt))
+		check_listen(castNode(ListenStmt, command)->conditionname);
+	utility_continue(call);
 }

@@ -5,6 +5,8 @@
 #ifndef STREAMS_SHARED_CHANNEL_H
 #define STREAMS_SHARED_CHANNEL_H
 
+#include "base/utility_hook.h"
+
 /* The setting as this process has it.  Only a notifier may go by that. */
 extern char *streams_shared_channel;
 
@@ -13,5 +15,6 @@ extern void shared_channel_shmem_attach(void *area, bool initialize);
 
 extern void shared_channel_define_setting(void);
 extern char *shared_channel_of_database(void);
+extern void shared_channel_utility(Node *command, UtilityCall *call);
 
 #endif /* STREAMS_SHARED_CHANNEL_H */

@@ -7,6 +7,8 @@
 
 #include "datatype/timestamp.h"
 
+#include "launcher/worker.h"
+
 typedef enum VisitResult
 {
 	VISIT_SKIPPED, /* someone has the stream's catalog row locked */
@@ -16,5 +18,8 @@ typedef enum VisitResult
 
 extern VisitResult retention_visit(int64 request, int64 *budget, TimestampTz *changed_at);
 extern void retention_postpone(int64 request, TimestampTz time);
+
+extern const WorkerDefinition retention_worker;
+extern PGDLLEXPORT void streams_retention_main(Datum dbid);
 
 #endif /* STREAMS_RETENTION_H */

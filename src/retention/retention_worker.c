@@ -17,6 +17,7 @@
 #include "base/settings.h"
 #include "launcher/worker.h"
 #include "retention/passes.h"
+#include "retention/retention.h"
 #include "retention/work_list.h"
 #include "stream/entries.h"
 #include "stream/retention_gate.h"
@@ -260,3 +261,26 @@ streams_retention_main(Datum dbid)
 	registry_unlock();
 	proc_exit(0);
 }
+
+static TimestampTz
+wanted_since(const DatabaseSlot *slot)
+{
+	return slot->retention_due;
+}
+
+/* The failed worker's work is still due, and it waits for no row any more. */
+static void
+after_failure(DatabaseSlot *slot)
+{
+	slot->retention_due = Min(slot->retention_due, GetCurrentTimestamp());
+	slot->awaited_stream = ANY_STREAM_ID;
+}
+
+const WorkerDefinition retention_worker = {
+	.type = "streams retention",
+	.function = "streams_retention_main",
+	.wanted_since = wanted_since,
+	.turn_ms = 50,
+	.after_failure = after_failure,
+	.periodic = true,
+};

@@ -13,13 +13,24 @@
 #include "storage/procarray.h"
 
 #include "base/wait_events.h"
-#include "notify/queue.h"
 #include "shmem/databases.h"
 
 /* Retention tries for the row every millisecond, if it has a CPU. */
 #define MAX_GIVE_WAY_MS 20
 
 static DatabaseSlot *my_slot = NULL;
+static void (*free_callback)(DatabaseSlot *slot) = NULL;
+
+/*
+ * Set the function that gives back what a slot holds of other shared memory
+ * when the slot is freed.  It runs with the registry lock held exclusively.
+ */
+void
+databases_on_free(void (*callback)(DatabaseSlot *slot))
+{
+	Assert(free_callback == NULL);
+	free_callback = callback;
+}
 
 /*
  * Frees the slot unless it is in use.  A backend that connects right after the
@@ -35,7 +46,8 @@ databases_try_free(DatabaseSlot *slot)
 	if (CountDBBackends(slot->dbid) > 0)
 		return false;
 
-	queue_discard(slot);
+	if (free_callback != NULL)
+		free_callback(slot);
 	slot->dbid = InvalidOid;
 	return true;
 }

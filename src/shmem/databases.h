@@ -11,6 +11,7 @@
 extern DatabaseSlot *databases_claim(Oid dbid);
 extern bool databases_try_free(DatabaseSlot *slot);
 
+extern void databases_on_free(void (*callback)(DatabaseSlot *slot));
 extern DatabaseSlot *databases_my_slot(void);
 extern void databases_schedule_retention(TimestampTz due);
 extern void databases_await_stream(int64 stream_id);

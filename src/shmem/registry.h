@@ -11,7 +11,7 @@
 #include "shmem/chain.h"
 #include "shmem/segment.h"
 
-/* launcher/worker_kinds.c has a row for each. */
+/* Each is described by a WorkerDefinition; see launcher/worker.h. */
 typedef enum WorkerKind
 {
 	WORKER_NOTIFIER,

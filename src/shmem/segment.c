@@ -14,6 +14,14 @@
 #include "base/common.h"
 #include "shmem/segment.h"
 
+#define MAX_PARTS 32
+
+typedef struct ShmemPart
+{
+	Size (*size)(void);
+	void (*attach)(void *area, bool initialize);
+} ShmemPart;
+
 typedef struct Header
 {
 	int tranches[NUM_TRANCHES];
@@ -25,7 +33,7 @@ static const char *const tranche_names[NUM_TRANCHES] = {
 	[TRANCHE_TAIL_CACHE] = "StreamsTailCache",
 };
 
-static const ShmemPart *parts = NULL;
+static ShmemPart parts[MAX_PARTS];
 static int num_parts = 0;
 static Header *header = NULL;
 static shmem_request_hook_type previous_request_hook = NULL;
@@ -87,12 +95,19 @@ start_shmem(void)
 	LWLockRelease(AddinShmemInitLock);
 }
 
-/* Asks for the area.  Only while the library is being preloaded. */
+/*
+ * Ask for a module's part of the area, while the library is being preloaded.
+ * With "initialize", attach() is given zeroed memory that nobody else sees yet.
+ */
 void
-shmem_define(const ShmemPart *all_parts, int count)
+shmem_add_part(Size (*size)(void), void (*attach)(void *area, bool initialize))
 {
-	parts = all_parts;
-	num_parts = count;
+	if (num_parts == MAX_PARTS)
+		elog(ERROR, "too many parts of shared memory");
+	parts[num_parts++] = (ShmemPart){size, attach};
+	if (num_parts > 1)
+		return;
+
 	previous_request_hook = shmem_request_hook;
 	shmem_request_hook = request_shmem;
 	previous_startup_hook = shmem_startup_hook;

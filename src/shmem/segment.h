@@ -15,17 +15,10 @@ typedef enum Tranche
 	NUM_TRANCHES
 } Tranche;
 
-/* With "initialize", attach() is given zeroed memory that nobody else sees yet. */
-typedef struct ShmemPart
-{
-	Size (*size)(void);
-	void (*attach)(void *area, bool initialize);
-} ShmemPart;
-
 /* Links between elements are indexes, and this one stands for none. */
 #define NO_INDEX (-1)
 
-extern void shmem_define(const ShmemPart *all_parts, int count);
+extern void shmem_add_part(Size (*size)(void), void (*attach)(void *area, bool initialize));
 extern bool shmem_is_preloaded(void);
 extern void shmem_init_lock(LWLock *lock, Tranche tranche);
 

@@ -21,6 +21,7 @@
 #include "notify/shared_channel.h"
 #include "shmem/databases.h"
 #include "stream/changes.h"
+#include "stream/entries.h"
 #include "stream/tail_cache.h"
 #include "wait/waiters.h"
 #include "xact/open_writers.h"
@@ -75,6 +76,7 @@ typedef struct SubjectEntry
 #define SH_DECLARE
 #define SH_DEFINE
 #include "lib/simplehash.h"
+#include "utils/snapmgr.h"
 
 /*
  * Both are in TopTransactionContext.  Subtransaction ids only rise, so the
@@ -308,11 +310,11 @@ announce_from(int first, bool committed)
 }
 
 void
-changes_at_end(bool committed)
+changes_at_end(XactEvent event)
 {
 	if (subjects == NULL)
 		return;
-	announce_from(0, committed);
+	announce_from(0, event != XACT_EVENT_ABORT);
 	open_writers_announced();
 	waiters_set_latches();
 	changes = NIL;
@@ -336,4 +338,14 @@ changes_at_subabort(SubTransactionId subxact)
 		pfree(llast(changes));
 		changes = list_delete_last(changes);
 	}
+}
+
+/*
+ * Does a committed entry follow one that was rolled back?  The notifier asks,
+ * with an active snapshot, before it announces a rollback.
+ */
+bool
+changes_rollback_released(int64 stream_id, int64 aborted_seq)
+{
+	return entries_first_seq(stream_id, aborted_seq, GetActiveSnapshot()) != 0;
 }

@@ -5,6 +5,7 @@
 #ifndef STREAMS_CHANGES_H
 #define STREAMS_CHANGES_H
 
+#include "access/xact.h"
 #include "datatype/timestamp.h"
 #include "nodes/pg_list.h"
 
@@ -13,10 +14,11 @@ extern void changes_note_append(const char *stream, int64 stream_id, int64 first
 extern void changes_note_checkpoint(const char *stream, const char *consumer);
 extern void changes_note_deadline(const char *stream, int64 stream_id, TimestampTz deadline);
 extern bool changes_have_appended(const char *stream);
+extern bool changes_rollback_released(int64 stream_id, int64 aborted_seq);
 
 extern List *changes_past_deadline(void);
 extern void changes_pre_commit(void);
-extern void changes_at_end(bool committed);
+extern void changes_at_end(XactEvent event);
 extern void changes_at_subabort(SubTransactionId subxact);
 
 #endif /* STREAMS_CHANGES_H */

@@ -54,10 +54,10 @@ late_commits_note_write(const char *stream, int64 stream_id, TimestampTz now, in
 		changes_note_deadline(stream, stream_id, TimestampTzPlusMilliseconds(now, grace_ms));
 }
 
-static void
-on_transaction_event(XactEvent event, void *arg)
+void
+late_commits_pre_commit(void)
 {
-	List *late = event == XACT_EVENT_PRE_COMMIT ? changes_past_deadline() : NIL;
+	List *late = changes_past_deadline();
 	ListCell *cell;
 
 	/* The transaction may have gone on to drop the extension. */
@@ -69,12 +69,6 @@ on_transaction_event(XactEvent event, void *arg)
 	foreach(cell, late)
 		late_commits_request_restart(*(int64 *) lfirst(cell));
 	PopActiveSnapshot();
-}
-
-void
-late_commits_install_callback(void)
-{
-	RegisterXactCallback(on_transaction_event, NULL);
 }
 
 /* The id of the stream that a row of stream_rechecks is about, whichever kind of request it is. */

@@ -17,19 +17,6 @@
 
 static bool counted = false; /* this transaction is among slot->direct_changes */
 
-static void
-end_direct_change(void)
-{
-	DatabaseSlot *slot = databases_my_slot();
-
-	registry_lock(LW_EXCLUSIVE);
-	slot->generation = ++streams_registry->last_generation;
-	pg_write_barrier();
-	slot->direct_changes--;
-	registry_unlock();
-	counted = false;
-}
-
 /* Comes before the change can commit.  Without shared memory nothing is cached. */
 void
 cache_generation_suspend(void)
@@ -61,22 +48,28 @@ cache_generation(void)
  * COMMIT PREPARED would leave the generation as it is.  A subscriber has no choice,
  * but nothing else is to write there.
  */
-static void
-on_transaction_event(XactEvent event, void *arg)
+void
+cache_generation_pre_prepare(void)
 {
-	if (!counted)
-		return;
-	if (event == XACT_EVENT_PRE_PREPARE && !IsLogicalWorker())
+	if (counted && !IsLogicalWorker())
 		ereport(ERROR,
 				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 				errmsg("cannot PREPARE a transaction that has changed a table of extension \"streams\""),
 				errhint("Commit the transaction directly."));
-	if (event == XACT_EVENT_COMMIT || event == XACT_EVENT_ABORT || event == XACT_EVENT_PREPARE)
-		end_direct_change();
 }
 
 void
-cache_generation_install_callback(void)
+cache_generation_at_end(XactEvent event)
 {
-	RegisterXactCallback(on_transaction_event, NULL);
+	DatabaseSlot *slot;
+
+	if (!counted)
+		return;
+	slot = databases_my_slot();
+	registry_lock(LW_EXCLUSIVE);
+	slot->generation = ++streams_registry->last_generation;
+	pg_write_barrier();
+	slot->direct_changes--;
+	registry_unlock();
+	counted = false;
 }

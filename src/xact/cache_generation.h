@@ -5,10 +5,13 @@
 #ifndef STREAMS_CACHE_GENERATION_H
 #define STREAMS_CACHE_GENERATION_H
 
+#include "access/xact.h"
+
 /* In place of a generation: such a transaction is open, so remember nothing. */
 #define NO_GENERATION 0
 
-extern void cache_generation_install_callback(void);
+extern void cache_generation_pre_prepare(void);
+extern void cache_generation_at_end(XactEvent event);
 extern void cache_generation_suspend(void);
 extern uint64 cache_generation(void);
 

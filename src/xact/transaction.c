@@ -15,10 +15,17 @@
 #include "catalog/pg_control.h"
 #include "tcop/utility.h"
 
-#include "notify/pending_messages.h"
 #include "shmem/databases.h"
-#include "stream/changes.h"
 #include "xact/transaction.h"
+
+/* The list in streams.c. */
+static const TransactionCallbacks *first_module = NULL;
+static const TransactionCallbacks *end_of_modules = NULL;
+
+/* Run the next statement for each "module" that has this callback, in order. */
+#define foreach_module(module, callback)                                                                   \
+	for (const TransactionCallbacks *module = first_module, *end = end_of_modules; module < end; module++) \
+		if (module->callback != NULL)
 
 static TimestampTz retention_due = NEVER;
 static bool has_written = false;
@@ -68,11 +75,13 @@ transaction_require_durability(void)
  * RecordTransactionCommit() waits only if there is an xid and some WAL besides
  * the commit record.  That record follows the commit of all that we have seen.
  */
-static void
-make_commit_wait(void)
+void
+transaction_pre_commit(void)
 {
 	char nothing = 0;
 
+	if (!must_be_durable)
+		return;
 	(void) GetTopTransactionId();
 	if (XactLastRecEnd != InvalidXLogRecPtr)
 		return;
@@ -88,51 +97,40 @@ transaction_schedule_retention(TimestampTz due)
 	retention_due = Min(retention_due, due);
 }
 
-static void
-end_transaction(bool committed)
+/* COMMIT PREPARED runs in another session, and would wake nobody. */
+void
+transaction_refuse_prepare(void)
 {
-	changes_at_end(committed);
-	pending_messages_at_end(committed);
-	if (committed && retention_due != NEVER)
-		databases_schedule_retention(retention_due);
-
-	retention_due = NEVER;
-	has_written = false;
-	must_be_durable = false;
+	ereport(ERROR,
+			errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+			errmsg("cannot PREPARE a transaction that has written to a stream or called stream_notify"),
+			errhint("Commit the transaction directly."));
 }
 
 static void
 on_transaction_event(XactEvent event, void *arg)
 {
-	switch (event)
+	if (event == XACT_EVENT_PRE_COMMIT)
 	{
-		case XACT_EVENT_PRE_COMMIT:
-			if (must_be_durable)
-				make_commit_wait();
-			changes_pre_commit();
-			pending_messages_pre_commit();
-			break;
-
-		case XACT_EVENT_PRE_PREPARE:
-			/* COMMIT PREPARED runs elsewhere, and would wake nobody. */
-			if (has_written || pending_messages_exist())
-				ereport(ERROR,
-						errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-						errmsg("cannot PREPARE a transaction that has written to a stream or called stream_notify"),
-						errhint("Commit the transaction directly."));
-			break;
-
-		case XACT_EVENT_COMMIT:
-		case XACT_EVENT_PREPARE:
-			end_transaction(true);
-			break;
-
-		case XACT_EVENT_ABORT:
-			end_transaction(false);
-			break;
-
-		default:
-			break;
+		foreach_module(module, pre_commit)
+			module->pre_commit();
+	}
+	else if (event == XACT_EVENT_PRE_PREPARE)
+	{
+		foreach_module(module, pre_prepare)
+			module->pre_prepare();
+		if (has_written)
+			transaction_refuse_prepare();
+	}
+	else if (event == XACT_EVENT_COMMIT || event == XACT_EVENT_ABORT || event == XACT_EVENT_PREPARE)
+	{
+		foreach_module(module, at_end)
+			module->at_end(event);
+		if (event != XACT_EVENT_ABORT && retention_due != NEVER)
+			databases_schedule_retention(retention_due);
+		retention_due = NEVER;
+		has_written = false;
+		must_be_durable = false;
 	}
 }
 
@@ -141,14 +139,15 @@ on_subtransaction_event(SubXactEvent event, SubTransactionId subxact, SubTransac
 {
 	if (event != SUBXACT_EVENT_ABORT_SUB)
 		return;
-
-	changes_at_subabort(subxact);
-	pending_messages_at_subabort(subxact);
+	foreach_module(module, at_subabort)
+		module->at_subabort(subxact);
 }
 
 void
-transaction_install_callbacks(void)
+transaction_install_callbacks(const TransactionCallbacks *list, int count)
 {
+	first_module = list;
+	end_of_modules = list + count;
 	RegisterXactCallback(on_transaction_event, NULL);
 	RegisterSubXactCallback(on_subtransaction_event, NULL);
 }
