@@ -1,4 +1,5 @@
-# The manual's examples run, and print what it says.
+# The manual's examples run and print what it says, and each function and view
+# has a reference entry that agrees with the catalog.
 #
 # Each page gets a new database and one psql.  A "sql" block must print the
 # "text" block right below it or, without one, raise no error or warning.
@@ -118,11 +119,54 @@ for my $path ('../README.md', glob '../docs/*.md')
 	run_page($page, $text) if $text =~ $EXAMPLE && !$is_elsewhere{$page};
 }
 
-my $index = slurp_file('../docs/reference.md');
-my $names = session($node)->column(
-	q{SELECT proname FROM pg_proc WHERE proname ~ '^stream_(?!get_|guard$)'
-	UNION SELECT viewname FROM pg_views WHERE viewname ~ '^stream_'});
-is_deeply([ grep { $index !~ /`$_`/ } @$names ],
-	[], 'the reference lists every function and view');
+# A reference entry is a section whose heading is the name of a function or view.
+my %entry = map { slurp_file($_) =~ /^## (stream_\w+)\n(.*?)(?=^## |\z)/msg }
+  glob '../docs/*.md';
+my $index   = slurp_file('../docs/reference.md');
+my $catalog = session($node);
+
+# The arguments of a function as the manual writes them, without the brackets.
+# Of several overloads, the manual shows the one for text, which is the first.
+sub arguments_of
+{
+	my ($name) = @_;
+	my $arguments = $catalog->text(
+		'SELECT pg_get_function_arguments(min(oid)) FROM pg_proc WHERE proname = $1', $name);
+
+	for ($arguments)
+	{
+		s/::[\w\[\]]+//g;
+		s/ DEFAULT NULL//g;
+		s/ DEFAULT / = /g;
+		s/\bIN //g;
+		s/timestamp with time zone/timestamptz/g;
+		s/'00:00:00'/'0'/g;
+		s/'00:00:(\d\d)'/'$1 s'/g;
+	}
+	return $arguments;
+}
+
+# Returns the arguments in the signature with which an entry opens.
+sub arguments_in
+{
+	my ($name) = @_;
+	my ($arguments) = $entry{$name} =~ /\A\n```\n(?:CALL )?$name\((.*?)\)/s;
+
+	return ($arguments // 'no signature') =~ s/\s*\[(?!\])|(?<!\[)\]//gr =~ s/\s+/ /gr;
+}
+
+my $functions = $catalog->column(
+	q{SELECT DISTINCT proname FROM pg_proc WHERE proname ~ '^stream_(?!get_|guard$)'});
+my $views = $catalog->column(q{SELECT viewname FROM pg_views WHERE viewname ~ '^stream_'});
+my @names = sort @$functions, @$views;
+
+is_deeply([ sort keys %entry ], \@names, 'each function and view has its own entry');
+is_deeply([ grep { $index !~ /`$_`/ } @names ], [], 'the index lists them all');
+is_deeply([ grep { $entry{$_} !~ /^```sql\n[^`]*\b$_\b/m } sort keys %entry ],
+	[], 'each entry has an example that uses it');
+
+# The arguments of a trigger function are not in the catalog.
+is(arguments_in($_), arguments_of($_), "the signature of $_")
+  for grep { $entry{$_} && $_ ne 'stream_capture' } @$functions;
 
 done_testing();

@@ -29,15 +29,17 @@ sub leads_somewhere
 my @pages = glob '../docs/*.md';
 for my $page ('../README.md', @pages)
 {
-	my @links =
-	  prose($page) =~ m{\]\(((?:docs/)?[\w-]+\.md(?:#.*?)?|#.*?)\)}g;
+	# The tests run in a copy that has the manual, and not the rest of the tree.
+	my @links = prose($page) =~
+	  m{\]\(((?:docs/)?(?:[\w-]+\.md(?:#.*?)?|images/.*?)|#.*?)\)}g;
 
 	is_deeply([ grep { !leads_somewhere($page, $_) } @links ],
 		[], "the links of $page");
 }
 
 my $readme = slurp_file('../README.md');
-is_deeply([ grep { index($readme, '(' . s{^\.\./}{}r . ')') < 0 } @pages ],
-	[], 'the README links to every page');
+is_deeply(
+	[ grep { index($readme, '(' . s{^\.\./}{}r . ')') < 0 } @pages, '../CHANGELOG.md' ],
+	[], 'the README links to every page, and to the changelog');
 
 done_testing();
