@@ -11,7 +11,7 @@ from datetime import datetime, timezone
 import psycopg
 import pytest
 from helpers import backends, code_of, data_of, error_of, no_server_errors, outcomes
-from helpers import start, until
+from helpers import output_of_program, start, until
 from relay import Relay
 from support import conninfo_at, query
 
@@ -320,3 +320,25 @@ async def test_works_at_0_2_0_and_through_the_update(relay, database, connect, n
     assert await texts == [[*"abc"], [*"bc"]]
     await worker.drain()
     assert handled == [*"abc", None]
+
+
+def test_replies_do_not_wait_for_the_garbage_collector(server, name):
+    """They are in libpq's memory, which only the size of the process shows."""
+    source = """
+        import asyncio, gc, sys
+        from pathlib import Path
+        from pg_streams import AsyncStreams
+
+        async def main():
+            async with AsyncStreams(sys.argv[1]) as streams:
+                gc.disable()
+                for round in range(51):
+                    await anext(streams.follow(sys.argv[2]))
+                    if round % 50 == 0:
+                        print(Path("/proc/self/statm").read_text().split()[1])
+
+        asyncio.run(main())
+    """
+    server.rows("SELECT stream_append(%s, repeat('x', 1000000))", name)
+    before, after = map(int, output_of_program(source, server.conninfo, name).split())
+    assert (after - before) * 4096 < 20_000_000  # of 50 MB

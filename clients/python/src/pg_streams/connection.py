@@ -82,6 +82,7 @@ class Connection(psycopg.AsyncConnection[Any]):
     has_bounded_read: bool
     longest_wait: float  # the seconds of sleep that the user's limits allow
     _read_committed: bool
+    _cursors: dict[str, tuple[psycopg.AsyncRawCursor[Any], str]]
 
     _sleep = 0.0  # the seconds for which the running statement may rightly be silent
     _running = False
@@ -95,6 +96,7 @@ class Connection(psycopg.AsyncConnection[Any]):
             raise Refusal("42883", "run CREATE EXTENSION streams first")
         schema, version, self.standby, isolation, limit_ms, direct = row
         self.schema = self.database.schema or schema
+        self._cursors = {}
         self.pooled = self.database.pooled = direct is None
         self.has_bounded_read = version != "0.2.0"
         self.longest_wait = limit_ms / 2000 if limit_ms else float("inf")
@@ -119,12 +121,7 @@ class Connection(psycopg.AsyncConnection[Any]):
         self._sleep = sleep
         try:
             async with nullcontext() if needs_no_block else self.transaction():
-                # Binary results do not depend on DateStyle.
-                cursor = psycopg.AsyncRawCursor(self)
-                await cursor.execute(
-                    sql.replace("{s}", self.schema), params, binary=True
-                )
-                return await cursor.fetchall() if cursor.rownumber is not None else []
+                return await self._fetch(sql, params)
         except Exception as error:
             if standby := is_from_standby(error):  # another host may be the primary
                 self.database.turn = self.turn + 1
@@ -132,6 +129,19 @@ class Connection(psycopg.AsyncConnection[Any]):
             if standby or not idle or sqlstate(error) in EXTENSION_MOVED:
                 self.drop()
             raise
+
+    async def _fetch(self, sql: str, params: tuple[object, ...]) -> list[Any]:
+        """A cursor that runs the same statement again keeps its type adapters."""
+        if sql not in self._cursors:
+            statement = sql.replace("{s}", self.schema)
+            self._cursors[sql] = psycopg.AsyncRawCursor(self), statement
+        cursor, statement = self._cursors[sql]
+        # Binary results do not depend on DateStyle.
+        await cursor.execute(statement, params, binary=True)
+        rows = await cursor.fetchall() if cursor.rownumber is not None else []
+        if cursor.pgresult:
+            cursor.pgresult.clear()  # or its megabytes would stay until the next run
+        return rows
 
     def drop(self) -> None:
         """Close at once.  A statement that another task is running fails."""

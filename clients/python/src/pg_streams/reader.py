@@ -221,7 +221,8 @@ class Reader:
             await self._read(conn, groups, limit)
         await asyncio.sleep(0)  # the followers take entries, and ask again
         for cursors in groups.values():
-            self._read_ahead.note(cursors)
+            if len(cursors) > 1 or cursors[0].entries:
+                self._read_ahead.note(cursors)
 
     def _take_due(self, conn: Connection) -> tuple[Groups, int]:
         """Pick the cursors for a call: the oldest, and all with the same limit."""
@@ -261,10 +262,11 @@ class Reader:
             else:
                 batches.setdefault(row[8], []).append(Entry(*row[:7]))
         unserved: dict[Cursor, None] = {}
+        next_limit = min(2 * limit, self._batch)
         for number, (position, cursors) in enumerate(groups.items(), 1):
             element = number if conn.has_bounded_read else position.stream
             if entries := batches.get(element):
-                self._deliver(position, cursors, entries, min(2 * limit, self._batch))
+                self._deliver(position, cursors, entries, next_limit)
             elif code := codes.get(element):
                 for cursor in cursors:
                     cursor.fail(code, REASONS.get(code, code))

@@ -10,6 +10,7 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 import psycopg
@@ -30,6 +31,7 @@ def _with_dollars(sql: str, schema: str) -> str:
     return sql.replace("{s}", schema)
 
 
+@lru_cache
 def _with_percents(sql: str, schema: str) -> str:
     return re.sub(r"\$\d", "%s", sql).replace("{s}", schema.replace("%", "%%"))
 
