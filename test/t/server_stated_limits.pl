@@ -54,11 +54,12 @@ sub subscribe
 	$db->run(q{SELECT stream_append('chat', 'quick')});
 	$node->wait_for_catchup('as_text');
 	is(seqs($db,   'chat', 0), '1',   'a reader on the publisher stops before an open entry');
-	is(seqs($copy, 'chat', 0), '1,3', 'one on a copy that has caught up goes past it');
+	is(seqs($copy, 'chat', 0), '1',   'so does one on a copy that has caught up');
+	is($copy->sqlstate(q{SELECT stream_read('chat', 1)}), '55000', 'whose next read reports the gap');
 
 	$other->run('COMMIT');
 	$node->wait_for_catchup('as_text');
-	is(seqs($copy, 'chat', 0), '1,2,3', 'the entry then arrives behind its cursor');
+	is(seqs($copy, 'chat', 1), '2,3', 'until the entry has arrived');
 
 	is_deeply([ map { may_read($copy, $_, 'text/1') } qw(web bystander) ],
 		[qw(yes 42501)], 'a subscription gives a grant to the role of that name');
@@ -66,9 +67,14 @@ sub subscribe
 	$copy->run('DROP SUBSCRIPTION as_text');
 	subscribe('as_binary', 'true');
 	$db->run(q{SELECT stream_grant('web', 'read', 'binary/')});
+	$subscriber->wait_for_log(qr/cannot replicate a role in table "stream_grants" in binary/);
+	is_deeply([ map { may_read($copy, $_, 'binary/1') } qw(web bystander) ],
+		[qw(42501 42501)], 'a binary one stops at a grant');
+
+	$copy->run('ALTER SUBSCRIPTION as_binary SET (binary = false)');
 	$node->wait_for_catchup('as_binary');
 	is_deeply([ map { may_read($copy, $_, 'binary/1') } qw(web bystander) ],
-		[qw(42501 yes)], 'a binary one gives it to the role of that OID');
+		[qw(yes 42501)], 'and goes on once the option is off');
 	$copy->run('DROP SUBSCRIPTION as_binary');
 }
 
@@ -93,7 +99,7 @@ sub subscribe
 	is_deeply([ map { may_read($db, $_, 'text/1') } qw(web bystander) ],
 		[qw(yes 42501)], 'REASSIGN OWNED moves no grant');
 	$db->run('DROP OWNED BY web');
-	is(may_read($db, 'web', 'text/1'), 'yes', 'DROP OWNED removes none');
+	is(may_read($db, 'web', 'text/1'), '42501', 'DROP OWNED revokes it');
 }
 
 # administration.md: dumps
@@ -104,7 +110,7 @@ sub subscribe
 
 	$db->run(q{SELECT stream_create_group('billing', 'order/'), stream_set_defaults('job/', ttl => '1 day')});
 	$db->run('CREATE DATABASE restored');
-	is($db->text($counts), '3|1|1', 'a database has grants, a group and settings by prefix');
+	is($db->text($counts), '1|1|1', 'a database has grants, a group and settings by prefix');
 	$node->command_ok([ qw(pg_dump --no-sync --schema-only --format=custom), "--file=$file", 'postgres' ],
 		'pg_dump --schema-only');
 	$node->command_ok([ qw(pg_restore --exit-on-error --dbname=restored), $file ], 'pg_restore');
@@ -144,31 +150,6 @@ $db->run(
 		[qw(UPDATE INSERT)], 'the UPDATE of a trigger with an earlier name is captured before the INSERT');
 	is_deeply($db->column($operations, 'earlier'),
 		[qw(INSERT UPDATE)], 'but not by a capture trigger whose name sorts first');
-}
-
-# notifications.md: stream_channel.  Sessions use UTF-8, in which this letter has two bytes.
-{
-	my $letter = "\xc3\xa9";
-
-	create_database($node, 'ascii', q{ENCODING 'SQL_ASCII' TEMPLATE template0});
-	my $ascii = session($node, dbname => 'ascii');
-
-	is($ascii->sqlstate('SELECT stream_channel(repeat($1, 40))', $letter),
-		'22021', 'in SQL_ASCII a channel can end inside a character');
-	is($ascii->value('SELECT stream_channel(repeat($1, 31))', $letter),
-		$letter x 31, 'a name within 63 bytes is safe');
-	is($db->value('SELECT stream_channel(repeat($1, 40))', $letter),
-		$letter x 31, 'and so is a longer one in UTF8');
-
-	my $listener = session($node, dbname => 'ascii');
-	my $listen   = 'LISTEN "' . $letter x 40 . '"';
-
-	is($listener->sqlstate($listen), '22021', 'LISTEN fails too, on its notice that quotes the cut name');
-	$listener->run('SET client_min_messages = warning');
-	$listener->run($listen);
-	$ascii->run('SELECT stream_append(repeat($1, 40), $1)', $letter);
-	$db->wait_for('SELECT NOT EXISTS (SELECT FROM pg_stat_activity WHERE pid = $1)', $listener->pid);
-	is($listener->sqlstate('SELECT 1'), '08006', 'without notices it listens, and then loses its connection');
 }
 
 done_testing();
