@@ -4,9 +4,13 @@
 -- names holds here too.  Dumps of earlier versions must restore into it, so a
 -- column that is added comes last and may be NULL.
 
+-- This changes nothing, but it invalidates the table, which makes every session
+-- look at the extension's version again.  Its lock keeps only vacuum out.
+ALTER TABLE stream_catalog SET (toast.vacuum_truncate = off);
+
 -- Every write locks stream_entries first, so that lock keeps writers out while
 -- reads go on.  A transaction that has looked at one of the other relations may
--- go on to write, so we never wait for a lock while we hold one.
+-- go on to write, so we never wait for one of these locks while we hold another.
 DO $$
 DECLARE
 	altered text;
@@ -15,7 +19,7 @@ BEGIN
 		BEGIN
 			altered := NULL;
 			LOCK TABLE stream_entries IN EXCLUSIVE MODE;
-			FOREACH altered IN ARRAY '{stream_groups, stream_group_catalog, stream_group_positions}'::text[] LOOP
+			FOREACH altered IN ARRAY '{stream_groups, stream_group_catalog, stream_group_positions, stream_group_claims}'::text[] LOOP
 				EXECUTE pg_catalog.format('LOCK TABLE %I NOWAIT'::text, altered);
 			END LOOP;
 			EXIT;
@@ -34,10 +38,6 @@ BEGIN
 	END LOOP;
 END
 $$;
-
--- This changes nothing, but it invalidates the table, which makes every session
--- look at the extension's version again.
-ALTER TABLE stream_catalog SET (toast.vacuum_truncate = off);
 
 --
 -- Reading and trimming
@@ -67,6 +67,15 @@ ALTER TABLE stream_group_positions ADD COLUMN state "char",
 	DROP CONSTRAINT stream_group_positions_pkey,
 	ADD CONSTRAINT stream_group_positions_pkey PRIMARY KEY (group_id, stream_id);
 COMMENT ON COLUMN stream_group_positions.state IS 'idle, ready, claimed, delayed, letter owed or parked, by the initial; NULL in rows of 0.2.0';
+
+ALTER TABLE stream_group_claims ADD COLUMN deadline timestamptz;
+CREATE INDEX stream_group_claims_due ON stream_group_claims (group_id, deadline);
+COMMENT ON COLUMN stream_group_claims.deadline IS 'when it expires, unless it has a row in stream_group_leases';
+
+COMMENT ON TABLE stream_group_enrolments IS 'the backfill: how far a new group has looked through the streams that were there before it';
+COMMENT ON TABLE stream_group_markers IS 'the ready queue: streams with which a group may have work, and from when';
+COMMENT ON TABLE stream_group_leases IS 'the deadlines of claims that were extended; the latest of a claim''s rows counts';
+COMMENT ON COLUMN stream_group_positions.due_at IS 'that of its item in the ready queue; infinity if parked, NULL if idle';
 
 CREATE OR REPLACE VIEW stream_groups AS
 SELECT * FROM stream_get_groups() g

@@ -147,9 +147,9 @@ CREATE TABLE stream_group_enrolments (
 ) WITH (vacuum_truncate = off, toast.vacuum_truncate = off);
 CREATE INDEX stream_group_enrolments_group ON stream_group_enrolments (group_id);
 ALTER TABLE stream_group_enrolments REPLICA IDENTITY FULL;
-COMMENT ON TABLE stream_group_enrolments IS 'how far a new group has looked through the streams that were there before it';
+COMMENT ON TABLE stream_group_enrolments IS 'the backfill: how far a new group has looked through the streams that were there before it';
 
--- Not unique, so that writers who mark a stream at the same time do not wait.
+-- Not unique, so that writers who queue a stream at the same time do not wait.
 CREATE TABLE stream_group_markers (
 	group_id		bigint NOT NULL,
 	due_at			timestamptz NOT NULL,
@@ -159,7 +159,7 @@ CREATE TABLE stream_group_markers (
 CREATE INDEX stream_group_markers_due ON stream_group_markers (group_id, due_at);
 CREATE INDEX stream_group_markers_stream ON stream_group_markers (stream_id, group_id, due_at);
 ALTER TABLE stream_group_markers REPLICA IDENTITY FULL;
-COMMENT ON TABLE stream_group_markers IS 'streams with which a group may have work, and from when';
+COMMENT ON TABLE stream_group_markers IS 'the ready queue: streams with which a group may have work, and from when';
 
 CREATE TABLE stream_group_positions (
 	stream_id		bigint NOT NULL,
@@ -174,7 +174,7 @@ CREATE TABLE stream_group_positions (
 ) WITH (fillfactor = 50, autovacuum_vacuum_scale_factor = 0.05, vacuum_truncate = off);
 COMMENT ON TABLE stream_group_positions IS 'last seq that each group has finished in each stream, and the claim that holds it';
 COMMENT ON COLUMN stream_group_positions.suspect_seq IS 'entries up to it were in a claim that expired';
-COMMENT ON COLUMN stream_group_positions.due_at IS 'that of its own marker; infinity if parked, NULL if idle';
+COMMENT ON COLUMN stream_group_positions.due_at IS 'that of its item in the ready queue; infinity if parked, NULL if idle';
 COMMENT ON COLUMN stream_group_positions.state IS 'idle, ready, claimed, delayed, letter owed or parked, by the initial; NULL in rows of 0.2.0';
 
 CREATE TABLE stream_group_failures (
@@ -196,6 +196,7 @@ CREATE TABLE stream_group_claims (
 	group_id		bigint NOT NULL,
 	runs			bigint[],
 	streams			text[],
+	deadline		timestamptz,
 	CONSTRAINT stream_group_claims_pkey PRIMARY KEY (claim)
 ) WITH (vacuum_index_cleanup = on, vacuum_truncate = off, toast.vacuum_truncate = off);
 ALTER TABLE stream_group_claims ALTER runs SET STORAGE EXTERNAL, ALTER streams SET STORAGE EXTERNAL;
@@ -205,9 +206,11 @@ BEGIN
 		pg_catalog.current_setting('block_size'::text)::integer - 32);
 END
 $$;
+CREATE INDEX stream_group_claims_due ON stream_group_claims (group_id, deadline);
 COMMENT ON TABLE stream_group_claims IS 'what each claim has handed out';
 COMMENT ON COLUMN stream_group_claims.runs IS 'stream_id, first and last seq of each run of consecutive entries';
 COMMENT ON COLUMN stream_group_claims.streams IS 'the name of each run''s stream';
+COMMENT ON COLUMN stream_group_claims.deadline IS 'when it expires, unless it has a row in stream_group_leases';
 
 CREATE TABLE stream_group_leases (
 	group_id		bigint NOT NULL,
@@ -217,7 +220,7 @@ CREATE TABLE stream_group_leases (
 CREATE INDEX stream_group_leases_due ON stream_group_leases (group_id, deadline);
 CREATE INDEX stream_group_leases_claim ON stream_group_leases (claim);
 ALTER TABLE stream_group_leases REPLICA IDENTITY FULL;
-COMMENT ON TABLE stream_group_leases IS 'when each claim expires; the latest of its rows counts';
+COMMENT ON TABLE stream_group_leases IS 'the deadlines of claims that were extended; the latest of a claim''s rows counts';
 
 CREATE TABLE stream_group_misses (
 	group_id		bigint NOT NULL,

@@ -9,6 +9,7 @@
 #include "postgres.h"
 
 #include "catalog/namespace.h"
+#include "catalog/pg_type.h"
 #include "mb/pg_wchar.h"
 #include "miscadmin.h"
 #include "tcop/pquery.h"
@@ -17,19 +18,23 @@
 #include "base/client_encoding.h"
 
 /*
- * Can the client's statement return rows?  If not, as with most CALLs, entries
+ * Can the client's statement return text?  If not, as with most CALLs, entries
  * are handled inside the server.  The active portal may be that of a PL/pgSQL
  * loop, so the unnamed one, in which most statements run, is asked first.
  */
 static bool
-statement_returns_rows(void)
+statement_returns_text(void)
 {
 	Portal portal = GetPortalByName("");
 
 	if (portal == NULL || portal->status != PORTAL_ACTIVE)
 		portal = ActivePortal;
-	return whereToSendOutput == DestRemote && portal != NULL &&
-		   (portal->tupDesc != NULL || portal->commandTag == CMDTAG_COPY);
+	if (whereToSendOutput != DestRemote || portal == NULL)
+		return false;
+	for (int i = 0; portal->tupDesc != NULL && i < portal->tupDesc->natts; i++)
+		if (TupleDescAttr(portal->tupDesc, i)->attlen < 0 && TupleDescAttr(portal->tupDesc, i)->atttypid != NUMERICOID)
+			return true;
+	return portal->commandTag == CMDTAG_COPY;
 }
 
 /* What the rows of the current statement will go through.  It follows pg_server_to_any(). */
@@ -39,7 +44,7 @@ client_encoding_of_result(void)
 	int client = pg_get_client_encoding();
 	int server = GetDatabaseEncoding();
 
-	if (client == server || client == PG_SQL_ASCII || !statement_returns_rows())
+	if (client == server || client == PG_SQL_ASCII || !statement_returns_text())
 		return (ClientEncoding){.restricts = false};
 	return (ClientEncoding){true, server == PG_SQL_ASCII ? InvalidOid : FindDefaultConversionProc(server, client)};
 }

@@ -60,7 +60,7 @@ read_row(const Work *work, const RowScan *rows)
 		.own = rows_is_own(rows),
 		.busy = work->visibility == SEE_DIRTY && rows_is_locked(rows),
 		.tid = rows->tid,
-		.writer = HeapTupleHeaderGetRawXmin(((BufferHeapTupleTableSlot *) rows->slot)->base.tuple->t_data),
+		.writer = rows_raw_xmin(rows),
 	};
 
 	if (enrolment.provisional)
@@ -76,7 +76,7 @@ find(Work *work, Backfill *enrolment)
 	RowScan rows;
 
 	/* Keeps the table open, for the sake of the tid. */
-	(void) scan_cache_seek_id(&work->scans, INDEX_BACKFILLS, SEE_DIRTY, work->group->id);
+	(void) scan_cache_has_index(&work->scans, INDEX_BACKFILLS);
 
 	enrolment->next = NULL;
 	key_int64(&key, 1, BTEqualStrategyNumber, work->group->id);
@@ -127,7 +127,7 @@ backfill_remainder(Work *work)
 static bool
 read_stream(Work *work, const RowScan *rows, Stream *stream)
 {
-	HeapTupleHeader header = ((BufferHeapTupleTableSlot *) rows->slot)->base.tuple->t_data;
+	HeapTupleHeader header = rows_header(rows);
 
 	catalog_read_row(rows, stream);
 	if (work->visibility == SEE_DIRTY && (header->t_infomask & (HEAP_XMAX_INVALID | HEAP_UPDATED)) != HEAP_XMAX_INVALID)

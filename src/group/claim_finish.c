@@ -405,7 +405,7 @@ seize(Work *work, const Stream *stream, Position *progress)
 
 		CHECK_FOR_INTERRUPTS();
 		position_find_settled(work, stream->id, NULL, progress);
-		if (progress->claimed)
+		if (progress->state == POSITION_CLAIMED)
 		{
 			id = progress->claim;
 			if (take_back(work, id))

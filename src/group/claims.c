@@ -140,7 +140,7 @@ insert_lease(Work *work, const Claim *claim, TimestampTz deadline)
 	const bool nulls[LEASES_COLUMNS] = {false};
 	ItemPointerData tid;
 
-	group_changes_add(claim->group_id, LANE_LEASES, deadline);
+	group_changes_add(claim->group_id, LIST_LEASES, deadline);
 	scan_cache_insert(&work->scans, TABLE_LEASES, values, nulls, &tid);
 }
 
@@ -150,7 +150,7 @@ claims_delete_lease(Work *work, CachedScan *probe)
 {
 	if (!cached_is_settled(probe))
 		return;
-	group_changes_take(work->group->id, LANE_LEASES, cached_int64(probe, LEASES_DEADLINE));
+	group_changes_take(work->group->id, LIST_LEASES, cached_int64(probe, LEASES_DEADLINE));
 	(void) scan_cache_delete(&work->scans, TABLE_LEASES, &probe->rows.tid, false);
 }
 
@@ -176,6 +176,13 @@ claims_lease(Work *work, const pg_uuid_t *id)
 		else
 			lease.deadline = Max(lease.deadline, cached_int64(probe, LEASES_DEADLINE));
 	}
+	lease.has_rows = lease.deadline != DT_NOBEGIN;
+	if (lease.has_rows)
+		return lease;
+
+	probe = seek(&work->scans, INDEX_CLAIMS, work->visibility, id);
+	if (cached_next(probe, ForwardScanDirection) && rows_has_value(&probe->rows, CLAIMS_DEADLINE))
+		lease.deadline = cached_int64(probe, CLAIMS_DEADLINE);
 	return lease;
 }
 
@@ -195,6 +202,7 @@ claims_insert(Work *work, Claim *claim, TimestampTz deadline)
 		[CLAIMS_CLAIM] = UUIDPGetDatum(&claim->id),
 		[CLAIMS_GROUP_ID] = Int64GetDatum(claim->group_id),
 		[CLAIMS_STREAMS] = PointerGetDatum(construct_array(claim->streams, claim->count, TEXTOID, -1, false, TYPALIGN_INT)),
+		[CLAIMS_DEADLINE] = TimestampTzGetDatum(deadline),
 	};
 	const bool nulls[CLAIMS_COLUMNS] = {false};
 
@@ -203,7 +211,12 @@ claims_insert(Work *work, Claim *claim, TimestampTz deadline)
 	values[CLAIMS_RUNS] = PointerGetDatum(construct_array(numbers, claim->count * NUMBERS_PER_RUN, INT8OID,
 														  sizeof(int64), FLOAT8PASSBYVAL, TYPALIGN_DOUBLE));
 	scan_cache_insert(&work->scans, TABLE_CLAIMS, values, nulls, &claim->tid);
-	insert_lease(work, claim, deadline);
+
+	/* Until the update to 0.3.0, the table has no column for the deadline. */
+	if (tables_have_index(INDEX_CLAIMS_DUE))
+		group_changes_add(claim->group_id, LIST_CLAIMS, deadline);
+	else
+		insert_lease(work, claim, deadline);
 }
 
 static void
@@ -247,6 +260,7 @@ claims_find(ScanCache *scans, const pg_uuid_t *id, bool with_runs, Claim *claim)
 		claim->group_id = cached_int64(probe, CLAIMS_GROUP_ID);
 		claim->changer = TransactionIdIsValid(probe->deleter) ? probe->deleter : probe->inserter;
 		claim->revoked |= rows->nulls[CLAIMS_RUNS] || rows->nulls[CLAIMS_STREAMS];
+		claim->first_deadline = rows_has_value(rows, CLAIMS_DEADLINE) ? cached_int64(probe, CLAIMS_DEADLINE) : NEVER;
 		claim->own = rows_is_own(rows);
 		claim->tid = rows->tid;
 		if (with_runs && cached_is_settled(probe) && !claim->revoked)
@@ -260,6 +274,7 @@ void
 claims_end(Work *work, Claim *claim)
 {
 	assert_locked(claim);
+	group_changes_take(claim->group_id, LIST_CLAIMS, claim->first_deadline);
 	if (!scan_cache_delete(&work->scans, TABLE_CLAIMS, &claim->tid, true))
 		ereport(ERROR,
 				errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
@@ -277,9 +292,12 @@ claims_revoke(Work *work, Claim *claim)
 	Datum values[CLAIMS_COLUMNS] = {
 		[CLAIMS_CLAIM] = UUIDPGetDatum(&claim->id),
 		[CLAIMS_GROUP_ID] = Int64GetDatum(claim->group_id),
+		[CLAIMS_DEADLINE] = TimestampTzGetDatum(claim->first_deadline),
 	};
-	const bool nulls[CLAIMS_COLUMNS] = {[CLAIMS_RUNS] = true, [CLAIMS_STREAMS] = true};
+	const bool nulls[CLAIMS_COLUMNS] = {[CLAIMS_RUNS] = true, [CLAIMS_STREAMS] = true, [CLAIMS_DEADLINE] = claim->first_deadline == NEVER};
 
+	assert_locked(claim);
+	group_changes_take(claim->group_id, LIST_CLAIMS, claim->first_deadline);
 	(void) scan_cache_update(&work->scans, TABLE_CLAIMS, values, nulls, &claim->tid, true);
 	claims_end(work, claim);
 }

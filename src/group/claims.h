@@ -26,6 +26,8 @@ typedef struct Claim
 	Run *runs;		/* those of a stream follow each other */
 	Datum *streams; /* for each run, the name that its stream had */
 
+	TimestampTz first_deadline; /* the one in its row, or NEVER */
+
 	TransactionId changer; /* another open transaction is making or ending it */
 	bool revoked;		   /* against its worker's will */
 	bool own;			   /* this transaction made it */
@@ -48,6 +50,7 @@ typedef struct Part
 typedef struct Lease
 {
 	TimestampTz deadline;
+	bool has_rows;			/* the deadline is from stream_group_leases */
 	TransactionId extender; /* another open transaction has added one */
 } Lease;
 

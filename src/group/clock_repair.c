@@ -10,26 +10,28 @@
 
 #include "group/clock_repair.h"
 #include "group/clock_steps.h"
+#include "group/group_changes.h"
 #include "group/position.h"
 #include "group/ready_queue.h"
-#include "xact/cache_generation.h"
 
 /* Markers that one claim brings forward. */
 #define MAX_REPAIRS 1000
 
-/* Replaces the current marker with one that is due. */
-static void
+static bool
 bring_forward(Work *work, CachedScan *probe, Position *progress)
 {
 	ReadyItem marker = ready_queue_read(probe);
 
+	/* If we roll back, the item must be found again. */
+	group_changes_take(marker.group_id, LIST_FUTURE, marker.due_at);
+	group_changes_alert(marker.group_id);
 	if (progress->due_at == marker.due_at)
-		(void) position_requeue(work, progress, work->now, false);
-	else if (ready_queue_delete(&work->scans, probe))
-	{
-		marker.due_at = work->now;
-		ready_queue_insert(&work->scans, &marker);
-	}
+		return position_requeue(work, progress, work->now, false);
+	if (!ready_queue_delete(&work->scans, probe))
+		return false;
+	marker.due_at = work->now;
+	ready_queue_insert(&work->scans, &marker);
+	return true;
 }
 
 /*
@@ -46,7 +48,7 @@ clock_repair(Work *work, bool write, bool *held)
 	CachedScan *probe;
 
 	/* A floor with another stamp starts afresh.  Without a floor, every claim would make the whole walk. */
-	low_water_begin(&floor, work->group->id, LANE_FUTURE, (LowWaterOrigin){cache_generation(), stamp == 0 ? 0 : stamp + clock_steps_count()});
+	low_water_begin(&floor, work->group->id, LIST_FUTURE, (LowWaterOrigin){1, stamp == 0 ? 0 : stamp + clock_steps_count()});
 	*held |= floor.held;
 	if (floor.from == NEVER || floor.floor == NULL)
 		return false;
@@ -63,18 +65,14 @@ clock_repair(Work *work, bool write, bool *held)
 			continue;
 
 		position_find(work, marker.stream_id, &progress);
+		if (progress.due_at == marker.due_at && progress.state == POSITION_DELAYED)
+			continue;
 		if (TransactionIdIsValid(changer) || TransactionIdIsValid(progress.changer))
 			low_water_hold(&floor, TransactionIdIsValid(changer) ? changer : progress.changer, marker.due_at);
-		else if (progress.due_at == marker.due_at && progress.put_off)
-			continue;
 		else if (budget-- == 0)
 			reached = marker.due_at;
-		else
-		{
-			/* The next walk finds it gone, or finds that we have rolled back. */
-			low_water_pin(&floor, marker.due_at);
-			bring_forward(work, probe, &progress);
-		}
+		else if (!bring_forward(work, probe, &progress))
+			low_water_hold(&floor, InvalidTransactionId, marker.due_at);
 	}
 	(void) low_water_end(&floor, reached);
 	*held |= floor.held;

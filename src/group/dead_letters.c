@@ -130,20 +130,21 @@ is_still_allowed(const StreamGroup *group)
 			access_role_allowed(group->dead_letters_role, PRIVILEGE_CONSUME, group->prefix));
 }
 
-/*
- * Appends the letter in a subtransaction, since an index that a user has added
- * to stream_entries can raise any error.  Only a cancel is passed on.  Leaves
- * the letter's memory in the current context.
- */
-LetterResult
-dead_letters_write(const StreamGroup *group, const DeadLetter *letter)
+static bool
+has_index_of_users(TableId id)
+{
+	Relation table = tables_open(id, RowExclusiveLock);
+	bool found = tables_has_other_indexes(id);
+
+	table_close(table, NoLock);
+	return found;
+}
+
+static void
+append_in_subtransaction(const StreamGroup *group, const DeadLetter *letter, LetterResult *result)
 {
 	MemoryContext context = CurrentMemoryContext;
 	ResourceOwner owner = CurrentResourceOwner;
-	LetterResult *result = palloc0(sizeof(LetterResult));
-
-	if (!is_still_allowed(group))
-		return (LetterResult){.obstacle = "the role that set dead_letters no longer has the grants for it", .stops_all = true};
 
 	BeginInternalSubTransaction(NULL);
 	MemoryContextSwitchTo(context);
@@ -171,5 +172,20 @@ dead_letters_write(const StreamGroup *group, const DeadLetter *letter)
 
 	MemoryContextSwitchTo(context);
 	CurrentResourceOwner = owner;
-	return *result;
+}
+
+LetterResult
+dead_letters_write(const StreamGroup *group, const DeadLetter *letter)
+{
+	LetterResult result = {0};
+
+	if (!is_still_allowed(group))
+		return (LetterResult){.obstacle = "the role that set dead_letters no longer has the grants for it", .stops_all = true};
+
+	/* Each subtransaction takes an xid, and over 64 in one transaction slow down every backend's snapshots. */
+	if (has_index_of_users(TABLE_ENTRIES) || has_index_of_users(TABLE_CATALOG))
+		append_in_subtransaction(group, letter, &result);
+	else
+		append_letter(group, letter, &result);
+	return result;
 }

@@ -125,13 +125,14 @@ pass_unknown(Walk *walk)
 
 /* Writes the position, and makes the marker its own. */
 static bool
-seize(Walk *walk)
+seize(Walk *walk, PositionState state)
 {
 	Position *progress = &walk->progress;
 	bool is_new = !progress->exists;
 
 	/* Others pass the marker from now on, so an abort must bring the floor back, even in mid-walk. */
 	ready_queue_note_taken(walk->marker.group_id, walk->marker.due_at);
+	progress->state = state;
 	progress->due_at = walk->marker.due_at;
 	if (!position_store(walk->work, progress, false))
 	{
@@ -215,7 +216,7 @@ fail_unsendable(Walk *walk)
 		.retry_in = USUAL_BACK_OFF,
 	};
 
-	if (!seize(walk))
+	if (!seize(walk, POSITION_READY))
 		return;
 	walk->progress.failing = true;
 	(void) failures_count(walk->work, &report);
@@ -251,9 +252,8 @@ take_entries(Walk *walk)
 		fail_unsendable(walk);
 	else
 	{
-		progress->claimed = true;
 		progress->claim = walk->claim.id;
-		if (seize(walk))
+		if (seize(walk, POSITION_CLAIMED))
 			deliver(walk, scan, attempt, &failure);
 	}
 }
@@ -270,7 +270,7 @@ catch_up_and_take(Walk *walk)
 		low_water_pin(&walk->floor, walk->marker.due_at);
 		walk->done = true;
 	}
-	else if (seize(walk))
+	else if (seize(walk, POSITION_READY))
 	{
 		if (position_advance(work, &walk->stream, progress, work->now) > work->now)
 			(void) position_requeue(work, progress, work->now, true);
@@ -318,7 +318,7 @@ visit_marker(Walk *walk)
 
 	position_find(work, walk->marker.stream_id, progress);
 	is_own = progress->due_at == walk->marker.due_at;
-	if (is_own && progress->claimed)
+	if (is_own && progress->state == POSITION_CLAIMED)
 		return;
 
 	if (TransactionIdIsValid(progress->changer))
@@ -348,7 +348,7 @@ walk_markers(Walk *walk, TimestampTz until)
 	int64 group_id = walk->work->group->id;
 	TimestampTz last = walk->order != NULL ? until : FIRST_LETTER_MARKER - 1;
 
-	group_changes_begin_scan(&walk->floor, group_id, LANE_READY, tables_stamp(TABLE_READY));
+	group_changes_begin_scan(&walk->floor, group_id, LIST_READY, tables_stamp(TABLE_READY));
 	walk->probe = ready_queue_seek_due(&walk->work->scans, group_id, walk->floor.from, last);
 
 	walk->reached = NEVER;
@@ -366,7 +366,7 @@ walk_markers(Walk *walk, TimestampTz until)
 	if (walk->scanning)
 		entries_end(&walk->scan);
 	walk->scanning = false;
-	group_changes_end_scan(&walk->floor, group_id, LANE_READY, Min(walk->reached, last));
+	group_changes_end_scan(&walk->floor, group_id, LIST_READY, Min(walk->reached, last));
 }
 
 /* An empty claim means that nothing is ready, so it enrols for as long as that takes. */

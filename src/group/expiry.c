@@ -24,7 +24,7 @@ typedef enum Verdict
 typedef struct Inquiry
 {
 	Claim claim;
-	TimestampTz deadline;
+	Lease lease;
 	TransactionId user; /* for CLAIM_IN_USE, unless it is our own transaction */
 } Inquiry;
 
@@ -36,16 +36,14 @@ inquire(Work *work, const pg_uuid_t *id, Inquiry *inquiry)
 	Verdict verdict = CLAIM_EMPTY;
 	Position progress;
 	Part part = {0};
-	Lease lease;
 
 	if (!claims_find(&work->scans, id, true, claim))
 		return CLAIM_GONE;
-	lease = claims_lease(work, id);
-	inquiry->deadline = lease.deadline;
-	inquiry->user = TransactionIdIsValid(claim->changer) ? claim->changer : lease.extender;
+	inquiry->lease = claims_lease(work, id);
+	inquiry->user = TransactionIdIsValid(claim->changer) ? claim->changer : inquiry->lease.extender;
 	if (TransactionIdIsValid(inquiry->user) || claim->own)
 		return CLAIM_IN_USE;
-	if (lease.deadline > work->now)
+	if (inquiry->lease.deadline > work->now)
 		return CLAIM_RUNNING;
 
 	while (claim_next_part(claim, &part))
@@ -60,56 +58,84 @@ inquire(Work *work, const pg_uuid_t *id, Inquiry *inquiry)
 	return verdict;
 }
 
-/* Returns true if the current lease is that of an expired claim. */
-static bool
-examine(Work *work, CachedScan *lease, LowWaterScan *scan, bool tidy, Expiry *expiry)
+typedef struct DeadlineList
 {
-	TimestampTz deadline = cached_int64(lease, LEASES_DEADLINE);
-	Verdict verdict;
-	Inquiry inquiry;
+	WalkedList list;
+	IndexId index;
+	int claim_column;
+	int deadline_column;
+} DeadlineList;
 
-	expiry->claim = *DatumGetUUIDP(lease->rows.values[LEASES_CLAIM]);
-	claims_lock(&expiry->claim);
-	verdict = inquire(work, &expiry->claim, &inquiry);
+static const DeadlineList deadline_lists[] = {
+	{LIST_CLAIMS, INDEX_CLAIMS_DUE, CLAIMS_CLAIM, CLAIMS_DEADLINE},
+	{LIST_LEASES, INDEX_LEASES_DUE, LEASES_CLAIM, LEASES_DEADLINE},
+};
+
+static bool
+examine(Work *work, const DeadlineList *list, CachedScan *probe, LowWaterScan *mark, bool tidy)
+{
+	pg_uuid_t id = *DatumGetUUIDP(probe->rows.values[list->claim_column]);
+	TimestampTz deadline = cached_int64(probe, list->deadline_column);
+	Inquiry inquiry = {0};
+	Verdict verdict;
+
+	claims_lock(&id);
+	verdict = inquire(work, &id, &inquiry);
 	if (verdict == CLAIM_EMPTY && tidy)
 		claims_revoke(work, &inquiry.claim);
-	else if ((verdict == CLAIM_GONE || verdict == CLAIM_RUNNING) && tidy)
-		claims_delete_lease(work, lease);
-	claims_unlock(&expiry->claim);
+	else if ((verdict == CLAIM_GONE || verdict == CLAIM_RUNNING) && tidy && list->list == LIST_LEASES)
+		claims_delete_lease(work, probe);
+	claims_unlock(&id);
 
-	/* A claim of our own transaction needs neither, since our commit lowers the floor to its lease. */
+	/* From its first extension on, a claim is watched through its lease. */
+	if (list->list == LIST_CLAIMS && inquiry.lease.has_rows)
+		return false;
+
+	/* A claim of our own transaction needs neither, since our commit lowers the mark to its deadline. */
 	if (verdict == CLAIM_IN_USE && TransactionIdIsValid(inquiry.user))
-		low_water_hold(scan, inquiry.user, deadline);
+		low_water_hold(mark, inquiry.user, deadline);
 	else if (verdict != CLAIM_IN_USE)
-		low_water_pin(scan, deadline);
+		low_water_pin(mark, deadline);
 	return verdict == CLAIM_EXPIRED;
 }
 
-/* Finds the claim that has been expired longest.  With "tidy", removes what is left of others. */
+static void
+search_list(Work *work, const DeadlineList *list, bool tidy, Expiry *expiry)
+{
+	TimestampTz reached = NEVER;
+	ScanKeyData keys[2];
+	LowWaterScan mark;
+	CachedScan *probe;
+
+	group_changes_begin_scan(&mark, work->group->id, list->list, tables_stamp(tables_table_of(list->index)));
+	expiry->held |= mark.held;
+	if (mark.from == NEVER || !scan_cache_has_index(&work->scans, list->index))
+		return;
+
+	key_int64(&keys[0], 1, BTEqualStrategyNumber, work->group->id);
+	key_int64(&keys[1], 2, BTGreaterEqualStrategyNumber, mark.from);
+	probe = scan_cache_seek(&work->scans, list->index, SEE_DIRTY, 2, keys);
+	while (reached == NEVER && cached_next(probe, ForwardScanDirection))
+	{
+		TimestampTz deadline = cached_int64(probe, list->deadline_column);
+
+		if (!cached_is_settled(probe) || (deadline <= work->now && !examine(work, list, probe, &mark, tidy)))
+			continue;
+		reached = deadline;
+		if (deadline < expiry->deadline)
+			*expiry = (Expiry){deadline <= work->now, *DatumGetUUIDP(probe->rows.values[list->claim_column]), deadline, expiry->held};
+	}
+	group_changes_end_scan(&mark, work->group->id, list->list, reached);
+	expiry->held |= mark.held;
+}
+
 Expiry
 expiry_find(Work *work, bool tidy)
 {
 	Expiry expiry = {.deadline = NEVER};
-	ScanKeyData keys[2];
-	LowWaterScan scan;
-	CachedScan *probe;
 
-	group_changes_begin_scan(&scan, work->group->id, LANE_LEASES, tables_stamp(TABLE_LEASES));
-	key_int64(&keys[0], 1, BTEqualStrategyNumber, work->group->id);
-	key_int64(&keys[1], 2, BTGreaterEqualStrategyNumber, scan.from);
-	probe = scan_cache_seek(&work->scans, INDEX_LEASES_DUE, SEE_DIRTY, 2, keys);
-	while (expiry.deadline == NEVER && cached_next(probe, ForwardScanDirection))
-	{
-		TimestampTz deadline = cached_int64(probe, LEASES_DEADLINE);
-
-		if (!cached_is_settled(probe))
-			continue;
-		expiry.found = deadline <= work->now && examine(work, probe, &scan, tidy, &expiry);
-		if (expiry.found || deadline > work->now)
-			expiry.deadline = deadline;
-	}
-	group_changes_end_scan(&scan, work->group->id, LANE_LEASES, expiry.deadline);
-	expiry.held = scan.held;
+	for (int i = 0; i < (int) lengthof(deadline_lists); i++)
+		search_list(work, &deadline_lists[i], tidy, &expiry);
 	return expiry;
 }
 
@@ -126,5 +152,5 @@ expiry_enforce(Work *work, const pg_uuid_t *id)
 		claims_revoke(work, &inquiry.claim);
 	claims_unlock(id);
 	if (expired)
-		claim_finish_expire(work, &inquiry.claim, inquiry.deadline);
+		claim_finish_expire(work, &inquiry.claim, inquiry.lease.deadline);
 }

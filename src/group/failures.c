@@ -8,6 +8,7 @@
  */
 #include "postgres.h"
 
+#include "mb/pg_wchar.h"
 #include "utils/builtins.h"
 #include "utils/memutils.h"
 
@@ -20,6 +21,8 @@
 /* These surround the reason why a dead letter is not written yet, in front of the entry's own error. */
 #define BURIAL_PREFIX "could not write the dead letter: "
 #define BURIAL_SEPARATOR "; the error was: "
+
+#define MAX_OBSTACLE_BYTES 256
 
 static CachedScan *
 seek(Work *work, int64 stream_id, StrategyNumber strategy, int64 seq)
@@ -106,6 +109,15 @@ store(Work *work, Failure *failure, const char *error)
 		scan_cache_insert(&work->scans, TABLE_FAILURES, values, nulls, &failure->tid);
 }
 
+static const char *
+with_obstacle(const char *error, const char *obstacle)
+{
+	const char *separator = strstr(obstacle, BURIAL_SEPARATOR);
+	int length = pg_mbcliplen(obstacle, (int) (separator != NULL ? (Size) (separator - obstacle) : strlen(obstacle)), MAX_OBSTACLE_BYTES);
+
+	return psprintf(BURIAL_PREFIX "%.*s%s%s", length, obstacle, error != NULL ? BURIAL_SEPARATOR : "", error != NULL ? error : "");
+}
+
 /* Takes off what an earlier try at burying has put in front. */
 static const char *
 own_error(const char *error)
@@ -138,11 +150,7 @@ bury(Work *work, Failure *failure, const char *stream, const FailureReport *repo
 		failure->buried = result.obstacle == NULL;
 		failure->due_at = work->now + (failure->buried ? 0 : LETTER_RETRY);
 	}
-	if (result.obstacle != NULL && error == NULL)
-		error = psprintf(BURIAL_PREFIX "%s", result.obstacle);
-	else if (result.obstacle != NULL)
-		error = psprintf(BURIAL_PREFIX "%s" BURIAL_SEPARATOR "%s", result.obstacle, error);
-	store(work, failure, error);
+	store(work, failure, result.obstacle != NULL ? with_obstacle(error, result.obstacle) : error);
 
 	MemoryContextSwitchTo(caller);
 	result.obstacle = result.obstacle == NULL ? NULL : pstrdup(result.obstacle);

@@ -24,7 +24,7 @@
 #define NUM_COMMIT_LOCKS 64
 
 /* Each time is the lowest key, or NEVER. */
-typedef struct LaneChange
+typedef struct ListChange
 {
 	TimestampTz added;
 	TimestampTz taken;
@@ -34,12 +34,12 @@ typedef struct LaneChange
 	SubTransactionId last_taker;
 	TimestampTz last_taken;		  /* since another subtransaction took something */
 	SubTransactionId other_taker; /* the highest that took something before that */
-} LaneChange;
+} ListChange;
 
 typedef struct GroupChange
 {
 	int64 group_id;
-	LaneChange lanes[NUM_LANES];
+	ListChange lists[NUM_WALKED_LISTS];
 	bool urgent;
 	char status;
 } GroupChange;
@@ -72,8 +72,8 @@ change_of(int64 group_id)
 	change = group_change_insert(changes, group_id, &found);
 	if (!found)
 		change->urgent = false;
-	for (Lane lane = 0; !found && lane < NUM_LANES; lane++)
-		change->lanes[lane] = (LaneChange){.added = NEVER, .taken = NEVER, .own_floor = NEVER, .last_taken = NEVER};
+	for (WalkedList list = 0; !found && list < NUM_WALKED_LISTS; list++)
+		change->lists[list] = (ListChange){.added = NEVER, .taken = NEVER, .own_floor = NEVER, .last_taken = NEVER};
 	return change;
 }
 
@@ -92,18 +92,18 @@ group_changes_touch(int64 group_id)
 }
 
 void
-group_changes_add(int64 group_id, Lane lane, TimestampTz key)
+group_changes_add(int64 group_id, WalkedList list, TimestampTz key)
 {
-	LaneChange *change = &change_of(group_id)->lanes[lane];
+	ListChange *change = &change_of(group_id)->lists[list];
 
 	change->added = Min(change->added, key);
 	change->own_floor = Min(change->own_floor, key);
 }
 
 void
-group_changes_take(int64 group_id, Lane lane, TimestampTz key)
+group_changes_take(int64 group_id, WalkedList list, TimestampTz key)
 {
-	LaneChange *change = &change_of(group_id)->lanes[lane];
+	ListChange *change = &change_of(group_id)->lists[list];
 
 	if (change->last_taker != GetCurrentSubTransactionId())
 	{
@@ -117,7 +117,7 @@ group_changes_take(int64 group_id, Lane lane, TimestampTz key)
 
 /* No higher than any key that this subtransaction, or one that began after it, has taken. */
 static TimestampTz
-taken_since(const LaneChange *change, SubTransactionId subxact)
+taken_since(const ListChange *change, SubTransactionId subxact)
 {
 	if (change->other_taker >= subxact)
 		return change->taken;
@@ -171,41 +171,41 @@ group_changes_pre_commit(void)
 	}
 }
 
-static LaneChange *
-find_lane(int64 group_id, Lane lane)
+static ListChange *
+find_list(int64 group_id, WalkedList list)
 {
 	GroupChange *change = changes == NULL ? NULL : group_change_lookup(changes, group_id);
 
-	return change == NULL ? NULL : &change->lanes[lane];
+	return change == NULL ? NULL : &change->lists[list];
 }
 
 /* low_water_begin(), for a scan that must also see this transaction's rows.  "stamp" is the table's. */
 void
-group_changes_begin_scan(LowWaterScan *scan, int64 group_id, Lane lane, uint64 stamp)
+group_changes_begin_scan(LowWaterScan *scan, int64 group_id, WalkedList list, uint64 stamp)
 {
-	LaneChange *change = find_lane(group_id, lane);
+	ListChange *change = find_list(group_id, list);
 
-	low_water_begin(scan, group_id, lane, (LowWaterOrigin){cache_generation(), stamp});
+	low_water_begin(scan, group_id, list, (LowWaterOrigin){cache_generation(), stamp});
 	if (change != NULL && change->own_floor != NEVER)
 	{
 		scan->from = Min(scan->from, change->own_floor);
-		group_changes_take(group_id, lane, scan->from);
+		group_changes_take(group_id, list, scan->from);
 		change->own_floor = NEVER;
 	}
 }
 
 /* What the scan passed over may be of use again if this transaction aborts. */
 void
-group_changes_end_scan(LowWaterScan *scan, int64 group_id, Lane lane, TimestampTz reached)
+group_changes_end_scan(LowWaterScan *scan, int64 group_id, WalkedList list, TimestampTz reached)
 {
 	TimestampTz next;
-	LaneChange *change;
+	ListChange *change;
 
 	if (TransactionIdIsValid(GetTopTransactionIdIfAny()))
-		group_changes_take(group_id, lane, scan->from);
+		group_changes_take(group_id, list, scan->from);
 	next = low_water_end(scan, reached);
 
-	change = find_lane(group_id, lane);
+	change = find_list(group_id, list);
 	if (change != NULL && change->added != NEVER)
 		change->own_floor = Min(change->own_floor, Max(next, change->added));
 }
@@ -225,13 +225,13 @@ announce(SubTransactionId aborted)
 	{
 		TimestampTz due = change->urgent ? DT_NOBEGIN : NEVER;
 
-		for (Lane lane = 0; lane < NUM_LANES; lane++)
+		for (WalkedList list = 0; list < NUM_WALKED_LISTS; list++)
 		{
-			LaneChange *keys = &change->lanes[lane];
+			ListChange *keys = &change->lists[list];
 			TimestampTz key = aborted == InvalidSubTransactionId ? keys->added : taken_since(keys, aborted);
 
 			if (key != NEVER)
-				low_water_lower(change->group_id, lane, key);
+				low_water_lower(change->group_id, list, key);
 			due = Min(due, key);
 			keys->own_floor = Min(keys->own_floor, Max(key, keys->added));
 		}

@@ -19,10 +19,10 @@ extern bool group_changes_are_announced(int64 group_id, bool wait);
 
 extern void group_changes_alert(int64 group_id);
 extern void group_changes_touch(int64 group_id);
-extern void group_changes_add(int64 group_id, Lane lane, TimestampTz key);
-extern void group_changes_take(int64 group_id, Lane lane, TimestampTz key);
+extern void group_changes_add(int64 group_id, WalkedList list, TimestampTz key);
+extern void group_changes_take(int64 group_id, WalkedList list, TimestampTz key);
 
-extern void group_changes_begin_scan(LowWaterScan *scan, int64 group_id, Lane lane, uint64 stamp);
-extern void group_changes_end_scan(LowWaterScan *scan, int64 group_id, Lane lane, TimestampTz reached);
+extern void group_changes_begin_scan(LowWaterScan *scan, int64 group_id, WalkedList list, uint64 stamp);
+extern void group_changes_end_scan(LowWaterScan *scan, int64 group_id, WalkedList list, TimestampTz reached);
 
 #endif /* STREAMS_GROUP_CHANGES_H */

@@ -103,7 +103,7 @@ SQL_FUNCTION(stream_create_group)
 	group.id = random_id();
 	do
 	{
-		const StreamGroup *existing = group_list_lock(group.name);
+		const StreamGroup *existing = group_list_lock(group.name, false);
 
 		if (existing != NULL)
 		{
@@ -138,7 +138,7 @@ begin_group_change(FunctionCallInfo fcinfo, const char *function)
 		return NULL;
 	require_over_group(PRIVILEGE_MANAGE, group);
 
-	group = group_list_lock(name);
+	group = group_list_lock(name, true);
 	if (group == NULL)
 		group_list_unlock();
 	else

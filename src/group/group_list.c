@@ -265,7 +265,7 @@ list_lock(void)
  * transaction.  So a change that stays open holds up only those to its own group.
  */
 StreamGroup *
-group_list_lock(const char *name)
+group_list_lock(const char *name, bool lock_row)
 {
 	LOCKTAG tag = list_lock();
 
@@ -281,7 +281,9 @@ group_list_lock(const char *name)
 		if (rows_next(&rows, ForwardScanDirection))
 			group = group_list_read_row(&rows);
 		rows_end(&rows);
-		if (group != NULL ? rows_lock(TABLE_GROUPS, &group->tid, false) == ROW_LOCKED : !TransactionIdIsValid(rows.pending))
+		if (group == NULL && !TransactionIdIsValid(rows.pending))
+			return NULL;
+		if (group != NULL && ((!lock_row && !rows.being_replaced) || rows_lock(TABLE_GROUPS, &group->tid, false) == ROW_LOCKED))
 			return group;
 
 		group_list_unlock();

@@ -29,7 +29,7 @@ extern List *group_list_all(void);
 /* These read and write the table. */
 extern StreamGroup *group_list_read_row(const RowScan *rows);
 extern List *group_list_read(Snapshot snapshot, const char *name);
-extern StreamGroup *group_list_lock(const char *name);
+extern StreamGroup *group_list_lock(const char *name, bool lock_row);
 extern void group_list_unlock(void);
 extern void group_list_store(StreamGroup *group);
 

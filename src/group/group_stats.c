@@ -77,7 +77,7 @@ add_failure(Work *work, const Position *progress, StreamLag *standing)
 
 	standing->attempts = failure.attempts;
 	standing->error = failures_error(work, &failure);
-	if (progress->claimed || progress->due_at == IDLE || progress->due_at != failure.due_at)
+	if (progress->state == POSITION_CLAIMED || progress->due_at == IDLE || progress->due_at != failure.due_at)
 		return;
 	if (failure.due_at == NEVER)
 		standing->state = LAG_STATE_PARKED;
@@ -94,18 +94,18 @@ is_being_claimed(Work *work, int64 stream_id)
 	work->visibility = SEE_DIRTY;
 	position_find(work, stream_id, &latest);
 	work->visibility = SEE_SNAPSHOT;
-	return TransactionIdIsValid(latest.changer) && latest.claimed;
+	return TransactionIdIsValid(latest.changer) && latest.state == POSITION_CLAIMED;
 }
 
 static void
 add_state(Work *work, const Position *progress, StreamLag *standing)
 {
-	if (progress->claimed)
+	if (progress->state == POSITION_CLAIMED)
 	{
 		standing->ready_since = claims_lease(work, &progress->claim).deadline;
 		standing->state = standing->ready_since > work->now ? LAG_STATE_WORKING : LAG_STATE_READY;
 	}
-	else if (progress->due_at > work->now && progress->put_off)
+	else if (progress->due_at > work->now && progress->state != POSITION_READY)
 		standing->state = LAG_STATE_RETRYING;
 	else if (progress->due_at != IDLE)
 		standing->ready_since = Max(standing->ready_since, progress->due_at);
@@ -140,7 +140,7 @@ group_stats_in(Work *work, const Stream *stream)
 	standing.missed = Max(gone - progress.seq, 0);
 	if (stream->name != NULL)
 		add_state(work, &progress, &standing);
-	if (progress.claimed)
+	if (progress.state == POSITION_CLAIMED)
 		standing.missed = 0;
 	else if (progress.failing)
 		standing.missed -= failures_buried(work, stream->id, progress.seq, gone);

@@ -113,20 +113,20 @@ walk_list(LetterWalk *walk)
 	LowWaterScan *floor = &walk->floor;
 	TimestampTz reached;
 
-	group_changes_begin_scan(floor, work->group->id, LANE_LETTERS, tables_stamp(TABLE_READY));
+	group_changes_begin_scan(floor, work->group->id, LIST_LETTERS, tables_stamp(TABLE_READY));
 	if (floor->from == NEVER)
 		return NEVER;
 
 	if (floor->rested_at <= work->now && floor->rested_at > work->now - LETTER_RETRY)
 	{
-		group_changes_end_scan(floor, work->group->id, LANE_LETTERS, floor->from);
+		group_changes_end_scan(floor, work->group->id, LIST_LETTERS, floor->from);
 		return floor->rested_at + LETTER_RETRY;
 	}
 
 	reached = walk_markers(walk);
 	if (walk->refused)
 		low_water_rest(floor, work->now);
-	group_changes_end_scan(floor, work->group->id, LANE_LETTERS, reached);
+	group_changes_end_scan(floor, work->group->id, LIST_LETTERS, reached);
 	return walk->refused ? work->now + LETTER_RETRY : reached;
 }
 

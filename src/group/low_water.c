@@ -15,14 +15,14 @@
 
 #include "access/xact.h"
 #include "storage/procarray.h"
-#include "storage/spin.h"
 
 #include "base/common.h"
 #include "group/low_water.h"
+#include "shmem/segment.h"
 
 /* Room for 1024 groups at work, in 3.5 MB. */
-#define NUM_SETS 1024
-#define NUM_WAYS 4
+#define NUM_SETS 640
+#define NUM_WAYS 8
 
 /* A scan during which the floor is lowered more often than this does not raise it. */
 #define HISTORY 64
@@ -31,7 +31,7 @@
 typedef struct LowWater
 {
 	Oid dbid;
-	Lane lane;
+	WalkedList list;
 	int64 group_id;
 	LowWaterOrigin origin;
 	TimestampTz key;
@@ -43,7 +43,7 @@ typedef struct LowWater
 
 typedef struct LowWaterSet
 {
-	slock_t lock;
+	LWLock lock;
 	int next_victim;
 	LowWater ways[NUM_WAYS];
 } LowWaterSet;
@@ -61,14 +61,14 @@ low_water_shmem_attach(void *area, bool initialize)
 {
 	sets = area;
 	for (int i = 0; initialize && i < NUM_SETS; i++)
-		SpinLockInit(&sets[i].lock);
+		shmem_init_lock(&sets[i].lock, TRANCHE_GROUPS);
 }
 
 /* A group's id is random. */
 static LowWaterSet *
-set_for(int64 group_id, Lane lane)
+set_for(int64 group_id, WalkedList list)
 {
-	return &sets[((uint64) group_id + MyDatabaseId + lane) % NUM_SETS];
+	return &sets[((uint64) group_id + MyDatabaseId + list) % NUM_SETS];
 }
 
 static LowWaterSet *
@@ -78,19 +78,20 @@ set_of(const LowWater *floor)
 }
 
 static LowWater *
-find_floor(LowWaterSet *set, int64 group_id, Lane lane)
+find_floor(LowWaterSet *set, int64 group_id, WalkedList list)
 {
+	Assert(LWLockHeldByMe(&set->lock));
 	for (LowWater *floor = set->ways; floor < set->ways + NUM_WAYS; floor++)
-		if (floor->group_id == group_id && floor->dbid == MyDatabaseId && floor->lane == lane)
+		if (floor->group_id == group_id && floor->dbid == MyDatabaseId && floor->list == list)
 			return floor;
 	return NULL;
 }
 
 /* Finds or makes it.  Starting afresh voids the scans that are under way. */
 static LowWater *
-take_floor(LowWaterSet *set, int64 group_id, Lane lane, LowWaterOrigin origin)
+take_floor(LowWaterSet *set, int64 group_id, WalkedList list, LowWaterOrigin origin)
 {
-	LowWater *floor = find_floor(set, group_id, lane);
+	LowWater *floor = find_floor(set, group_id, list);
 
 	if (floor != NULL && floor->origin.generation == origin.generation && floor->origin.stamp == origin.stamp)
 		return floor;
@@ -101,7 +102,7 @@ take_floor(LowWaterSet *set, int64 group_id, Lane lane, LowWaterOrigin origin)
 		floor = &set->ways[set->next_victim];
 	}
 	floor->dbid = MyDatabaseId;
-	floor->lane = lane;
+	floor->list = list;
 	floor->group_id = group_id;
 	floor->origin = origin;
 	floor->key = floor->rested_at = DT_NOBEGIN;
@@ -113,6 +114,7 @@ take_floor(LowWaterSet *set, int64 group_id, Lane lane, LowWaterOrigin origin)
 static void
 lower(LowWater *floor, TimestampTz key)
 {
+	Assert(LWLockHeldByMeInMode(&set_of(floor)->lock, LW_EXCLUSIVE));
 	floor->key = Min(floor->key, key);
 	floor->history[floor->lowerings++ % HISTORY] = key;
 }
@@ -156,9 +158,9 @@ add_hold(Holds *holds, Hold hold)
 
 /* Comes before the scan reads its first row. */
 void
-low_water_begin(LowWaterScan *scan, int64 group_id, Lane lane, LowWaterOrigin origin)
+low_water_begin(LowWaterScan *scan, int64 group_id, WalkedList list, LowWaterOrigin origin)
 {
-	LowWaterSet *set = set_for(group_id, lane);
+	LowWaterSet *set = set_for(group_id, list);
 	Holds earlier;
 
 	scan->from = scan->rested_at = DT_NOBEGIN;
@@ -169,14 +171,14 @@ low_water_begin(LowWaterScan *scan, int64 group_id, Lane lane, LowWaterOrigin or
 	if (origin.generation == 0 || origin.stamp == 0)
 		return;
 
-	SpinLockAcquire(&set->lock);
-	scan->floor = take_floor(set, group_id, lane, origin);
+	LWLockAcquire(&set->lock, LW_EXCLUSIVE);
+	scan->floor = take_floor(set, group_id, list, origin);
 	scan->from = scan->floor->key;
 	scan->rested_at = scan->floor->rested_at;
 	scan->ticket = scan->floor->lowerings;
 	earlier.count = scan->floor->holds.count;
 	memcpy(earlier.holds, scan->floor->holds.holds, earlier.count * sizeof(Hold));
-	SpinLockRelease(&set->lock);
+	LWLockRelease(&set->lock);
 
 	for (int i = 0; i < earlier.count; i++)
 	{
@@ -185,9 +187,9 @@ low_water_begin(LowWaterScan *scan, int64 group_id, Lane lane, LowWaterOrigin or
 			scan->held = true;
 			continue;
 		}
-		SpinLockAcquire(&set->lock);
+		LWLockAcquire(&set->lock, LW_EXCLUSIVE);
 		release_hold(scan->floor, earlier.holds[i].xid);
-		SpinLockRelease(&set->lock);
+		LWLockRelease(&set->lock);
 		scan->from = Min(scan->from, earlier.holds[i].key);
 	}
 }
@@ -217,9 +219,9 @@ low_water_rest(LowWaterScan *scan, TimestampTz now)
 {
 	if (scan->floor == NULL)
 		return;
-	SpinLockAcquire(&set_of(scan->floor)->lock);
+	LWLockAcquire(&set_of(scan->floor)->lock, LW_EXCLUSIVE);
 	scan->floor->rested_at = now;
-	SpinLockRelease(&set_of(scan->floor)->lock);
+	LWLockRelease(&set_of(scan->floor)->lock);
 }
 
 /* The scan has dealt with every row below "reached".  Returns where it would go on. */
@@ -232,7 +234,7 @@ low_water_end(LowWaterScan *scan, TimestampTz reached)
 	if (floor == NULL)
 		return DT_NOBEGIN;
 
-	SpinLockAcquire(&set_of(floor)->lock);
+	LWLockAcquire(&set_of(floor)->lock, LW_EXCLUSIVE);
 	if (floor->lowerings - scan->ticket <= HISTORY)
 	{
 		TimestampTz shared = key;
@@ -246,20 +248,20 @@ low_water_end(LowWaterScan *scan, TimestampTz reached)
 	}
 	else
 		key = scan->from;
-	SpinLockRelease(&set_of(floor)->lock);
+	LWLockRelease(&set_of(floor)->lock);
 	return key;
 }
 
 /* Runs after commit or abort. */
 void
-low_water_lower(int64 group_id, Lane lane, TimestampTz key)
+low_water_lower(int64 group_id, WalkedList list, TimestampTz key)
 {
-	LowWaterSet *set = set_for(group_id, lane);
+	LowWaterSet *set = set_for(group_id, list);
 	LowWater *floor;
 
-	SpinLockAcquire(&set->lock);
-	floor = find_floor(set, group_id, lane);
+	LWLockAcquire(&set->lock, LW_EXCLUSIVE);
+	floor = find_floor(set, group_id, list);
 	if (floor != NULL)
 		lower(floor, key);
-	SpinLockRelease(&set->lock);
+	LWLockRelease(&set->lock);
 }

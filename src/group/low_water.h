@@ -11,14 +11,15 @@
 #define MAX_HOLDS 32
 
 /* The lists that a group walks, each in order of time. */
-typedef enum Lane
+typedef enum WalkedList
 {
-	LANE_READY,
-	LANE_LEASES,
-	LANE_LETTERS, /* markers of the streams that wait for a dead letter to be written */
-	LANE_FUTURE,  /* markers that are not due, which are checked once after the clock was set back */
-	NUM_LANES
-} Lane;
+	LIST_READY,
+	LIST_CLAIMS,
+	LIST_LEASES,
+	LIST_LETTERS, /* markers of the streams that wait for a dead letter to be written */
+	LIST_FUTURE,  /* markers that are not due, which are checked once after the clock was set back */
+	NUM_WALKED_LISTS
+} WalkedList;
 
 /* Rows from "key" on were passed over because of this transaction. */
 typedef struct Hold
@@ -58,11 +59,11 @@ typedef struct LowWaterScan
 extern Size low_water_shmem_size(void);
 extern void low_water_shmem_attach(void *area, bool initialize);
 
-extern void low_water_begin(LowWaterScan *scan, int64 group_id, Lane lane, LowWaterOrigin origin);
+extern void low_water_begin(LowWaterScan *scan, int64 group_id, WalkedList list, LowWaterOrigin origin);
 extern void low_water_pin(LowWaterScan *scan, TimestampTz key);
 extern void low_water_hold(LowWaterScan *scan, TransactionId xid, TimestampTz key);
 extern void low_water_rest(LowWaterScan *scan, TimestampTz now);
 extern TimestampTz low_water_end(LowWaterScan *scan, TimestampTz reached);
-extern void low_water_lower(int64 group_id, Lane lane, TimestampTz key);
+extern void low_water_lower(int64 group_id, WalkedList list, TimestampTz key);
 
 #endif /* STREAMS_LOW_WATER_H */

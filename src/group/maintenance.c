@@ -74,9 +74,10 @@ seek_rows_of_group(Work *work, IndexId index)
 {
 	ScanKeyData key;
 
-	/* Until the update to 0.3.0, positions have no index that begins with the group. */
 	if (scan_cache_has_index(&work->scans, index))
 		return scan_cache_seek_id(&work->scans, index, SEE_DIRTY, work->group->id);
+	if (index == INDEX_CLAIMS_DUE)
+		return NULL;
 	key_int64(&key, 2, BTEqualStrategyNumber, work->group->id);
 	return scan_cache_seek(&work->scans, INDEX_POSITIONS_AT_0_2, SEE_DIRTY, 1, &key);
 }
@@ -85,14 +86,14 @@ seek_rows_of_group(Work *work, IndexId index)
 static bool
 delete_remains(Work *work, int64 *budget)
 {
-	static const IndexId indexes[] = {INDEX_BACKFILLS, INDEX_READY_DUE, INDEX_LEASES_DUE, INDEX_POSITIONS, INDEX_MISSES};
+	static const IndexId indexes[] = {INDEX_BACKFILLS, INDEX_READY_DUE, INDEX_LEASES_DUE, INDEX_CLAIMS_DUE, INDEX_POSITIONS, INDEX_MISSES};
 	bool all = true;
 
 	for (int i = 0; i < (int) lengthof(indexes); i++)
 	{
 		CachedScan *probe = seek_rows_of_group(work, indexes[i]);
 
-		while (*budget > 0 && cached_next(probe, ForwardScanDirection))
+		while (probe != NULL && *budget > 0 && cached_next(probe, ForwardScanDirection))
 		{
 			if (delete_with_dependents(work, tables_table_of(indexes[i]), probe))
 				--*budget;
@@ -284,7 +285,7 @@ sweep_for_group(const Stream *stream, int64 group_id)
 	position_find(&work, stream->id, &progress);
 	if (!progress.exists)
 		position_set_first(&work, stream, &progress);
-	swept = !TransactionIdIsValid(progress.changer) && !(progress.claimed && group != NULL) &&
+	swept = !TransactionIdIsValid(progress.changer) && !(progress.state == POSITION_CLAIMED && group != NULL) &&
 			position_store(&work, &progress, false) && forget_stream(&work, stream, &progress);
 	if (group == NULL)
 		work.missed = 0;

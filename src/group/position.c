@@ -15,26 +15,23 @@
 #include "group/ready_queue.h"
 #include "stream/rechecks.h"
 
-/* Values of the column "state". */
-#define STATE_IDLE 'i'
-#define STATE_READY 'r'
-#define STATE_CLAIMED 'c'
-#define STATE_DELAYED 'd'
-#define STATE_LETTER_OWED 'l'
-#define STATE_PARKED 'p'
-
-static char
-state_of(const Position *progress, TimestampTz now)
+static PositionState
+state_at(TimestampTz due_at, TimestampTz now)
 {
-	if (progress->claimed)
-		return STATE_CLAIMED;
-	if (progress->due_at == IDLE)
-		return STATE_IDLE;
-	if (progress->due_at == NEVER)
-		return STATE_PARKED;
-	if (ready_queue_awaits_letter(progress->due_at))
-		return STATE_LETTER_OWED;
-	return progress->due_at > now ? STATE_DELAYED : STATE_READY;
+	if (due_at == IDLE)
+		return POSITION_IDLE;
+	if (due_at == NEVER)
+		return POSITION_PARKED;
+	if (ready_queue_awaits_letter(due_at))
+		return POSITION_LETTER_OWED;
+	return due_at > now ? POSITION_DELAYED : POSITION_READY;
+}
+
+void
+position_set_due(Position *progress, TimestampTz due_at, TimestampTz now)
+{
+	progress->state = state_at(due_at, now);
+	progress->due_at = due_at;
 }
 
 static void
@@ -45,15 +42,17 @@ read_row(const CachedScan *probe, Position *progress)
 	progress->seq = cached_int64(probe, POSITIONS_SEQ);
 	progress->suspect_seq = cached_int64(probe, POSITIONS_SUSPECT_SEQ);
 	progress->failing = DatumGetBool(rows->values[POSITIONS_FAILING]);
-	progress->claimed = !rows->nulls[POSITIONS_CLAIM];
-	if (progress->claimed)
+	if (!rows->nulls[POSITIONS_CLAIM])
 		progress->claim = *DatumGetUUIDP(rows->values[POSITIONS_CLAIM]);
 	progress->due_at = rows->nulls[POSITIONS_DUE_AT] ? IDLE : cached_int64(probe, POSITIONS_DUE_AT);
 
-	/* A row of 0.2.0 has no state, so its time is taken at its word. */
-	progress->put_off = !rows_has_value(rows, POSITIONS_STATE) || DatumGetChar(rows->values[POSITIONS_STATE]) != STATE_READY;
+	/* A row that 0.2.0 wrote has no state, which then follows from its other columns. */
+	if (rows_has_value(rows, POSITIONS_STATE))
+		progress->state = (PositionState) DatumGetChar(rows->values[POSITIONS_STATE]);
+	else
+		progress->state = rows->nulls[POSITIONS_CLAIM] ? state_at(progress->due_at, GetCurrentTimestamp()) : POSITION_CLAIMED;
 	progress->exists = true;
-	progress->writer = HeapTupleHeaderGetXmin(cached_header(probe));
+	progress->writer = HeapTupleHeaderGetXmin(rows_header(rows));
 	progress->tid = rows->tid;
 }
 
@@ -89,7 +88,7 @@ position_find(Work *work, int64 stream_id, Position *progress)
 	bool seen_new = false;
 	CachedScan *probe = seek(work, stream_id);
 
-	*progress = (Position){.stream_id = stream_id, .due_at = IDLE};
+	*progress = (Position){.stream_id = stream_id, .state = POSITION_IDLE, .due_at = IDLE};
 	while (cached_next(probe, BackwardScanDirection))
 	{
 		bool replaced = TransactionIdIsValid(probe->deleter);
@@ -148,7 +147,7 @@ position_set_first(Work *work, const Stream *stream, Position *progress)
 bool
 position_is_in(const Position *progress, const pg_uuid_t *claim)
 {
-	return progress->claimed && memcmp(&progress->claim, claim, sizeof(pg_uuid_t)) == 0;
+	return progress->state == POSITION_CLAIMED && memcmp(&progress->claim, claim, sizeof(pg_uuid_t)) == 0;
 }
 
 /* Is it in the claim, or could it be once its changer has ended?  No stream comes back into one. */
@@ -170,17 +169,18 @@ position_store(Work *work, Position *progress, bool wait)
 		[POSITIONS_FAILING] = BoolGetDatum(progress->failing),
 		[POSITIONS_CLAIM] = UUIDPGetDatum(&progress->claim),
 		[POSITIONS_DUE_AT] = TimestampTzGetDatum(progress->due_at),
-		[POSITIONS_STATE] = CharGetDatum(state_of(progress, work->now)),
+		[POSITIONS_STATE] = CharGetDatum((char) progress->state),
 	};
 	const bool nulls[POSITIONS_COLUMNS] = {
-		[POSITIONS_CLAIM] = !progress->claimed,
+		[POSITIONS_CLAIM] = progress->state != POSITION_CLAIMED,
 		[POSITIONS_DUE_AT] = progress->due_at == IDLE,
 	};
 
+	Assert((progress->state == POSITION_IDLE) == (progress->due_at == IDLE));
 	group_changes_touch(work->group->id);
 	if (progress->exists)
 		return scan_cache_update(&work->scans, TABLE_POSITIONS, values, nulls, &progress->tid, wait);
-	progress->exists = scan_cache_insert_unique(&work->scans, TABLE_POSITIONS, values, nulls, &progress->tid);
+	progress->exists = row_writer_try_insert(scan_cache_writer(&work->scans, TABLE_POSITIONS), values, nulls, &progress->tid);
 	return progress->exists;
 }
 
@@ -275,9 +275,8 @@ next_turn(Work *work, Position *progress, TimestampTz ready_at)
 bool
 position_leave(Work *work, Position *progress, bool wait)
 {
-	progress->left_marker = progress->due_at;
-	progress->claimed = false;
-	progress->due_at = IDLE;
+	progress->left_due_at = progress->due_at;
+	position_set_due(progress, IDLE, work->now);
 	return position_store(work, progress, wait);
 }
 
@@ -285,8 +284,8 @@ position_leave(Work *work, Position *progress, bool wait)
 void
 position_unmark(Work *work, const Position *progress)
 {
-	if (progress->left_marker != IDLE)
-		ready_queue_delete_at(&work->scans, work->group->id, progress->stream_id, progress->left_marker);
+	if (progress->left_due_at != IDLE)
+		ready_queue_delete_at(&work->scans, work->group->id, progress->stream_id, progress->left_due_at);
 }
 
 /* Gives it a turn from "ready_at" on, or lets it rest. */
@@ -295,7 +294,7 @@ position_line_up(Work *work, Position *progress, TimestampTz ready_at)
 {
 	Position stored = *progress;
 
-	progress->due_at = next_turn(work, progress, ready_at);
+	position_set_due(progress, next_turn(work, progress, ready_at), work->now);
 	if (progress->due_at != IDLE)
 		ready_queue_insert(&work->scans, &(ReadyItem){work->group->id, progress->due_at, progress->stream_id, progress->seq});
 

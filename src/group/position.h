@@ -9,30 +9,44 @@
 
 #include "group/work.h"
 
-/* For Position.due_at. */
+/* For Position.due_at, while the stream has no item of its own in the ready queue. */
 #define IDLE DT_NOBEGIN
 
+/* README.md draws how a stream moves between these.  The letters are stored. */
+typedef enum PositionState
+{
+	POSITION_IDLE = 'i',		/* it was finished when last seen; a writer may since have queued it */
+	POSITION_READY = 'r',		/* it has entries left, and waits for its turn */
+	POSITION_CLAIMED = 'c',		/* a claim holds it */
+	POSITION_DELAYED = 'd',		/* it was put off until "due_at", by a failure or a release */
+	POSITION_LETTER_OWED = 'l', /* its next entry is given up, and the dead letter is not written yet */
+	POSITION_PARKED = 'p'		/* its next entry is given up, and it waits for a seek */
+} PositionState;
+
+/* A group's position in one stream.  A stream that has no row is idle. */
 typedef struct Position
 {
+	/* The columns. */
 	int64 stream_id;
-	const char *stream_name; /* NULL, unless the caller has set it to speed up the search for entries */
-	int64 seq;
-	int64 suspect_seq;
-	bool failing; /* the stream has rows in stream_group_failures */
-	bool claimed;
-	pg_uuid_t claim;
-	TimestampTz due_at; /* that of its own marker, or IDLE */
-	bool put_off;		/* due_at was still to come when it was set */
+	PositionState state;
+	int64 seq;			/* the last that is finished */
+	int64 suspect_seq;	/* entries up to this one were in a claim that expired */
+	bool failing;		/* the stream has rows in stream_group_failures */
+	pg_uuid_t claim;	/* with POSITION_CLAIMED */
+	TimestampTz due_at; /* of its own item in the ready queue, or IDLE */
 
+	/* The row version.  If another open transaction is updating the row, this is the version that it has written. */
 	bool exists;
-	TransactionId changer; /* another open transaction has the row; the rest is from a version that it wrote, if any */
-	pg_uuid_t leaving;	   /* the claim in the version that it replaces, or zeroes */
-	TransactionId writer;  /* of this version, whether it is open or not */
+	TransactionId changer; /* that open transaction, if any */
+	pg_uuid_t leaving;	   /* the claim in the version that "changer" replaces, or zeroes */
+	TransactionId writer;  /* who wrote this version, whether it is open or not */
 	ItemPointerData tid;
 
-	TimestampTz left_marker; /* "due_at" before position_leave() */
+	const char *stream_name; /* NULL, unless the caller has set it to speed up the search for entries */
+	TimestampTz left_due_at; /* "due_at" before position_leave() */
 } Position;
 
+extern void position_set_due(Position *progress, TimestampTz due_at, TimestampTz now);
 extern Position position_read(const CachedScan *probe);
 extern void position_find(Work *work, int64 stream_id, Position *progress);
 extern void position_find_again(Work *work, int64 stream_id, Position *progress);

@@ -59,9 +59,9 @@ static void
 note_added(int64 group_id, TimestampTz due_at)
 {
 	if (ready_queue_awaits_letter(due_at))
-		group_changes_add(group_id, LANE_LETTERS, due_at - LETTER_DELAY);
+		group_changes_add(group_id, LIST_LETTERS, due_at - LETTER_DELAY);
 	else
-		group_changes_add(group_id, LANE_READY, due_at);
+		group_changes_add(group_id, LIST_READY, due_at);
 }
 
 /* Others pass this marker from now on, so our abort is to lower the floor of its list to it. */
@@ -69,9 +69,9 @@ void
 ready_queue_note_taken(int64 group_id, TimestampTz due_at)
 {
 	if (ready_queue_awaits_letter(due_at))
-		group_changes_take(group_id, LANE_LETTERS, due_at - LETTER_DELAY);
+		group_changes_take(group_id, LIST_LETTERS, due_at - LETTER_DELAY);
 	else
-		group_changes_take(group_id, LANE_READY, due_at);
+		group_changes_take(group_id, LIST_READY, due_at);
 }
 
 void
@@ -99,9 +99,9 @@ static const CachedScan *
 find_standing(ScanCache *scans, const ReadyItem *marker)
 {
 	CachedScan *probe = seek(scans, SEE_DIRTY, marker->group_id, marker->stream_id, BTLessEqualStrategyNumber, NEVER);
-	int patience = MAX_DEAD_READY;
+	int64 dead_left = MAX_DEAD_READY;
 
-	while (cached_next_recent(probe, &patience))
+	while (cached_next_recent(probe, &dead_left))
 		if (cached_is_settled(probe) && cached_int64(probe, READY_AFTER_SEQ) <= marker->after_seq)
 			return probe;
 	return NULL;

@@ -93,8 +93,7 @@ set_idle(Work *work, CachedScan *position)
 
 	if (progress.due_at == IDLE)
 		return;
-	progress.claimed = false;
-	progress.due_at = IDLE;
+	position_set_due(&progress, IDLE, work->now);
 	(void) position_store(work, &progress, true);
 }
 

@@ -27,10 +27,10 @@ store_missed(Work *work)
 	Datum values[MISSES_COLUMNS] = {[MISSES_GROUP_ID] = Int64GetDatum(work->group->id)};
 	const bool nulls[MISSES_COLUMNS] = {false};
 	ItemPointerData tid;
-	int patience = 8;
+	int64 dead_left = 8;
 
-	while (cached_next_recent(probe, &patience))
-		if (cached_is_settled(probe) && scan_cache_delete(&work->scans, TABLE_MISSES, &probe->rows.slot->tts_tid, false))
+	while (cached_next_recent(probe, &dead_left))
+		if (cached_is_settled(probe) && scan_cache_delete(&work->scans, TABLE_MISSES, &probe->rows.tid, false))
 			work->missed += cached_int64(probe, MISSES_MISSED);
 
 	values[MISSES_MISSED] = Int64GetDatum(work->missed);

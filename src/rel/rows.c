@@ -1,10 +1,17 @@
 /*
  * rows.c
- *	  Index scans and single-row changes on the extension's tables.
+ *	  Index scans on the extension's tables.
  *
- * These skip the planner, table privileges, triggers and row security, and
- * maintain every index that a table has.  A scan releases its relation locks
- * when it ends; a change keeps them until the transaction does.
+ * These skip the planner, table privileges and row security.  A scan releases
+ * its relation locks when it ends, so that a call which goes on to wait holds
+ * none.
+ *
+ * A scan sees rows in one of four ways.  With an MVCC snapshot, it sees what a
+ * query would.  With LATEST, it sees all that has committed by now.  With a
+ * dirty snapshot, it also sees what open transactions have written, but it can
+ * miss both versions of a row whose UPDATE commits during the scan.  An
+ * unvacuumed scan sees every version that any snapshot could still show, and so
+ * misses nothing.
  */
 #include "postgres.h"
 
@@ -18,7 +25,10 @@
 
 #include "rel/rows.h"
 
-/* "column" counts the index's columns, from 1.  Serves for timestamps too. */
+/*
+ * Sets a scan key on a bigint or timestamptz.  "column" counts the index's
+ * columns, from 1.
+ */
 void
 key_int64(ScanKey key, AttrNumber column, StrategyNumber strategy, int64 value)
 {
@@ -47,7 +57,10 @@ key_text(ScanKey key, AttrNumber column, StrategyNumber strategy, const char *va
 	ScanKeyInit(key, column, strategy, operators[strategy], CStringGetTextDatum(value));
 }
 
-/* An ordinary snapshot of the latest state.  The caller unregisters it. */
+/*
+ * Returns an MVCC snapshot of the latest state, with our own changes.  The
+ * caller unregisters it.
+ */
 Snapshot
 rows_register_latest(void)
 {
@@ -55,7 +68,10 @@ rows_register_latest(void)
 	return RegisterSnapshot(GetLatestSnapshot());
 }
 
-/* The snapshot that a new statement would get.  The caller unregisters it. */
+/*
+ * Returns the snapshot that a new statement would get.  The caller unregisters
+ * it.
+ */
 Snapshot
 rows_register_current(void)
 {
@@ -96,10 +112,11 @@ rows_begin_unvacuumed(RowScan *rows, IndexId index, int nkeys, ScanKey keys)
 }
 
 /*
- * A LATEST scan fetches all versions and applies a fresh snapshot itself.
- * Handing that snapshot to the index would take predicate locks, and make
- * unrelated serializable writers fail.  SnapshotSelf and dirty snapshots take
- * none, but can miss a row that is updated during the scan.
+ * Begins a scan with any snapshot, or LATEST.
+ *
+ * A LATEST scan fetches all versions, and applies a fresh snapshot to them
+ * itself.  Handing that snapshot to the index would take predicate locks, and
+ * make unrelated serializable writers fail.
  */
 void
 rows_begin(RowScan *rows, IndexId index, Snapshot snapshot, int nkeys, ScanKey keys)
@@ -121,7 +138,10 @@ is_concurrent(TransactionId xid, Snapshot snapshot)
 	return !TransactionIdIsCurrentTransactionId(xid) && XidInMVCCSnapshot(xid, snapshot);
 }
 
-/* Should a LATEST scan return the version in its slot? */
+/*
+ * Should a LATEST scan return the version in its slot?  Also sets the scan's
+ * "being_replaced" and "pending".
+ */
 bool
 rows_is_latest_version(RowScan *rows)
 {
@@ -142,6 +162,14 @@ rows_is_latest_version(RowScan *rows)
 	return visible;
 }
 
+static inline void
+read_current(RowScan *rows)
+{
+	slot_getallattrs(rows->slot);
+	rows->tid = rows->slot->tts_tid;
+}
+
+/* Moves to the next row, and returns false if there is none. */
 bool
 rows_next(RowScan *rows, ScanDirection direction)
 {
@@ -152,15 +180,15 @@ rows_next(RowScan *rows, ScanDirection direction)
 			return false;
 	} while (rows->latest != InvalidSnapshot && !rows_is_latest_version(rows));
 
-	slot_getallattrs(rows->slot);
-	rows->tid = rows->slot->tts_tid;
+	read_current(rows);
 	return true;
 }
 
 /*
- * rows_next() backwards, for LATEST or an MVCC snapshot, which gives up when it
- * has used up *steps_left index entries.  Among equal keys the index is in heap
- * order, so the newest row tends to come first.
+ * Moves backward to the next row, but gives up once it has used up *steps_left
+ * index entries.  That bounds the cost of dead rows, of which an old snapshot
+ * can keep any number.  Among equal keys the index is in heap order, so the
+ * newest row tends to come first.
  */
 RowSearch
 rows_search(RowScan *rows, int64 *steps_left)
@@ -179,15 +207,17 @@ rows_search(RowScan *rows, int64 *steps_left)
 
 		if (found)
 		{
-			slot_getallattrs(rows->slot);
-			rows->tid = rows->slot->tts_tid;
+			read_current(rows);
 			return SEARCH_FOUND;
 		}
 	}
 	return SEARCH_GAVE_UP;
 }
 
-/* One index entry further, for a scan with an MVCC snapshot. */
+/*
+ * Moves one index entry forward, and tells whether the scan's MVCC snapshot
+ * shows its row.
+ */
 RowStep
 rows_step(RowScan *rows)
 {
@@ -196,12 +226,14 @@ rows_step(RowScan *rows)
 		return STEP_END;
 	if (!index_fetch_heap(rows->scan, rows->slot))
 		return STEP_INVISIBLE;
-	slot_getallattrs(rows->slot);
-	rows->tid = rows->slot->tts_tid;
+	read_current(rows);
 	return STEP_FOUND;
 }
 
-/* How a snapshot stands to the current version of an unvacuumed scan. */
+/*
+ * Tells whether "snapshot" shows the current version of an unvacuumed scan, and
+ * if not, why.
+ */
 RowFate
 rows_fate(const RowScan *rows, Snapshot snapshot)
 {
@@ -242,21 +274,17 @@ rows_is_locked(const RowScan *rows)
 bool
 rows_is_own(const RowScan *rows)
 {
-	HeapTuple tuple = ((BufferHeapTupleTableSlot *) rows->slot)->base.tuple;
-
-	return TransactionIdIsCurrentTransactionId(HeapTupleHeaderGetXmin(tuple->t_data));
+	return TransactionIdIsCurrentTransactionId(HeapTupleHeaderGetXmin(rows_header(rows)));
 }
 
 /* Did an UPDATE make the current row version? */
 bool
 rows_is_from_update(const RowScan *rows)
 {
-	HeapTuple tuple = ((BufferHeapTupleTableSlot *) rows->slot)->base.tuple;
-
-	return (tuple->t_data->t_infomask & HEAP_UPDATED) != 0;
+	return (rows_header(rows)->t_infomask & HEAP_UPDATED) != 0;
 }
 
-/* rows_is_own(), but not by an UPDATE. */
+/* Did this transaction insert the current row, as opposed to updating it? */
 bool
 rows_is_inserted_by_us(const RowScan *rows)
 {
@@ -282,7 +310,7 @@ rows_is_deleted_by_us(const RowScan *rows)
 TransactionId
 rows_raw_xmin(const RowScan *rows)
 {
-	return HeapTupleHeaderGetRawXmin(((BufferHeapTupleTableSlot *) rows->slot)->base.tuple->t_data);
+	return HeapTupleHeaderGetRawXmin(rows_header(rows));
 }
 
 /* Where the last change to the current row's page ends in the WAL.  Invalid if changes are not logged. */
@@ -327,170 +355,4 @@ rows_highest_id(IndexId index, int64 prefix, int64 last)
 		last = DatumGetInt64(rows.values[rows.index->rd_index->indkey.values[column] - 1]);
 	rows_end(&rows);
 	return last;
-}
-
-/* Adds rows that are in the table to all of its indexes. */
-void
-rows_index(Relation table, TupleTableSlot **slots, int count, IndexUpdates updates)
-{
-	EState *estate = CreateExecutorState();
-	MemoryContext caller = MemoryContextSwitchTo(estate->es_query_cxt);
-	ResultRelInfo *info = makeNode(ResultRelInfo);
-
-	InitResultRelInfo(info, table, 0, NULL, 0);
-	ExecOpenIndices(info, false);
-	for (int i = 0; i < count; i++)
-	{
-		compat_index_row(info, slots[i], estate, updates);
-		ResetPerTupleExprContext(estate);
-	}
-	ExecCloseIndices(info);
-
-	MemoryContextSwitchTo(caller);
-	FreeExecutorState(estate);
-}
-
-static TupleTableSlot *
-make_row(Relation table, const Datum *values, const bool *nulls)
-{
-	TupleTableSlot *slot = table_slot_create(table, NULL);
-	int columns = RelationGetNumberOfAttributes(table);
-
-	memcpy(slot->tts_values, values, columns * sizeof(Datum));
-	memcpy(slot->tts_isnull, nulls, columns * sizeof(bool));
-	return ExecStoreVirtualTuple(slot);
-}
-
-/* Setting up the executor for one row costs more than adding it to our own indexes. */
-static void
-index_row(TableId id, Relation table, TupleTableSlot *slot, bool is_new, IndexId unchecked)
-{
-	slot_getallattrs(slot);
-	for (IndexId i = 0; i < NUM_INDEXES; i++)
-	{
-		Datum values[INDEX_MAX_KEYS];
-		bool nulls[INDEX_MAX_KEYS];
-		Relation index;
-
-		if (tables_table_of(i) != id || !tables_have_index(i) ||
-			!tables_index_key(i, slot->tts_values, slot->tts_isnull, values, nulls))
-			continue;
-		index = tables_open_index(i, RowExclusiveLock);
-		index_insert(index, values, nulls, &slot->tts_tid, table,
-					 index->rd_index->indisunique && is_new && i != unchecked ? UNIQUE_CHECK_YES : UNIQUE_CHECK_NO, false, NULL);
-		index_close(index, NoLock);
-	}
-}
-
-static void
-finish_change(TableId id, Relation table, TupleTableSlot *slot, IndexUpdates updates, bool is_new, IndexId unchecked, ItemPointer tid)
-{
-	if (compat_updates_indexes(updates) && tables_has_other_indexes(id))
-		rows_index(table, &slot, 1, updates);
-	else if (compat_updates_indexes(updates))
-		index_row(id, table, slot, is_new, unchecked);
-	*tid = slot->tts_tid;
-	ExecDropSingleTupleTableSlot(slot);
-	table_close(table, NoLock);
-}
-
-/* Returns the place of the new row in *tid. */
-void
-rows_insert(TableId id, const Datum *values, const bool *nulls, ItemPointer tid)
-{
-	rows_insert_unchecked(id, NUM_INDEXES, values, nulls, tid);
-}
-
-/* rows_insert() for a caller that vouches for the key of one unique index, or with NUM_INDEXES for none. */
-void
-rows_insert_unchecked(TableId id, IndexId unchecked, const Datum *values, const bool *nulls, ItemPointer tid)
-{
-	Relation table = tables_open(id, RowExclusiveLock);
-	TupleTableSlot *slot = make_row(table, values, nulls);
-
-	simple_table_tuple_insert(table, slot);
-	finish_change(id, table, slot, UPDATE_ALL_INDEXES, true, unchecked, tid);
-}
-
-/* Makes the check that rows_insert_unchecked() left out, and raises 23505 as an insertion would. */
-void
-rows_check_unique(IndexId id, const Datum *row, const bool *row_nulls, ItemPointer tid)
-{
-	Relation table = tables_open(tables_table_of(id), RowExclusiveLock);
-	Relation index = tables_open_index(id, RowExclusiveLock);
-	Datum values[INDEX_MAX_KEYS];
-	bool nulls[INDEX_MAX_KEYS];
-
-	if (tables_index_key(id, row, row_nulls, values, nulls))
-		index_insert(index, values, nulls, tid, table, UNIQUE_CHECK_EXISTING, false, NULL);
-	index_close(index, NoLock);
-	table_close(table, NoLock);
-}
-
-/*
- * Replaces the row at *tid, which we locked or wrote, and updates *tid.
- *
- * The keys of the extension's unique indexes must stay as they are, or become
- * NULL.  They are not checked again, which would visit every earlier version of
- * the row that vacuum cannot remove yet.
- */
-void
-rows_update(TableId id, const Datum *values, const bool *nulls, ItemPointer tid)
-{
-	Relation table = tables_open(id, RowExclusiveLock);
-	TupleTableSlot *slot = make_row(table, values, nulls);
-	IndexUpdates updates;
-
-	CommandCounterIncrement();
-	simple_table_tuple_update(table, tid, slot, InvalidSnapshot, &updates);
-	finish_change(id, table, slot, updates, false, NUM_INDEXES, tid);
-}
-
-/* The caller has made sure that nobody else changes the row. */
-void
-rows_delete(TableId id, ItemPointer tid)
-{
-	Relation table = tables_open(id, RowExclusiveLock);
-
-	CommandCounterIncrement();
-	simple_heap_delete(table, tid);
-	table_close(table, NoLock);
-}
-
-/* Deletes a row, unless another transaction has locked or changed it.  Never waits. */
-void
-rows_delete_if_free(TableId id, ItemPointer tid)
-{
-	Relation table = tables_open(id, RowExclusiveLock);
-	TM_FailureData failure;
-
-	CommandCounterIncrement();
-	(void) compat_delete_row(table, tid, false, &failure);
-	table_close(table, NoLock);
-}
-
-/*
- * Locks a row until the transaction ends.  The caller must have had the table
- * open ever since it read the tid, or VACUUM FULL could have moved the row.
- */
-RowLockResult
-rows_lock(TableId id, ItemPointer tid, bool wait)
-{
-	Relation table = tables_open(id, RowShareLock);
-	TupleTableSlot *slot = table_slot_create(table, NULL);
-	TM_FailureData failure;
-	TM_Result result;
-
-	result = table_tuple_lock(table, tid, GetActiveSnapshot(), slot, GetCurrentCommandId(true),
-							  LockTupleExclusive, wait ? LockWaitBlock : LockWaitSkip, 0, &failure);
-	ExecDropSingleTupleTableSlot(slot);
-	table_close(table, NoLock);
-
-	if (result == TM_Ok)
-		return ROW_LOCKED;
-	if (result == TM_WouldBlock)
-		return ROW_BUSY;
-	if (result != TM_Updated && result != TM_Deleted)
-		elog(ERROR, "unexpected result %d from locking a row", (int) result);
-	return ROW_CHANGED;
 }

@@ -1,6 +1,6 @@
 /*
  * rows.h
- *	  Index scans and single-row changes on the extension's tables.
+ *	  Index scans on the extension's tables.
  */
 #ifndef STREAMS_ROWS_H
 #define STREAMS_ROWS_H
@@ -9,8 +9,7 @@
 #include "access/relscan.h"
 #include "executor/tuptable.h"
 
-#include "base/common.h"
-#include "rel/tables.h"
+#include "rel/row_writer.h"
 
 /*
  * In place of a snapshot: all that has committed by now plus our own changes,
@@ -37,13 +36,6 @@ typedef struct RowScan
 	Snapshot latest;
 	SnapshotData unvacuumed;
 } RowScan;
-
-typedef enum RowLockResult
-{
-	ROW_LOCKED,
-	ROW_CHANGED, /* updated or deleted since it was read */
-	ROW_BUSY	 /* locked by another transaction, and we were not to wait */
-} RowLockResult;
 
 typedef enum RowStep
 {
@@ -73,6 +65,13 @@ rows_has_value(const RowScan *rows, int column)
 	return column < rows->slot->tts_tupleDescriptor->natts && !rows->nulls[column];
 }
 
+/* The current row's header.  Its xmax can be read only under the buffer's lock. */
+static inline HeapTupleHeader
+rows_header(const RowScan *rows)
+{
+	return ((BufferHeapTupleTableSlot *) rows->slot)->base.tuple->t_data;
+}
+
 extern void key_int64(ScanKey key, AttrNumber column, StrategyNumber strategy, int64 value);
 extern void key_text(ScanKey key, AttrNumber column, StrategyNumber strategy, const char *value);
 
@@ -94,14 +93,5 @@ extern TransactionId rows_raw_xmin(const RowScan *rows);
 extern XLogRecPtr rows_page_lsn(const RowScan *rows);
 extern void rows_end(RowScan *rows);
 extern int64 rows_highest_id(IndexId index, int64 prefix, int64 last);
-
-extern void rows_index(Relation table, TupleTableSlot **slots, int count, IndexUpdates updates);
-extern void rows_insert(TableId id, const Datum *values, const bool *nulls, ItemPointer tid);
-extern void rows_insert_unchecked(TableId id, IndexId unchecked, const Datum *values, const bool *nulls, ItemPointer tid);
-extern void rows_check_unique(IndexId id, const Datum *row, const bool *row_nulls, ItemPointer tid);
-extern void rows_update(TableId id, const Datum *values, const bool *nulls, ItemPointer tid);
-extern void rows_delete(TableId id, ItemPointer tid);
-extern void rows_delete_if_free(TableId id, ItemPointer tid);
-extern RowLockResult rows_lock(TableId id, ItemPointer tid, bool wait);
 
 #endif /* STREAMS_ROWS_H */

@@ -63,7 +63,7 @@ static const Oid enrolments_types[BACKFILLS_COLUMNS] = {INT8OID, BOOLOID, TEXTOI
 static const Oid ready_queue_types[READY_COLUMNS] = {INT8OID, TIMESTAMPTZOID, INT8OID, INT8OID};
 static const Oid positions_types[POSITIONS_COLUMNS] = {INT8OID, INT8OID, INT8OID, INT8OID, BOOLOID, UUIDOID, TIMESTAMPTZOID, CHAROID};
 static const Oid failures_types[FAILURES_COLUMNS] = {INT8OID, INT8OID, INT8OID, INT8OID, TIMESTAMPTZOID, BOOLOID, BOOLOID, TEXTOID};
-static const Oid claims_types[CLAIMS_COLUMNS] = {UUIDOID, INT8OID, INT8ARRAYOID, TEXTARRAYOID};
+static const Oid claims_types[CLAIMS_COLUMNS] = {UUIDOID, INT8OID, INT8ARRAYOID, TEXTARRAYOID, TIMESTAMPTZOID};
 static const Oid leases_types[LEASES_COLUMNS] = {INT8OID, TIMESTAMPTZOID, UUIDOID};
 static const Oid misses_types[MISSES_COLUMNS] = {INT8OID, INT8OID};
 
@@ -79,7 +79,7 @@ static const TableShape table_shapes[NUM_TABLES] = {
 	[TABLE_READY] = {"stream_group_markers", READY_COLUMNS, 4, ready_queue_types, SCHEMA_0_2},
 	[TABLE_POSITIONS] = {"stream_group_positions", POSITIONS_COLUMNS, 5, positions_types, SCHEMA_0_2, .added = 1},
 	[TABLE_FAILURES] = {"stream_group_failures", FAILURES_COLUMNS, 7, failures_types, SCHEMA_0_2},
-	[TABLE_CLAIMS] = {"stream_group_claims", CLAIMS_COLUMNS, 2, claims_types, SCHEMA_0_2},
+	[TABLE_CLAIMS] = {"stream_group_claims", CLAIMS_COLUMNS, 2, claims_types, SCHEMA_0_2, .added = 1},
 	[TABLE_LEASES] = {"stream_group_leases", LEASES_COLUMNS, 3, leases_types, SCHEMA_0_2},
 	[TABLE_MISSES] = {"stream_group_misses", MISSES_COLUMNS, 2, misses_types, SCHEMA_0_2},
 };
@@ -103,6 +103,7 @@ static const IndexShape index_shapes[NUM_INDEXES] = {
 	[INDEX_POSITIONS_AT_0_2] = {"stream_group_positions_pkey", TABLE_POSITIONS, false, 2, {POSITIONS_STREAM_ID, POSITIONS_GROUP_ID}, .replaced = true},
 	[INDEX_FAILURES] = {"stream_group_failures_pkey", TABLE_FAILURES, false, 3, {FAILURES_STREAM_ID, FAILURES_GROUP_ID, FAILURES_SEQ}},
 	[INDEX_CLAIMS] = {"stream_group_claims_pkey", TABLE_CLAIMS, false, 1, {CLAIMS_CLAIM}},
+	[INDEX_CLAIMS_DUE] = {"stream_group_claims_due", TABLE_CLAIMS, false, 2, {CLAIMS_GROUP_ID, CLAIMS_DEADLINE}, .added = true},
 	[INDEX_LEASES_DUE] = {"stream_group_leases_due", TABLE_LEASES, false, 2, {LEASES_GROUP_ID, LEASES_DEADLINE}},
 	[INDEX_LEASES_CLAIM] = {"stream_group_leases_claim", TABLE_LEASES, false, 1, {LEASES_CLAIM}},
 	[INDEX_MISSES] = {"stream_group_misses_group", TABLE_MISSES, false, 1, {MISSES_GROUP_ID}},
@@ -440,6 +441,17 @@ Relation
 tables_open_index(IndexId id, LOCKMODE mode)
 {
 	return index_open(known_indexes[id], mode);
+}
+
+/* A table's indexes have consecutive ids, from this one on. */
+IndexId
+tables_first_index(TableId id)
+{
+	IndexId index = 0;
+
+	while (index_shapes[index].table != id)
+		index++;
+	return index;
 }
 
 TableId

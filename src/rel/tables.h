@@ -55,6 +55,7 @@ typedef enum IndexId
 	INDEX_POSITIONS_AT_0_2,
 	INDEX_FAILURES,
 	INDEX_CLAIMS,
+	INDEX_CLAIMS_DUE,
 	INDEX_LEASES_DUE,
 	INDEX_LEASES_CLAIM,
 	INDEX_MISSES,
@@ -187,6 +188,7 @@ enum
 	CLAIMS_GROUP_ID,
 	CLAIMS_RUNS,
 	CLAIMS_STREAMS,
+	CLAIMS_DEADLINE,
 	CLAIMS_COLUMNS
 };
 
@@ -212,6 +214,7 @@ extern bool tables_have_index(IndexId id);
 extern Oid tables_find_member(const char *name);
 extern Relation tables_open(TableId id, LOCKMODE mode);
 extern Relation tables_open_index(IndexId id, LOCKMODE mode);
+extern IndexId tables_first_index(TableId id);
 extern TableId tables_table_of(IndexId id);
 extern bool tables_index_key(IndexId id, const Datum *row, const bool *row_nulls, Datum *values, bool *nulls);
 extern bool tables_has_other_indexes(TableId id);

@@ -31,6 +31,7 @@ static const char *const tranche_names[NUM_TRANCHES] = {
 	[TRANCHE_REGISTRY] = "StreamsQueue", /* as released: monitoring goes by it */
 	[TRANCHE_WAITERS] = "StreamsWaiters",
 	[TRANCHE_TAIL_CACHE] = "StreamsTailCache",
+	[TRANCHE_GROUPS] = "StreamsGroups",
 };
 
 static ShmemPart parts[MAX_PARTS];

@@ -8,6 +8,7 @@ CREATE PROCEDURE start_over() LANGUAGE sql AS $$
 	SELECT stream_create_group('g', 'o/', max_attempts => 1);
 	SELECT stream_append(s, 'x') FROM unnest('{o/done,o/parked,o/claimed}'::text[]) s;
 	SELECT take('g');
+	SELECT stream_extend(c(), '1 hour');
 	SELECT stream_ack(c(), 'o/done'), stream_fail(c(), 'o/parked', 1), stream_append('o/ready', 'x');
 $$;
 CREATE FUNCTION streams_of(taken text) RETURNS text

@@ -59,7 +59,7 @@ sub goes_on_ok
 		cmp_ok($db->value($ready_time), '>', $first, 'ready_time grows');
 		cmp_ok($first, '<', 600, 'from the step on');
 		is($db->value(qq{CALL stream_wait_group('$group', '0')}), 't', 'a waiter finds work');
-		$db->run(qq{BEGIN; SELECT stream_claim('$group'); ROLLBACK});
+		$db->run(qq{BEGIN; SELECT stream_claim('$group', 1); SELECT stream_claim('$group', 1); ROLLBACK});
 		is(take($db, $group, q{100, '1 hour'}), "$group/begun:2 $group/new:1", 'a claim gets what was ready, and nothing that was put off');
 		is($db->value(qq{CALL stream_wait_group('$group', '0')}), 'f', 'which leaves nothing');
 

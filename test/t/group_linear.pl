@@ -70,6 +70,29 @@ subtest 'empty claims of a new group over many finished streams' => sub {
 	}
 };
 
+subtest 'claims beside delayed streams and open failures, after an entry was erased' => sub {
+	my $fail = q{SELECT count(stream_fail(claim, stream, seq, retry_in => '%s')) FROM stream_claim('later', %d)};
+
+	$db->run(q{SELECT stream_create_group('later', 'later/')});
+	fill('later/', 1001);
+	$db->run(sprintf $fail, '1 hour', 1000);
+	$other->run('BEGIN; ' . sprintf $fail, '1 min', 1);
+	$node->safe_psql('postgres', q{UPDATE stream_entries SET data = '' WHERE stream_id = 1});
+	take($db, 'later');
+	$other->run('COMMIT');
+	cmp_ok(buffers($db, q{SELECT * FROM stream_claim('later')}), '<', 100, 'do not walk those streams');
+};
+
+subtest 'a claim and its acknowledgement' => sub {
+	$db->run(q{SELECT stream_create_group('rows', 'rows'); SELECT stream_claim('rows')});
+	$db->run(q{SELECT stream_claim('rows')});
+	$other = session($node);
+	$other->run(q{BEGIN; SELECT stream_append('rows', 'x'); SELECT stream_ack(claim) FROM stream_claim('rows')});
+	is($other->text(q{SELECT sum(n_tup_ins + n_tup_upd + n_tup_del), count(*) FROM pg_stat_xact_user_tables
+		WHERE relname LIKE 'stream_group%' AND n_tup_ins + n_tup_upd + n_tup_del > 0}), '6|3', 'write six rows in three tables');
+	$other->run('COMMIT');
+};
+
 subtest 'sweeping dropped groups' => sub {
 	my $read = q{SELECT idx_blks_hit + idx_blks_read + heap_blks_hit + heap_blks_read
 		FROM pg_statio_user_tables WHERE relname = 'stream_group_positions'};

@@ -56,6 +56,10 @@ subtest "a user's index that refuses a dead letter" => sub {
 	is(states($db, 'picky'), 'picky/expires retrying, picky/fails retrying, picky/small working', 'both streams wait');
 	like(last_error('picky', 'picky/fails'), qr/^could not write the dead letter: index row .*; the error was: bad$/, 'with the reason');
 
+	$db->run(q{DROP INDEX picky; CREATE INDEX picky ON stream_entries ((data::integer)) WHERE data LIKE '_"group": "picky"%'});
+	wait_until('a retry', sub { take($db, 'picky'); last_error('picky', 'picky/fails') =~ /invalid input/ });
+	like(last_error('picky', 'picky/fails'), qr/^.{1,300}; the error was: bad$/, 'a reason that quotes the letter is cut');
+
 	$db->run('DROP INDEX picky');
 	wait_until('both letters', sub { take($db, 'picky'); letters('dead/picky') == 2 });
 	is(states($db, 'picky'), 'picky/small working', 'until the index is gone');
@@ -107,8 +111,7 @@ for my $case ([ 'WIN1252', 'chr(129)' ], [ 'SQL_ASCII', q{convert_from('\xff', '
 		$there->run(q{SELECT stream_configure_group('g', dead_letters => 'dead'), stream_seek_group('g', 'o/1', 1)});
 		is($there->text($claim), 'o/1|3|c|1', 'with dead letters, its stream goes on');
 
-		$there->run(q{CREATE TABLE handled AS SELECT * FROM stream_claim('inside')});
-		is($there->value('SELECT count(*) FROM handled'), 5, 'a claim whose rows stay in the server gets it');
+		is($there->value(q{SELECT count(data) FROM stream_claim('inside')}), 4, 'a claim whose rows stay in the server gets it');
 	};
 }
 
@@ -137,6 +140,21 @@ subtest 'two transactions that end one claim' => sub {
 	is(states($db, 'both'), '', 'and the other has acknowledged all');
 };
 
+subtest 'VACUUM FULL beside the end of a wide claim' => sub {
+	my ($holder, $vacuum) = map { session($node) } 1 .. 2;
+
+	$db->run(q{SELECT stream_create_group('moved', 'moved/'), stream_append('moved/' || n, 'x') FROM generate_series(1, 20) n});
+	my $claim = $db->value(q{SELECT claim FROM stream_claim('moved')});
+	$holder->run('BEGIN; REINDEX TABLE stream_group_leases');
+	$other->start('SELECT stream_ack($1)', $claim);
+	$other->wait_blocked;
+	$vacuum->start('VACUUM FULL stream_group_positions');
+	$vacuum->wait_blocked;
+	$holder->run('ROLLBACK');
+	is($other->finish->[0][0], 20, 'moves no position that the acknowledgement has found');
+	$vacuum->finish;
+};
+
 subtest 'parked streams are resumed although one was trimmed' => sub {
 	$db->run(
 		q{SELECT stream_create_group('parks', 'parks/', max_attempts => 1);
@@ -159,11 +177,14 @@ subtest 'a change to a group that stays open' => sub {
 		't|t|t', 'holds up no change to another');
 
 	$db->start(q{SELECT stream_create_group('b', 'b/', max_attempts => 1, dead_letters => 'a/dead')});
+	$third->run('BEGIN');
 	$third->start(q{SELECT stream_create_group('a', 'elsewhere/')});
 	$_->wait_blocked for $db, $third;
 	$other->run('COMMIT');
 	is($db->outcome->{state}, '22023', 'one that would close a circle of dead letters waits, and is refused');
 	is($third->finish->[0][0], 'f', 'one of the same name waits, and finds it');
+	is($db->value(q{SELECT stream_configure_group('a', 1)}), 't', 'and does not keep it locked');
+	$third->run('COMMIT');
 
 	$other->run(q{BEGIN; SELECT stream_drop_group('a')});
 	$db->start(q{SELECT stream_configure_group('a', 5)});
