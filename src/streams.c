@@ -44,7 +44,7 @@
 #include "guard/enabled_triggers.h"
 #include "guard/repack.h"
 #include "launcher/database_commands.h"
-#include "launcher/launcher_request.h"
+#include "launcher/launcher.h"
 #include "notify/id_pool.h"
 #include "notify/message_pool.h"
 #include "notify/notifier.h"

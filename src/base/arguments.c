@@ -2,9 +2,10 @@
  * arguments.c
  *	  Checks of the arguments that several SQL functions take.
  *
- * No function is STRICT: a NULL that silently skipped an append would lose
- * data.  "what" names the argument in messages, and "stream" the stream that
- * the call is about, if there is just one.
+ * No function is STRICT, because a NULL that silently skipped an append would
+ * lose data.  In all of these, "n" is the argument's position, "what" names it
+ * in messages, and "stream" is the stream that the call is about, or NULL if
+ * there is not just one.
  */
 #include "postgres.h"
 
@@ -38,6 +39,7 @@ prefix_argument(FunctionCallInfo fcinfo, int n)
 	return checked_prefix(PG_GETARG_DATUM(n));
 }
 
+/* Return the value, or raise an error if it is below "least". */
 int64
 checked_number(int64 value, int64 least, const char *what, const char *stream)
 {
@@ -50,6 +52,7 @@ checked_number(int64 value, int64 least, const char *what, const char *stream)
 	return value;
 }
 
+/* Return a seq, or NO_SEQ for NULL. */
 int64
 seq_argument(FunctionCallInfo fcinfo, int n, const char *what, const char *stream)
 {
@@ -58,6 +61,7 @@ seq_argument(FunctionCallInfo fcinfo, int n, const char *what, const char *strea
 	return checked_number(PG_GETARG_INT64(n), 0, what, stream);
 }
 
+/* Return a stream id, or ANY_STREAM_ID for NULL. */
 int64
 stream_id_argument(FunctionCallInfo fcinfo, int n, const char *stream)
 {
@@ -66,6 +70,7 @@ stream_id_argument(FunctionCallInfo fcinfo, int n, const char *stream)
 	return checked_number(PG_GETARG_INT64(n), 1, "stream_id", stream);
 }
 
+/* Refuse NULL for an argument that has a default. */
 static void
 require_value(FunctionCallInfo fcinfo, int n, const char *what, const char *stream)
 {
@@ -77,7 +82,10 @@ require_value(FunctionCallInfo fcinfo, int n, const char *what, const char *stre
 				errhint("Leave the argument out to get its default."));
 }
 
-/* Zero is refused, since its empty result would read as "caught up". */
+/*
+ * Return max_entries.  Zero is refused, because its empty result would read as
+ * "caught up".
+ */
 int64
 limit_argument(FunctionCallInfo fcinfo, int n, const char *stream)
 {
@@ -85,6 +93,7 @@ limit_argument(FunctionCallInfo fcinfo, int n, const char *stream)
 	return checked_number(PG_GETARG_INT64(n), 1, "max_entries", stream);
 }
 
+/* Return an interval that is neither negative nor too long to add to a time. */
 Interval
 interval_argument(FunctionCallInfo fcinfo, int n, const char *what, const char *stream)
 {
@@ -99,7 +108,10 @@ interval_argument(FunctionCallInfo fcinfo, int n, const char *what, const char *
 	return *PG_GETARG_INTERVAL_P(n);
 }
 
-/* Of a stored or expanded array, this fetches or copies only the header. */
+/*
+ * Return the length of an array, which must not have several dimensions.  Of a
+ * stored or expanded array, only the header is fetched or copied.
+ */
 static int
 array_length_of(Datum value, const char *what)
 {
@@ -118,7 +130,10 @@ array_length_of(Datum value, const char *what)
 	return AARR_NDIM(array) == 0 ? 0 : AARR_DIMS(array)[0];
 }
 
-/* Refuses more than "limit" elements, before it has expanded any. */
+/*
+ * Return a detoasted array.  More than "limit" elements are refused before any
+ * is expanded.
+ */
 ArrayType *
 flat_array_argument(FunctionCallInfo fcinfo, int n, const char *what, int limit)
 {
@@ -135,6 +150,7 @@ flat_array_argument(FunctionCallInfo fcinfo, int n, const char *what, int limit)
 	return PG_GETARG_ARRAYTYPE_P(n);
 }
 
+/* Take a one-dimensional array apart. */
 Elements
 array_elements(ArrayType *array)
 {
@@ -154,7 +170,10 @@ array_argument(FunctionCallInfo fcinfo, int n, const char *what, int limit)
 	return array_elements(flat_array_argument(fcinfo, n, what, limit));
 }
 
-/* An array with an element per stream.  NULL stands for one of all NULLs. */
+/*
+ * Return the elements of an array that must have one per stream.  A NULL array
+ * gives no elements, which element_is_null() reads as all NULL.
+ */
 Elements
 per_stream_argument(FunctionCallInfo fcinfo, int n, const char *what, int streams)
 {

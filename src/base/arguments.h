@@ -11,7 +11,7 @@
 #include "base/intervals.h"
 #include "base/names.h"
 
-/* Of a one-dimensional array. */
+/* The elements of a one-dimensional array. */
 typedef struct Elements
 {
 	Oid type;
@@ -20,7 +20,7 @@ typedef struct Elements
 	bool *nulls;
 } Elements;
 
-/* Also for an array that was left out. */
+/* All elements of an array that was left out count as NULL. */
 static inline bool
 element_is_null(const Elements *elements, int i)
 {
@@ -40,4 +40,5 @@ extern Elements array_elements(ArrayType *array);
 extern Elements array_argument(FunctionCallInfo fcinfo, int n, const char *what, int limit);
 extern Elements per_stream_argument(FunctionCallInfo fcinfo, int n, const char *what, int streams);
 extern void check_payload_size(Size size, const char *stream);
+
 #endif /* STREAMS_ARGUMENTS_H */

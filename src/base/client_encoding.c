@@ -37,7 +37,10 @@ statement_returns_text(void)
 	return portal->commandTag == CMDTAG_COPY;
 }
 
-/* What the rows of the current statement will go through.  It follows pg_server_to_any(). */
+/*
+ * Return the conversion that the current statement's rows will go through.
+ * The cases are those of pg_server_to_any().
+ */
 ClientEncoding
 client_encoding_of_result(void)
 {
@@ -49,7 +52,10 @@ client_encoding_of_result(void)
 	return (ClientEncoding){true, server == PG_SQL_ASCII ? InvalidOid : FindDefaultConversionProc(server, client)};
 }
 
-/* For an encoding that restricts. */
+/*
+ * Can the string be sent to the client?  Call this only if
+ * encoding->restricts.
+ */
 bool
 client_encoding_holds(const ClientEncoding *encoding, const char *string, int length)
 {
@@ -58,7 +64,10 @@ client_encoding_holds(const ClientEncoding *encoding, const char *string, int le
 	if (!OidIsValid(encoding->conversion))
 		return pg_verify_mbstr(pg_get_client_encoding(), string, length, true);
 
-	/* Each round converts as much as fits the buffer, and stops before a character that it cannot. */
+	/*
+	 * Each round converts as much as fits the buffer, and stops before a
+	 * character that has no equivalent.
+	 */
 	while (length > 0)
 	{
 		int done = pg_do_encoding_conversion_buf(encoding->conversion, GetDatabaseEncoding(), pg_get_client_encoding(),

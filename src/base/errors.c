@@ -7,7 +7,10 @@
 #include "base/common.h"
 #include "base/errors.h"
 
-/* For ereport().  "stream" is NULL unless the call is about just one. */
+/*
+ * An errmsg() for a bad argument.  "stream" is NULL unless the call is about
+ * just one stream.
+ */
 int
 errmsg_invalid(const char *what, const char *stream)
 {
@@ -74,6 +77,10 @@ raise_trimmed(const char *stream, int64 after, int64 trimmed_seq)
 			errhint("To go on from the oldest entry kept, pass after => NULL to the read or to stream_seek."));
 }
 
+/*
+ * Report that no stream has this name, or none with this id unless that is
+ * ANY_STREAM_ID.
+ */
 void
 raise_gone(const char *stream, int64 stream_id)
 {

@@ -18,7 +18,10 @@ interval_microseconds(const Interval *interval)
 	return days * USECS_PER_DAY + interval->time;
 }
 
-/* For a moment from a row, which an UPDATE may have set to anything, infinity included. */
+/*
+ * Add an interval to a time, and return infinity on overflow.  The time may
+ * come from a row, which an UPDATE may have set to anything.
+ */
 TimestampTz
 interval_after(TimestampTz moment, const Interval *interval)
 {
@@ -29,6 +32,10 @@ interval_after(TimestampTz moment, const Interval *interval)
 	return result;
 }
 
+/*
+ * Is the interval between zero and MAX_INTERVAL_YEARS?  Its parts are checked
+ * first, so that their sum cannot overflow.
+ */
 bool
 interval_is_usable(const Interval *interval)
 {
@@ -41,7 +48,10 @@ interval_is_usable(const Interval *interval)
 	return interval_microseconds(interval) >= 0 && interval_microseconds(interval) <= max_time;
 }
 
-/* interval_in(), but a check hook must not raise. */
+/*
+ * Parse as interval_in() does, but return false for bad input, because a
+ * setting's check hook must not raise an error.
+ */
 bool
 interval_parse(const char *input, Interval *result)
 {

@@ -7,7 +7,10 @@
 
 #include "datatype/timestamp.h"
 
-/* Far enough from the end of timestamps that adding one cannot overflow. */
+/*
+ * The longest interval that is accepted.  Adding it to the present cannot
+ * overflow a timestamp.
+ */
 #define MAX_INTERVAL_YEARS 1000
 
 extern int64 interval_microseconds(const Interval *interval);

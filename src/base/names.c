@@ -11,7 +11,7 @@
 #include "base/errors.h"
 #include "base/names.h"
 
-/* Offset of the first control character, or -1. */
+/* Return the offset of the first control character, or -1. */
 static int
 find_control_character(const unsigned char *bytes, int length)
 {
@@ -28,6 +28,10 @@ find_control_character(const unsigned char *bytes, int length)
 	return -1;
 }
 
+/*
+ * Return a text as a C string, or raise an error unless it has from "least" to
+ * MAX_NAME_LENGTH bytes and no control character.
+ */
 static char *
 checked_text(Datum value, int least, const char *what)
 {
@@ -59,7 +63,7 @@ checked_prefix(Datum value)
 	return checked_text(value, 0, "prefix");
 }
 
-/* Would checked_name() accept it? */
+/* Would checked_name() accept the text? */
 bool
 name_is_valid(Datum value)
 {
@@ -74,28 +78,4 @@ char *
 checked_name(Datum value, const char *what)
 {
 	return checked_text(value, 1, what);
-}
-
-/* How many bytes of the name the parser keeps when it is the identifier in LISTEN. */
-int
-channel_length_in_listen(const char *stream)
-{
-	int length = (int) strlen(stream);
-
-	return length < NAMEDATALEN ? length : pg_mbcliplen(stream, length, NAMEDATALEN - 1);
-}
-
-/*
- * Cuts the name as LISTEN does, but never inside a character.  SQL_ASCII knows
- * no characters, so there it goes by UTF-8 if the name is valid as such.  A
- * UTF-8 client could be sent no other cut.
- */
-char *
-channel_of_stream(const char *stream)
-{
-	int length = (int) strlen(stream);
-
-	if (length >= NAMEDATALEN && GetDatabaseEncoding() == PG_SQL_ASCII && pg_verify_mbstr(PG_UTF8, stream, length, true))
-		return pnstrdup(stream, pg_encoding_mbcliplen(PG_UTF8, stream, length, NAMEDATALEN - 1));
-	return pnstrdup(stream, channel_length_in_listen(stream));
 }

@@ -7,14 +7,14 @@
 
 #include "common/hashfn.h"
 
-/* In bytes. */
+/*
+ * In bytes.  Each wake-up in shared memory has room for a name of this length.
+ */
 #define MAX_NAME_LENGTH 255
 
 extern bool name_is_valid(Datum value);
 extern char *checked_name(Datum value, const char *what);
 extern char *checked_prefix(Datum value);
-extern int channel_length_in_listen(const char *stream);
-extern char *channel_of_stream(const char *stream);
 
 static inline uint64
 hash_name(const char *name)

@@ -19,6 +19,7 @@ static const Size offsets[PACKED_ERROR_FIELDS] = {
 	offsetof(ErrorData, constraint_name),
 };
 
+/* Copy an error, and cut each of its texts to fit, between characters. */
 void
 packed_error_fill(PackedError *packed, const ErrorData *error)
 {
@@ -33,6 +34,7 @@ packed_error_fill(PackedError *packed, const ErrorData *error)
 	}
 }
 
+/* Raise a copied error as an error of this process. */
 void
 packed_error_raise(const PackedError *packed)
 {

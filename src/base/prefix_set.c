@@ -13,7 +13,10 @@ compare_cells(const ListCell *a, const ListCell *b)
 	return strcmp(lfirst(a), lfirst(b));
 }
 
-/* Frees the list.  The strings are not copied. */
+/*
+ * Make a set from a list of strings, and free the list.  The strings are not
+ * copied.
+ */
 PrefixSet
 prefix_set_make(List *prefixes)
 {
@@ -40,6 +43,7 @@ compare_with_prefix(const void *name, const void *element)
 	return strncmp(name, prefix, strlen(prefix));
 }
 
+/* Does one of the prefixes begin the name? */
 bool
 prefix_set_covers(const PrefixSet *set, const char *name)
 {

@@ -7,7 +7,10 @@
 
 #include "nodes/pg_list.h"
 
-/* Sorted, and none begins another.  All zeroes is an empty set. */
+/*
+ * The prefixes are sorted, and none begins another.  All zeroes is an empty
+ * set.
+ */
 typedef struct PrefixSet
 {
 	int count;

@@ -10,8 +10,9 @@
 #include "base/result_set.h"
 
 /*
- * Sets up the tuplestore of a set-returning function that fills "columns"
- * columns.  Older SQL may declare fewer, and gets the first ones.
+ * Set up the tuplestore of a set-returning function that fills "columns"
+ * columns.  An older version of the SQL may declare fewer, and gets the first
+ * ones.
  */
 ReturnSetInfo *
 result_set_begin(FunctionCallInfo fcinfo, int columns)
@@ -31,7 +32,10 @@ result_set_begin(FunctionCallInfo fcinfo, int columns)
 	return result;
 }
 
-/* For a procedure with one INOUT argument.  Asked first, since it may be dropped during a wait. */
+/*
+ * Return the result type of a procedure with one INOUT argument.  Call this
+ * before waiting, because the procedure may be dropped during the wait.
+ */
 TupleDesc
 result_of_procedure(FunctionCallInfo fcinfo)
 {
@@ -42,6 +46,7 @@ result_of_procedure(FunctionCallInfo fcinfo)
 	return BlessTupleDesc(desc);
 }
 
+/* Make the result row for a type from result_of_procedure(). */
 Datum
 result_of_one_value(TupleDesc desc, Datum value)
 {

@@ -1,6 +1,6 @@
 /*
  * settings.c
- *	  The library's configuration parameters, and reading a database's stored settings.
+ *	  The library's settings, and reading those that are stored for a database.
  */
 #include "postgres.h"
 
@@ -44,7 +44,10 @@ assign_default_ttl(const char *value, void *extra)
 		streams_default_ttl = ttl;
 }
 
-/* Reserves the prefix, so settings that other modules define must come first. */
+/*
+ * Define the settings.  This reserves the prefix, so a module that defines a
+ * setting of its own must do so first.
+ */
 void
 settings_define(void)
 {
@@ -73,7 +76,7 @@ settings_define(void)
 	MarkGUCPrefixReserved(EXTENSION_NAME);
 }
 
-/* Looks for a setting in an array of "name=value".  Returns NULL if it is not there. */
+/* Return a setting's value from an array of "name=value", or NULL. */
 static char *
 find_assignment(Datum assignments, const char *name)
 {

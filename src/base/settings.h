@@ -1,6 +1,6 @@
 /*
  * settings.h
- *	  The library's configuration parameters, and reading a database's stored settings.
+ *	  The library's settings, and reading those that are stored for a database.
  */
 #ifndef STREAMS_SETTINGS_H
 #define STREAMS_SETTINGS_H

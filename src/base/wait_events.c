@@ -22,6 +22,7 @@ static const char *const wait_names[NUM_WAITS] = {
 	[WAIT_AUTONOMOUS_APPEND] = "StreamsAutonomousAppend",
 };
 
+/* Return the number of a wait event, and register its name on first use. */
 static uint32
 wait_event(StreamsWait reason)
 {
@@ -32,14 +33,14 @@ wait_event(StreamsWait reason)
 	return events[reason];
 }
 
-/* Returns true if the time ran out. */
+/* Sleep on a condition variable.  Return true if the time ran out. */
 bool
 wait_for_signal(ConditionVariable *signal, long milliseconds, StreamsWait reason)
 {
 	return ConditionVariableTimedSleep(signal, milliseconds, wait_event(reason));
 }
 
-/* For less than the millisecond that a wait for a latch takes at least. */
+/* Sleep for less than a millisecond, which a wait on a latch cannot do. */
 void
 wait_briefly(long microseconds, StreamsWait reason)
 {
@@ -50,8 +51,9 @@ wait_briefly(long microseconds, StreamsWait reason)
 }
 
 /*
- * Sleeps until our latch is set or the deadline, which may be NEVER, has
- * passed.  Returns with the latch reset, so check the condition afterwards.
+ * Sleep until this process's latch is set or the deadline, which may be NEVER,
+ * has passed.  The latch is reset on return, so check the condition
+ * afterwards.
  */
 void
 wait_for_latch(TimestampTz deadline, StreamsWait reason)

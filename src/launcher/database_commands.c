@@ -4,14 +4,16 @@
  *
  * Dropping, renaming, copying or moving a database fails while anyone else is
  * connected, and an owner's DROP ... FORCE may not terminate our workers.  So
- * they are stopped first, and kept out until the command ends.  What is queued
- * stays queued, in case the command fails.
+ * the workers are stopped first, and kept out until the command ends.  What is
+ * queued stays queued, in case the command fails.
+ *
+ * Postgres applies ALTER DATABASE ... SET only to new connections, so such a
+ * command also makes the database's notifier reconnect.
  */
 #include "postgres.h"
 
 #include <signal.h>
 
-#include "access/xact.h"
 #include "access/xlog.h"
 #include "catalog/pg_authid.h"
 #include "catalog/pg_database.h"
@@ -26,13 +28,19 @@
 #include "launcher/database_commands.h"
 #include "shmem/databases.h"
 
-/* A worker that is stuck behind a lock does not see the request to exit. */
+/*
+ * A worker that is stuck behind a lock does not see the request to exit, and
+ * is terminated after this long.
+ */
 #define TERMINATE_AFTER_MS 1000
 
-/* Then Postgres's own check reports whoever is left. */
+/* After this long the command goes on, and Postgres reports who is left. */
 #define GIVE_UP_AFTER_MS 5000
 
-/* Databases whose settings this transaction changed, InvalidOid for all.  In TopTransactionContext. */
+/*
+ * The databases whose settings this transaction has changed, in
+ * TopTransactionContext.  InvalidOid stands for all databases.
+ */
 static List *reconfigured = NIL;
 
 static DefElem *
@@ -46,7 +54,7 @@ find_option(const List *options, const char *name)
 	return NULL;
 }
 
-/* The database that the command needs to itself, or NULL. */
+/* Return the name of the database that the command needs to itself, or NULL. */
 static const char *
 database_needed_alone(Node *command)
 {
@@ -76,7 +84,10 @@ database_needed_alone(Node *command)
 	}
 }
 
-/* Only a database's owner gets to stop its workers, unless it is a template. */
+/*
+ * May the current user stop the database's workers for this command?  Only the
+ * owner may, except that anyone may copy a template.
+ */
 static bool
 may_run(Node *command, Oid dbid)
 {
@@ -99,7 +110,11 @@ is_connected(int pid, Oid dbid)
 	return proc != NULL && proc->databaseId == dbid;
 }
 
-/* Returns false once the database has no workers. */
+/*
+ * Keep new workers out of the database, and ask or force its running workers
+ * to exit.  Return false once none is connected.  A worker that has signed off
+ * stays connected for a moment longer.
+ */
 static bool
 urge_workers(Oid dbid, bool terminate)
 {
@@ -125,6 +140,7 @@ urge_workers(Oid dbid, bool terminate)
 	return any;
 }
 
+/* Wait, for a bounded time, until the database has no workers. */
 static void
 stop_workers(Oid dbid)
 {
@@ -139,7 +155,10 @@ stop_workers(Oid dbid)
 	}
 }
 
-/* Also has the launcher look whether the command dropped or made a database. */
+/*
+ * Undo stop_workers(), and have the launcher look whether the command dropped
+ * or made a database.
+ */
 static void
 let_workers_in(int code, Datum arg)
 {
@@ -150,14 +169,19 @@ let_workers_in(int code, Datum arg)
 	registry_wake_launcher();
 }
 
-/* Workers connect as the bootstrap superuser, and so get that role's settings too. */
+/*
+ * Does this ALTER ROLE ... SET apply to workers?  They connect as the
+ * bootstrap superuser, and so get that role's settings.
+ */
 static bool
 sets_for_workers(const AlterRoleSetStmt *command)
 {
 	return superuser() && (command->role == NULL || get_rolespec_oid(command->role, true) == BOOTSTRAP_SUPERUSERID);
 }
 
-/* NULL stands for all databases. */
+/*
+ * Remember that a database's settings change.  NULL stands for all databases.
+ */
 static void
 note_new_settings(const char *database)
 {
@@ -171,7 +195,10 @@ note_new_settings(const char *database)
 	MemoryContextSwitchTo(caller);
 }
 
-/* Makes their notifiers reconnect before the next tick.  A busy one never would. */
+/*
+ * Make the notifiers of the reconfigured databases reconnect before their next
+ * tick.  A busy notifier would otherwise never do so.
+ */
 void
 database_commands_at_end(XactEvent event)
 {
@@ -192,6 +219,10 @@ database_commands_at_end(XactEvent event)
 	reconfigured = NIL;
 }
 
+/*
+ * Note changes of settings, and stop the workers around a command that needs a
+ * database to itself.
+ */
 void
 database_commands_utility(Node *command, UtilityCall *call)
 {

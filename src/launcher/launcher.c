@@ -2,10 +2,11 @@
  * launcher.c
  *	  The process that starts the other workers.
  *
- * It is connected to no database.  schedule.c tells it what to start.  It also
- * follows pg_database: it frees the slots of databases that are gone, and has
- * retention visit each that it has not seen before.  After a start or a
- * promotion that is all of them, which is how shared memory learns what is due.
+ * The launcher is connected to no database.  schedule.c decides what it
+ * starts.  It also follows pg_database: it frees the slots of databases that
+ * are gone, and has a retention worker run in each database that it has not
+ * seen before.  After a start or a promotion those are all databases, which is
+ * how shared memory learns what is due.
  */
 #include "postgres.h"
 
@@ -17,28 +18,19 @@
 
 #include "base/settings.h"
 #include "base/wait_events.h"
-#include "launcher/launcher_request.h"
+#include "launcher/launcher.h"
 #include "launcher/schedule.h"
 #include "launcher/worker.h"
 
-/* Nothing tells us when a worker slot comes free, unless it was one of ours. */
-#define RETRY_WHILE_TAKING_TURNS_MS 5
-#define RETRY_WITHOUT_SLOT_MS 100
-
-/* Our last worker's slot comes free a moment after it has signed off. */
-#define REPORT_NO_SLOT_AFTER_MS 200
+/* No worker is started until a dead launcher is back, so the pause is short. */
+#define LAUNCHER_RESTART_SECONDS 1
 
 /*
- * Starting a worker costs as much as dozens of ticks.  So beyond a burst, one
- * gives way only this often, unless a database has waited too long for it.
+ * The OIDs in pg_database, sorted, and those in which retention has yet to be
+ * scheduled.  Both lists are in TopMemoryContext.
  */
-#define HANDOVER_INTERVAL_MS 40
-#define HANDOVER_BURST 32
-#define MAX_WAIT_FOR_TURN_MS 250
-
-/* Both in TopMemoryContext.  The first is sorted. */
 static List *known_databases = NIL;
-static List *unvisited_databases = NIL;
+static List *new_databases = NIL;
 
 static bool
 contains(const List *sorted, Oid dbid)
@@ -49,7 +41,10 @@ contains(const List *sorted, Oid dbid)
 		   bsearch(&key, sorted->elements, list_length(sorted), sizeof(ListCell), oid_cmp) != NULL;
 }
 
-/* Replaces known_databases, and adds the new ones to unvisited_databases. */
+/*
+ * Replace known_databases, and add the databases not seen before to
+ * new_databases.
+ */
 static void
 read_databases(void)
 {
@@ -69,7 +64,7 @@ read_databases(void)
 			continue;
 		found = lappend_oid(found, database->oid);
 		if (!contains(known_databases, database->oid))
-			unvisited_databases = lappend_oid(unvisited_databases, database->oid);
+			new_databases = lappend_oid(new_databases, database->oid);
 	}
 	table_endscan(scan);
 	table_close(table, AccessShareLock);
@@ -81,17 +76,19 @@ read_databases(void)
 }
 
 /*
- * A database created since the scan is not known either.  Its slot is safe
- * while anyone is connected, and retention visits it after the next scan.
+ * Read pg_database, and free the slots of the databases that are gone.
+ *
+ * A database that was created since the scan looks gone too.  Its slot is safe
+ * while anyone is connected to it, and the next scan schedules its retention.
  */
 static void
 follow_databases(TimestampTz now)
 {
 	registry_lock(LW_EXCLUSIVE);
 	streams_registry->databases_unsure = false;
-	if (streams_registry->evicted_due <= now && unvisited_databases == NIL)
+	if (streams_registry->evicted_due <= now && new_databases == NIL)
 	{
-		/* We no longer know whose retention that was, so visit them all. */
+		/* Retention is due in some evicted database, so treat all as new. */
 		streams_registry->evicted_due = NEVER;
 		list_free(known_databases);
 		known_databases = NIL;
@@ -122,14 +119,20 @@ databases_are_unsure(void)
 	return unsure;
 }
 
-/* One at a time, since there may be more databases than slots. */
+/*
+ * Make retention due in the first new database.  They are taken one at a time,
+ * because there may be more databases than slots.
+ */
 static void
-schedule_first_visit(TimestampTz now)
+schedule_new_database(TimestampTz now)
 {
-	Oid dbid = linitial_oid(unvisited_databases);
+	Oid dbid = linitial_oid(new_databases);
 	DatabaseSlot *slot = NULL;
 
-	/* It may have been dropped while it stood in line.  A drop has the main loop read pg_database again. */
+	/*
+	 * The database may have been dropped while it stood in line.  A drop makes
+	 * the main loop read pg_database again, so known_databases tells.
+	 */
 	if (contains(known_databases, dbid))
 	{
 		registry_lock(LW_EXCLUSIVE);
@@ -140,91 +143,15 @@ schedule_first_visit(TimestampTz now)
 		if (slot == NULL)
 			return;
 	}
-	unvisited_databases = list_delete_first(unvisited_databases);
+	new_databases = list_delete_first(new_databases);
 }
 
-static bool
-start_worker(Launch launch, TimestampTz now)
-{
-	const WorkerDefinition *kind = &worker_kinds[launch.kind];
-	BackgroundWorker worker = launcher_describe_worker(kind->type, kind->function);
-	TimestampTz previous_launch = schedule_launching(launch, now);
-
-	snprintf(worker.bgw_name, sizeof(worker.bgw_name), "%.40s for database %u", worker.bgw_type, launch.dbid);
-	worker.bgw_main_arg = ObjectIdGetDatum(launch.dbid);
-	worker.bgw_notify_pid = MyProcPid;
-	if (RegisterDynamicBackgroundWorker(&worker, NULL))
-		return true;
-
-	schedule_launch_failed(launch, previous_launch);
-	return false;
-}
-
-/* There is no free slot, but some are ours.  Returns when to try again. */
-static TimestampTz
-take_turns(const Schedule *schedule, TimestampTz now)
-{
-	static TimestampTz next_handover = 0;
-	TimestampTz overdue_at = NEVER;
-
-	/* Time that went unused is saved up for a burst.  The clock can be set back. */
-	next_handover = Max(next_handover, TimestampTzPlusMilliseconds(now, -HANDOVER_BURST * HANDOVER_INTERVAL_MS));
-	next_handover = Min(next_handover, TimestampTzPlusMilliseconds(now, HANDOVER_INTERVAL_MS));
-	if (schedule->prompt_since != NEVER)
-		overdue_at = TimestampTzPlusMilliseconds(schedule->prompt_since, MAX_WAIT_FOR_TURN_MS);
-
-	if (now < next_handover || now >= overdue_at)
-		launcher_report_shortage(schedule_waiting_databases(now));
-	if (now < Min(next_handover, overdue_at))
-		return Min(next_handover, overdue_at);
-
-	if (schedule_make_room(schedule->wanted, now))
-		next_handover = TimestampTzPlusMilliseconds(next_handover, HANDOVER_INTERVAL_MS);
-	return TimestampTzPlusMilliseconds(now, RETRY_WHILE_TAKING_TURNS_MS);
-}
-
-/* Starts at most one worker, and returns when to come back. */
-static TimestampTz
-launch_next(TimestampTz now)
-{
-	static TimestampTz slotless_since = NEVER;
-	Schedule schedule = schedule_next(now);
-
-	if (!schedule.retention_wanted && unvisited_databases != NIL)
-	{
-		schedule_first_visit(now);
-		return now;
-	}
-
-	if (!OidIsValid(schedule.next.dbid) || start_worker(schedule.next, now))
-	{
-		slotless_since = NEVER;
-		return OidIsValid(schedule.next.dbid) ? now : schedule.wake_at;
-	}
-	if (schedule_has_workers(now))
-		return take_turns(&schedule, now);
-
-	slotless_since = Min(slotless_since, now);
-	if (!TimestampDifferenceExceeds(slotless_since, now, REPORT_NO_SLOT_AFTER_MS))
-		return TimestampTzPlusMilliseconds(now, RETRY_WHILE_TAKING_TURNS_MS);
-
-	launcher_report_no_slot(schedule_waiting_databases(now));
-	return TimestampTzPlusMilliseconds(now, RETRY_WITHOUT_SLOT_MS);
-}
-
+/* Publish the launcher's latch, or withdraw it at process exit. */
 static void
-sign_off(int code, Datum arg)
+set_launcher_latch(int code, Datum latch)
 {
 	registry_lock(LW_EXCLUSIVE);
-	streams_registry->launcher_latch = NULL;
-	registry_unlock();
-}
-
-static void
-sign_on(void)
-{
-	registry_lock(LW_EXCLUSIVE);
-	streams_registry->launcher_latch = MyLatch;
+	streams_registry->launcher_latch = (Latch *) DatumGetPointer(latch);
 	registry_unlock();
 }
 
@@ -235,8 +162,8 @@ streams_launcher_main(Datum arg)
 	TimestampTz followed_at = 0;
 
 	worker_set_up_process();
-	sign_on();
-	before_shmem_exit(sign_off, (Datum) 0);
+	set_launcher_latch(0, PointerGetDatum(MyLatch));
+	before_shmem_exit(set_launcher_latch, PointerGetDatum(NULL));
 
 	BackgroundWorkerInitializeConnection(NULL, NULL, 0);
 	MemoryContextSwitchTo(TopMemoryContext);
@@ -245,6 +172,7 @@ streams_launcher_main(Datum arg)
 	{
 		TimestampTz now = GetCurrentTimestamp();
 		TimestampTz wake_at;
+		LaunchPlan plan;
 
 		worker_handle_interrupts();
 		if (databases_are_unsure() || TimestampDifferenceExceeds(followed_at, now, streams_maintenance_interval))
@@ -253,9 +181,27 @@ streams_launcher_main(Datum arg)
 			followed_at = now;
 		}
 
-		wake_at = launch_next(now);
+		plan = schedule_plan(now);
+		if (plan.periodic.count == 0 && new_databases != NIL)
+		{
+			schedule_new_database(now);
+			continue;
+		}
+
+		wake_at = schedule_launch(&plan, now);
 		wake_at = Min(wake_at, TimestampTzPlusMilliseconds(followed_at, streams_maintenance_interval));
 		if (wake_at > now)
 			wait_for_latch(wake_at, WAIT_LAUNCHER_MAIN);
 	}
+}
+
+/* Ask the postmaster for the launcher, while the library is being preloaded. */
+void
+launcher_register(void)
+{
+	BackgroundWorker worker = worker_describe("streams launcher", "streams_launcher_main");
+
+	worker.bgw_restart_time = LAUNCHER_RESTART_SECONDS;
+	if (!IsBinaryUpgrade)
+		RegisterBackgroundWorker(&worker);
 }

@@ -2,9 +2,10 @@
  * schedule.c
  *	  The launcher's decisions: which worker to start, and which must give way.
  *
- * Each kind says when a database wants a worker.  Whoever has waited longest goes
- * first.  Without a free worker slot, running workers are asked to finish their
- * batch and exit, so that all take turns.
+ * Each kind's WorkerDefinition says when a database wants such a worker.  The
+ * database that has waited longest goes first.  When no worker slot is free,
+ * running workers are asked to finish their batch and exit, so that all
+ * databases take turns.
  */
 #include "postgres.h"
 
@@ -15,17 +16,40 @@
 /* A worker that has not signed on by then is taken to have failed to start. */
 #define START_TIMEOUT_MS 1000
 
-/* Retention gives way to that of another database after this long. */
+/*
+ * A retention worker gives way to that of another database after this long.  A
+ * longer share saves process starts, and makes the other database wait.
+ */
 #define RETENTION_SHARE_MS 500
 
-/* Of the workers that are wanted now, the one that has been for longest. */
-typedef struct Candidate
-{
-	Launch launch;
-	TimestampTz since; /* NEVER if there is none */
-	int count;		   /* how many are wanted */
-} Candidate;
+/*
+ * The postmaster tells the launcher only of the exits of its own workers, so
+ * the launcher polls for a free worker slot at these intervals.
+ */
+#define RETRY_WHILE_TAKING_TURNS_MS 5
+#define RETRY_WITHOUT_SLOT_MS 100
 
+/*
+ * A worker's slot comes free a moment after the worker has signed off, so a
+ * lack of slots is reported only once it has lasted this long.
+ */
+#define REPORT_NO_SLOT_AFTER_MS 200
+
+/*
+ * Starting a worker costs as much as dozens of ticks.  So beyond a burst, a
+ * worker gives way only once per interval, unless a database has waited too
+ * long for its turn.
+ */
+#define HANDOVER_INTERVAL_MS 40
+#define HANDOVER_BURST 32
+#define MAX_WAIT_FOR_TURN_MS 250
+
+#define NO_SLOT_MESSAGE "could not start a streams worker: no free background worker slot"
+#define NO_SLOT_DETAIL "Until one is free, notifications and retention wait, and autonomous appends fail."
+#define SHORTAGE_MESSAGE "streams workers are taking turns: max_worker_processes is too low"
+#define SHORTAGE_DETAIL "More databases are busy than there are worker slots, so each is served late."
+
+/* Has the worker signed on, or is it still expected to? */
 static bool
 is_running(const WorkerState *state, TimestampTz now)
 {
@@ -33,8 +57,9 @@ is_running(const WorkerState *state, TimestampTz now)
 }
 
 /*
- * Since when the slot wants a new worker of this kind; may be in the future.
- * Past events that lie ahead of "now" mean that the clock was set back.
+ * Return from when the database wants a new worker of this kind: a time that
+ * may lie ahead, or NEVER.  A past event that lies ahead of "now" means that
+ * the clock was set back, and counts as now.
  */
 static TimestampTz
 wanted_from(const DatabaseSlot *slot, WorkerKind kind, TimestampTz now)
@@ -53,7 +78,10 @@ wanted_from(const DatabaseSlot *slot, WorkerKind kind, TimestampTz now)
 
 	if (worker_kinds[kind].periodic)
 	{
-		/* Half, which leaves the other half for doing the work in time. */
+		/*
+		 * Pause for half of the maintenance interval between launches, which
+		 * leaves the other half for doing the work in time.
+		 */
 		int pause = state->interrupted || launched_at < state->launched_at ? 0 : streams_maintenance_interval / 2;
 
 		from = Max(from, TimestampTzPlusMilliseconds(launched_at, pause));
@@ -63,11 +91,14 @@ wanted_from(const DatabaseSlot *slot, WorkerKind kind, TimestampTz now)
 
 	if (from <= now && registry_is_held(slot->dbid))
 		return NEVER;
+
+	/* A restart that is this far ahead means that the clock was set back. */
 	if (state->not_before > TimestampTzPlusMilliseconds(now, 2 * MAX_RESTART_DELAY_MS))
 		return from;
 	return Max(from, state->not_before);
 }
 
+/* Return some database's running worker of this kind, or NULL. */
 static WorkerState *
 running_worker(WorkerKind kind, TimestampTz now)
 {
@@ -82,11 +113,14 @@ running_worker(WorkerKind kind, TimestampTz now)
 	return NULL;
 }
 
-/* Looks at the kinds that are periodic, or at those that are not. */
-static Candidate
-longest_waiting(Schedule *schedule, bool periodic, TimestampTz now)
+/*
+ * Find the worker that has been wanted for longest, among the periodic kinds or
+ * among the others.  Lower *wake_at to when the next one will be wanted.
+ */
+static WantedWorker
+longest_wanted(bool periodic, TimestampTz now, TimestampTz *wake_at)
 {
-	Candidate first = {.since = NEVER};
+	WantedWorker first = {.since = NEVER};
 
 	for (WorkerKind kind = 0; kind < NUM_WORKER_KINDS; kind++)
 		for (int i = 0; worker_kinds[kind].periodic == periodic && i < streams_registry->nslots; i++)
@@ -95,70 +129,54 @@ longest_waiting(Schedule *schedule, bool periodic, TimestampTz now)
 			TimestampTz from = wanted_from(slot, kind, now);
 
 			if (from > now)
-				schedule->wake_at = Min(schedule->wake_at, from);
+				*wake_at = Min(*wake_at, from);
 			else if (from < first.since)
-				first = (Candidate){{slot->dbid, kind}, from, first.count + 1};
+				first = (WantedWorker){slot->dbid, kind, from, first.count + 1};
 			else
 				first.count++;
 		}
 	return first;
 }
 
-/* Another database's retention is due while this worker runs. */
-static void
-share_retention(Schedule *schedule, WorkerState *running, TimestampTz now)
+/*
+ * Find out which workers are wanted.  If a periodic worker is wanted while
+ * another has had its share of time, ask the other to exit.
+ */
+LaunchPlan
+schedule_plan(TimestampTz now)
 {
-	TimestampTz turn_ends = TimestampTzPlusMilliseconds(running->launched_at, RETENTION_SHARE_MS);
-
-	if (now < turn_ends)
-		schedule->wake_at = Min(schedule->wake_at, turn_ends);
-	else if (running->pid != 0)
-		registry_ask_to_yield(running);
-}
-
-Schedule
-schedule_next(TimestampTz now)
-{
-	Schedule schedule = {.wake_at = NEVER};
-	Candidate prompt;
-	Candidate periodic;
-	WorkerState *running;
+	LaunchPlan plan = {.wake_at = NEVER};
 
 	registry_lock(LW_EXCLUSIVE);
-	prompt = longest_waiting(&schedule, false, now);
-	periodic = longest_waiting(&schedule, true, now);
-	schedule.next = prompt.launch;
-	schedule.wanted = prompt.count;
-	schedule.prompt_since = prompt.since;
-	schedule.retention_wanted = periodic.count > 0;
-
-	running = periodic.count > 0 ? running_worker(periodic.launch.kind, now) : NULL;
-	if (running != NULL)
-		share_retention(&schedule, running, now);
-	else if (periodic.count > 0)
+	plan.prompt = longest_wanted(false, now, &plan.wake_at);
+	plan.periodic = longest_wanted(true, now, &plan.wake_at);
+	if (plan.periodic.count > 0)
 	{
-		/* The others go first, but cannot keep retention out for good. */
-		schedule.wanted++;
-		if (prompt.count == 0 ||
-			TimestampDifferenceExceeds(periodic.since, prompt.since, streams_maintenance_interval / 2))
-			schedule.next = periodic.launch;
+		WorkerState *running = running_worker(plan.periodic.kind, now);
+
+		if (running == NULL)
+			plan.periodic_may_run = true;
+		else if (!TimestampDifferenceExceeds(running->launched_at, now, RETENTION_SHARE_MS))
+			plan.wake_at = Min(plan.wake_at, TimestampTzPlusMilliseconds(running->launched_at, RETENTION_SHARE_MS));
+		else if (running->pid != 0)
+			registry_ask_to_yield(running);
 	}
 	registry_unlock();
-	return schedule;
+	return plan;
 }
 
-/* Returns the previous launch time. */
+/* Record a launch or take it back, and return the previous launch time. */
 static TimestampTz
-set_launch(Launch launch, bool starting, TimestampTz time)
+set_launch(const WantedWorker *wanted, bool starting, TimestampTz time)
 {
 	TimestampTz previous = 0;
 	DatabaseSlot *slot;
 
 	registry_lock(LW_EXCLUSIVE);
-	slot = registry_find(launch.dbid);
+	slot = registry_find(wanted->dbid);
 	if (slot != NULL)
 	{
-		WorkerState *state = &slot->workers[launch.kind];
+		WorkerState *state = &slot->workers[wanted->kind];
 
 		previous = state->launched_at;
 		state->starting = starting;
@@ -169,25 +187,39 @@ set_launch(Launch launch, bool starting, TimestampTz time)
 	return previous;
 }
 
-/* Comes before registering the worker, which may sign on at once. */
-TimestampTz
-schedule_launching(Launch launch, TimestampTz now)
+/*
+ * Register a worker, or return false if there is no free worker slot.  The
+ * launch is recorded first, because the worker may sign on at once.  A failed
+ * launch is taken back, so that the database keeps its place in line.
+ */
+static bool
+start_worker(const WantedWorker *wanted, TimestampTz now)
 {
-	return set_launch(launch, true, now);
+	const WorkerDefinition *kind = &worker_kinds[wanted->kind];
+	BackgroundWorker worker = worker_describe(kind->type, kind->function);
+	TimestampTz previous_launch = set_launch(wanted, true, now);
+
+	snprintf(worker.bgw_name, sizeof(worker.bgw_name), "%.40s for database %u", worker.bgw_type, wanted->dbid);
+	worker.bgw_main_arg = ObjectIdGetDatum(wanted->dbid);
+	worker.bgw_notify_pid = MyProcPid;
+	if (RegisterDynamicBackgroundWorker(&worker, NULL))
+		return true;
+
+	(void) set_launch(wanted, false, previous_launch);
+	return false;
 }
 
-/* Takes what schedule_launching() returned, so the database keeps its place. */
-void
-schedule_launch_failed(Launch launch, TimestampTz previous_launch)
+/*
+ * Show a lack of worker slots in the stream_status of each database that wants
+ * a worker, and log it once for all of them.
+ */
+static void
+report_shortage(TimestampTz now, const char *message, const char *detail)
 {
-	(void) set_launch(launch, false, previous_launch);
-}
-
-/* The OIDs of the databases that want a worker now. */
-List *
-schedule_waiting_databases(TimestampTz now)
-{
+	static TimestampTz logged_at = 0;
+	bool should_log = false;
 	List *waiting = NIL;
+	ListCell *cell;
 
 	registry_lock(LW_SHARED);
 	for (int i = 0; i < streams_registry->nslots; i++)
@@ -195,27 +227,84 @@ schedule_waiting_databases(TimestampTz now)
 			if (wanted_from(&streams_registry->slots[i], kind, now) <= now)
 				waiting = list_append_unique_oid(waiting, streams_registry->slots[i].dbid);
 	registry_unlock();
-	return waiting;
+
+	foreach(cell, waiting)
+		should_log |= registry_report_error(lfirst_oid(cell), message, NULL);
+	list_free(waiting);
+
+	if (!should_log || !TimestampDifferenceExceeds(logged_at, now, LOG_INTERVAL_MS))
+		return;
+	logged_at = now;
+	ereport(LOG,
+			errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
+			errmsg("%s", message),
+			errdetail("%s", detail),
+			errhint("Raise max_worker_processes."));
 }
 
-static bool
-has_had_turn(const WorkerState *state, WorkerKind kind, TimestampTz now)
-{
-	return state->idle || TimestampDifferenceExceeds(state->launched_at, now, worker_kinds[kind].turn_ms);
-}
-
-/* Idle workers give way first, then those that have run longest. */
+/* Idle workers give way first, and then those that have run longest. */
 static bool
 yields_before(const WorkerState *a, const WorkerState *b)
 {
-	if (b == NULL || a->idle != b->idle)
-		return b == NULL || a->idle;
-	return a->launched_at < b->launched_at;
+	return a->idle != b->idle ? a->idle : a->launched_at < b->launched_at;
 }
 
-/* If not, only others can free a slot. */
-bool
-schedule_has_workers(TimestampTz now)
+/*
+ * Ask one more worker that has had its turn to exit, unless "wanted" workers
+ * are about to.  Return whether one was asked.
+ */
+static bool
+make_room(int wanted, TimestampTz now)
+{
+	WorkerState *choice = NULL;
+
+	registry_lock(LW_EXCLUSIVE);
+	for (int i = 0; i < streams_registry->nslots; i++)
+		for (WorkerKind kind = 0; kind < NUM_WORKER_KINDS; kind++)
+		{
+			WorkerState *state = &streams_registry->slots[i].workers[kind];
+			bool had_turn = state->idle || TimestampDifferenceExceeds(state->launched_at, now, worker_kinds[kind].turn_ms);
+
+			if (state->pid != 0 && state->yield)
+				wanted--;
+			else if (state->pid != 0 && had_turn && (choice == NULL || yields_before(state, choice)))
+				choice = state;
+		}
+	if (choice != NULL && wanted > 0)
+		registry_ask_to_yield(choice);
+	registry_unlock();
+	return choice != NULL && wanted > 0;
+}
+
+/*
+ * Have one of our workers give up its worker slot, at a bounded rate.  Return
+ * when to try the launch again.
+ */
+static TimestampTz
+take_turns(const LaunchPlan *plan, TimestampTz now)
+{
+	static TimestampTz next_handover = 0;
+	TimestampTz overdue_at = NEVER;
+
+	/* Save up unused time for a burst, and survive a step back of the clock. */
+	next_handover = Max(next_handover, TimestampTzPlusMilliseconds(now, -HANDOVER_BURST * HANDOVER_INTERVAL_MS));
+	next_handover = Min(next_handover, TimestampTzPlusMilliseconds(now, HANDOVER_INTERVAL_MS));
+	if (plan->prompt.count > 0)
+		overdue_at = TimestampTzPlusMilliseconds(plan->prompt.since, MAX_WAIT_FOR_TURN_MS);
+
+	if (now < next_handover || now >= overdue_at)
+		report_shortage(now, SHORTAGE_MESSAGE, SHORTAGE_DETAIL);
+	if (now < Min(next_handover, overdue_at))
+		return Min(next_handover, overdue_at);
+
+	if (make_room(plan->prompt.count + (plan->periodic_may_run ? 1 : 0), now))
+		next_handover = TimestampTzPlusMilliseconds(next_handover, HANDOVER_INTERVAL_MS);
+	return TimestampTzPlusMilliseconds(now, RETRY_WHILE_TAKING_TURNS_MS);
+}
+
+/* Does any of our workers hold a worker slot? */
+static bool
+any_worker_runs(TimestampTz now)
 {
 	bool any = false;
 
@@ -226,25 +315,30 @@ schedule_has_workers(TimestampTz now)
 	return any;
 }
 
-/* Asks one more worker to exit, unless enough are about to.  Returns whether it did. */
-bool
-schedule_make_room(int wanted, TimestampTz now)
+/* Start at most one worker, and return when the launcher should plan again. */
+TimestampTz
+schedule_launch(const LaunchPlan *plan, TimestampTz now)
 {
-	WorkerState *choice = NULL;
+	static TimestampTz slotless_since = NEVER;
+	const WantedWorker *next = &plan->prompt;
 
-	registry_lock(LW_EXCLUSIVE);
-	for (int i = 0; i < streams_registry->nslots; i++)
-		for (WorkerKind kind = 0; kind < NUM_WORKER_KINDS; kind++)
-		{
-			WorkerState *state = &streams_registry->slots[i].workers[kind];
+	/* The other kinds go first, but cannot keep retention out for good. */
+	if (plan->periodic_may_run &&
+		(next->count == 0 || TimestampDifferenceExceeds(plan->periodic.since, next->since, streams_maintenance_interval / 2)))
+		next = &plan->periodic;
 
-			if (state->pid != 0 && state->yield)
-				wanted--;
-			else if (state->pid != 0 && has_had_turn(state, kind, now) && yields_before(state, choice))
-				choice = state;
-		}
-	if (choice != NULL && wanted > 0)
-		registry_ask_to_yield(choice);
-	registry_unlock();
-	return choice != NULL && wanted > 0;
+	if (next->count == 0 || start_worker(next, now))
+	{
+		slotless_since = NEVER;
+		return next->count > 0 ? now : plan->wake_at;
+	}
+	if (any_worker_runs(now))
+		return take_turns(plan, now);
+
+	slotless_since = Min(slotless_since, now);
+	if (!TimestampDifferenceExceeds(slotless_since, now, REPORT_NO_SLOT_AFTER_MS))
+		return TimestampTzPlusMilliseconds(now, RETRY_WHILE_TAKING_TURNS_MS);
+
+	report_shortage(now, NO_SLOT_MESSAGE, NO_SLOT_DETAIL);
+	return TimestampTzPlusMilliseconds(now, RETRY_WITHOUT_SLOT_MS);
 }

@@ -5,28 +5,26 @@
 #ifndef STREAMS_SCHEDULE_H
 #define STREAMS_SCHEDULE_H
 
-#include "shmem/databases.h"
+#include "shmem/registry.h"
 
-typedef struct Launch
+/* The worker that has been wanted for longest, among those of some kinds. */
+typedef struct WantedWorker
 {
-	Oid dbid;
+	Oid dbid; /* InvalidOid if none is wanted now */
 	WorkerKind kind;
-} Launch;
+	TimestampTz since; /* NEVER if none is wanted now */
+	int count;		   /* how many of those kinds are wanted in all */
+} WantedWorker;
 
-typedef struct Schedule
+typedef struct LaunchPlan
 {
-	Launch next;			  /* its dbid is invalid if no worker is wanted now */
-	int wanted;				  /* workers that are, including that one */
-	TimestampTz prompt_since; /* of the longest wait but for retention, or NEVER */
-	bool retention_wanted;	  /* by some database, even if it must wait its turn */
-	TimestampTz wake_at;	  /* when the next will be wanted, or NEVER */
-} Schedule;
+	WantedWorker prompt;   /* among the kinds that somebody waits for */
+	WantedWorker periodic; /* among the others */
+	bool periodic_may_run; /* one is wanted, and none is running */
+	TimestampTz wake_at;   /* when to plan again, or NEVER */
+} LaunchPlan;
 
-extern Schedule schedule_next(TimestampTz now);
-extern TimestampTz schedule_launching(Launch launch, TimestampTz now);
-extern void schedule_launch_failed(Launch launch, TimestampTz previous_launch);
-extern List *schedule_waiting_databases(TimestampTz now);
-extern bool schedule_has_workers(TimestampTz now);
-extern bool schedule_make_room(int wanted, TimestampTz now);
+extern LaunchPlan schedule_plan(TimestampTz now);
+extern TimestampTz schedule_launch(const LaunchPlan *plan, TimestampTz now);
 
 #endif /* STREAMS_SCHEDULE_H */

@@ -2,15 +2,14 @@
  * worker.c
  *	  What all kinds of worker have in common.
  *
- * A worker signs on in its database's slot, and exits if another has done so.
- * That makes it harmless to launch one too many, so the launcher keeps no
- * handles and can itself be restarted at any time.
+ * A worker signs on in its database's slot, and exits if another of its kind
+ * has done so.  That makes it harmless to launch one too many, so the launcher
+ * keeps no handles and can itself be restarted at any time.
  */
 #include "postgres.h"
 
 #include "access/xact.h"
 #include "pgstat.h"
-#include "postmaster/bgworker.h"
 #include "postmaster/interrupt.h"
 #include "storage/ipc.h"
 #include "storage/pmsignal.h"
@@ -21,14 +20,16 @@
 
 #include "launcher/worker.h"
 
-/* Restarts after a failure: at once at first, then ever more slowly. */
+/*
+ * The pause before a restart, which grows fourfold with each failure in a row.
+ */
 #define FIRST_RESTART_DELAY_MS 10
 
 /*
- * Behind VACUUM FULL, an open ALTER DATABASE or the like, give up and let other
- * databases have a turn.  This covers connecting, too.  It is well below the
- * usual deadlock_timeout, so that a DROP EXTENSION or TRUNCATE that locks the
- * tables in another order is not the one to fail.
+ * Behind VACUUM FULL, an open ALTER DATABASE or the like, a worker gives up
+ * after this long, even while connecting, so that other databases get a turn.
+ * The time is well below the usual deadlock_timeout, so that a DROP EXTENSION
+ * or TRUNCATE that locks the tables in another order is not the one to fail.
  */
 #define LOCK_TIMEOUT "400ms"
 
@@ -43,7 +44,9 @@ static const char *const overrides[][2] = {
 	{"exit_on_error", "off"},
 	{"search_path", ""},
 
-	/* An end entry must survive a crash, but no standby may hold us up. */
+	/*
+	 * An end entry must survive a crash, but no standby may hold a worker up.
+	 */
 	{"synchronous_commit", "local"},
 };
 
@@ -54,10 +57,28 @@ static WorkerKind my_kind;
 static uint64 my_settings_version;
 static int last_sqlstate;
 
+/* Tell the launcher of a kind of worker, while the library is being loaded. */
 void
 worker_define(WorkerKind kind, const WorkerDefinition *definition)
 {
 	worker_kinds[kind] = *definition;
+}
+
+/* Describe a background worker of this library that is never restarted. */
+BackgroundWorker
+worker_describe(const char *type, const char *function)
+{
+	BackgroundWorker worker = {
+		.bgw_flags = BGWORKER_SHMEM_ACCESS | BGWORKER_BACKEND_DATABASE_CONNECTION,
+		.bgw_start_time = BgWorkerStart_RecoveryFinished,
+		.bgw_restart_time = BGW_NEVER_RESTART,
+	};
+
+	strlcpy(worker.bgw_library_name, EXTENSION_NAME, sizeof(worker.bgw_library_name));
+	strlcpy(worker.bgw_function_name, function, sizeof(worker.bgw_function_name));
+	strlcpy(worker.bgw_type, type, sizeof(worker.bgw_type));
+	strlcpy(worker.bgw_name, type, sizeof(worker.bgw_name));
+	return worker;
 }
 
 static TimestampTz
@@ -69,8 +90,9 @@ restart_time(int failures)
 }
 
 /*
- * Whatever was queued while we were on our way out set our latch, not the
- * launcher's.  So the launcher is always told to look.
+ * Give up this worker's place in the slot, at process exit.  Work that was
+ * queued while the worker was on its way out set the worker's latch, not the
+ * launcher's, so the launcher is always woken.
  */
 static void
 sign_off(int code, Datum arg)
@@ -95,6 +117,10 @@ sign_off(int code, Datum arg)
 	registry_wake_launcher();
 }
 
+/*
+ * Take this kind's place in the database's slot.  Return false if the slot is
+ * gone, the place is taken, or a command keeps workers out.
+ */
 static bool
 sign_on(Oid dbid)
 {
@@ -121,7 +147,10 @@ sign_on(Oid dbid)
 	return my_slot != NULL;
 }
 
-/* Also for the launcher.  An override wins over what connecting applies later. */
+/*
+ * Set up signals and settings, in a worker or the launcher.  An override wins
+ * over the settings that connecting to a database applies later.
+ */
 void
 worker_set_up_process(void)
 {
@@ -134,7 +163,7 @@ worker_set_up_process(void)
 			SetConfigOption(overrides[i][0], overrides[i][1], PGC_SUSET, PGC_S_OVERRIDE);
 }
 
-/* Connects to the database, or exits if there is no call for this worker. */
+/* Sign on and connect to the database, or exit if this worker is not needed. */
 DatabaseSlot *
 worker_start(WorkerKind kind, Oid dbid)
 {
@@ -143,14 +172,20 @@ worker_start(WorkerKind kind, Oid dbid)
 	if (!sign_on(dbid))
 		proc_exit(0);
 
-	/* Registered before connecting, it runs after our transaction is aborted. */
+	/*
+	 * Being registered first, sign_off() runs after any transaction is
+	 * aborted.
+	 */
 	before_shmem_exit(sign_off, (Datum) 0);
 	SetConfigOption("lock_timeout", LOCK_TIMEOUT, PGC_SUSET, PGC_S_OVERRIDE);
 	BackgroundWorkerInitializeConnectionByOid(dbid, InvalidOid, BGWORKER_BYPASS_ALLOWCONN);
 	return my_slot;
 }
 
-/* A worker with a backlog never waits, so it must ask after the postmaster. */
+/*
+ * Act on signals.  A worker with a backlog never waits on its latch, so the
+ * postmaster's death is checked for here too.
+ */
 void
 worker_handle_interrupts(void)
 {
@@ -165,7 +200,7 @@ worker_handle_interrupts(void)
 	}
 }
 
-/* Does another database need our worker slot, or a command need us gone? */
+/* Does another database need this worker slot, or a command need it gone? */
 bool
 worker_should_yield(void)
 {
@@ -177,7 +212,10 @@ worker_should_yield(void)
 	return yield;
 }
 
-/* A database's settings are applied only when connecting to it. */
+/*
+ * Have the database's settings changed since this worker signed on?  Postgres
+ * applies them only when a process connects.
+ */
 bool
 worker_settings_are_stale(void)
 {
@@ -189,7 +227,7 @@ worker_settings_are_stale(void)
 	return stale;
 }
 
-/* Both of these leave the memory context as it is. */
+/* Start a transaction with an active snapshot, in the same memory context. */
 void
 worker_begin_transaction(void)
 {
@@ -201,6 +239,7 @@ worker_begin_transaction(void)
 	MemoryContextSwitchTo(caller);
 }
 
+/* Commit the worker's transaction, and stay in the same memory context. */
 void
 worker_commit_transaction(void)
 {
@@ -211,6 +250,7 @@ worker_commit_transaction(void)
 	MemoryContextSwitchTo(caller);
 }
 
+/* Return the last line of an error's context, or NULL. */
 static const char *
 outermost_context(const ErrorData *error)
 {
@@ -219,7 +259,10 @@ outermost_context(const ErrorData *error)
 	return line_break != NULL ? line_break + 1 : error->context;
 }
 
-/* In a PG_CATCH() block.  Returns the error, in the given context, to which it switches. */
+/*
+ * Abort the transaction, in a PG_CATCH() block.  Switch to the context
+ * "caller", and return a copy of the error in it.
+ */
 ErrorData *
 worker_abort_transaction(MemoryContext caller)
 {
@@ -236,6 +279,7 @@ worker_abort_transaction(MemoryContext caller)
 	return error;
 }
 
+/* Clean up after an error in worker_try(), and report the error. */
 static void
 recover_from_error(MemoryContext caller)
 {
@@ -252,8 +296,8 @@ recover_from_error(MemoryContext caller)
 }
 
 /*
- * Runs a step that makes its own transactions.  If it fails, the error goes to
- * stream_status and, at a bounded rate, to the log.
+ * Run a step that makes its own transactions, and return whether it succeeded.
+ * An error goes to stream_status and, at a bounded rate, to the log.
  */
 bool
 worker_try(void (*step)(void *), void *arg)
@@ -274,7 +318,7 @@ worker_try(void (*step)(void *), void *arg)
 	return succeeded;
 }
 
-/* Is that why worker_try() last failed? */
+/* Did worker_try() last fail because the query was cancelled? */
 bool
 worker_was_cancelled(void)
 {

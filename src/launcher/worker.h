@@ -7,6 +7,8 @@
 
 #include "shmem/databases.h"
 
+#include "postmaster/bgworker.h"
+
 /* How a feature describes its kind of worker to the launcher. */
 typedef struct WorkerDefinition
 {
@@ -38,9 +40,9 @@ typedef struct WorkerDefinition
 /* All zeroes for a kind that no feature has defined. */
 extern WorkerDefinition worker_kinds[NUM_WORKER_KINDS];
 
-extern PGDLLEXPORT void streams_launcher_main(Datum arg);
-
 extern void worker_define(WorkerKind kind, const WorkerDefinition *definition);
+extern BackgroundWorker worker_describe(const char *type, const char *function);
+
 extern void worker_set_up_process(void);
 extern DatabaseSlot *worker_start(WorkerKind kind, Oid dbid);
 extern void worker_handle_interrupts(void);

@@ -2,8 +2,12 @@
  * id_pool.c
  *	  Shared memory for wake-ups that found no room by name.
  *
- * It keeps sets of stream ids, as bitmaps of neighbouring ids that are found
- * through a hash table.  The notifier looks the names up.
+ * A set of stream ids is a chain of blocks, each a bitmap of neighbouring ids,
+ * which are found through a hash table.  The notifier looks the names up.
+ *
+ * The pool prevents a cliff.  Without it, only the overflow range is left, and
+ * a commit to 10,000 of 150,000 streams announces 92,628 names instead of
+ * 10,000.  That cost grows with the streams that nobody wrote to.
  */
 #include "postgres.h"
 
@@ -12,7 +16,10 @@
 
 #include "notify/id_pool.h"
 
-/* 2 MB for all databases together: any 65,536 streams, or 4 million neighbours. */
+/*
+ * These take 2 MB for all databases together, and hold any 65,536 streams, or
+ * 4 million with consecutive ids.
+ */
 #define NUM_BLOCKS 65536
 #define IDS_PER_BLOCK 64
 
@@ -24,7 +31,10 @@ typedef struct IdBlock
 	int bucket_next;
 } IdBlock;
 
-/* Under the registry lock.  The buckets hold the active sides only. */
+/*
+ * The registry lock protects all of this.  Only the blocks on an active side
+ * are in the hash buckets.
+ */
 typedef struct IdPool
 {
 	Chain free;
@@ -53,7 +63,10 @@ id_pool_shmem_attach(void *area, bool initialize)
 		pool->buckets[i] = NO_INDEX;
 }
 
-/* The link of its bucket that leads to the block, or else the bucket's last. */
+/*
+ * Return the link that leads to a block, or else the last link of the block's
+ * bucket.
+ */
 static int *
 find_link(Oid dbid, int64 first_id)
 {
@@ -65,7 +78,7 @@ find_link(Oid dbid, int64 first_id)
 	return link;
 }
 
-/* Returns false if there is no room. */
+/* Add an id to the active side.  Return false if there is no room. */
 bool
 id_pool_add(IdSet *active, int64 stream_id)
 {
@@ -91,7 +104,7 @@ id_pool_add(IdSet *active, int64 stream_id)
 	return true;
 }
 
-/* Moves the oldest blocks, until the sending side has about "wanted" ids. */
+/* Move the oldest blocks, until the sending side has about "wanted" ids. */
 void
 id_pool_move(IdSet *sending, IdSet *active, int64 wanted)
 {
@@ -107,6 +120,7 @@ id_pool_move(IdSet *sending, IdSet *active, int64 wanted)
 	}
 }
 
+/* Empty a sending side. */
 void
 id_pool_release(IdSet *sending)
 {
@@ -115,6 +129,7 @@ id_pool_release(IdSet *sending)
 	sending->count = 0;
 }
 
+/* Add an id to a list of IdRange, by extending the last range if possible. */
 static List *
 add_to_runs(List *runs, int64 id)
 {
@@ -130,7 +145,10 @@ add_to_runs(List *runs, int64 id)
 	return runs;
 }
 
-/* The ids of a sending side, as a list of IdRange. */
+/*
+ * Return the ids of a sending side as a list of IdRange.  Its notifier needs
+ * no lock for that.
+ */
 List *
 id_pool_load(const IdSet *set)
 {

@@ -1,6 +1,6 @@
 /*
  * message.c
- *	  A notification on its way to NOTIFY.
+ *	  Lists of notifications, and the channels on which a stream is announced.
  */
 #include "postgres.h"
 
@@ -8,9 +8,9 @@
 #include "common/hashfn.h"
 #include "lib/stringinfo.h"
 #include "miscadmin.h"
+#include "mb/pg_wchar.h"
 #include "utils/hsearch.h"
 
-#include "base/names.h"
 #include "notify/message.h"
 
 Message *
@@ -33,14 +33,42 @@ message_payload(const Message *message)
 	return message->bytes + strlen(message->bytes) + 1;
 }
 
-/* A plain NOTIFY, in the current transaction. */
+/* Send a message by plain NOTIFY, in the current transaction. */
 void
 message_send(const Message *message)
 {
 	Async_Notify(message->bytes, message_payload(message));
 }
 
-/* Adds the messages for a stream's own channel, unless that is the shared one, which names it anyway. */
+/* Return how many bytes of a name the parser keeps in a LISTEN command. */
+static int
+channel_length_in_listen(const char *stream)
+{
+	int length = (int) strlen(stream);
+
+	return length < NAMEDATALEN ? length : pg_mbcliplen(stream, length, NAMEDATALEN - 1);
+}
+
+/*
+ * Return a stream's own channel: its name, cut as LISTEN cuts it, but never
+ * inside a character.  SQL_ASCII knows no characters, so there the cut goes by
+ * UTF-8 if the name is valid as such.  A UTF-8 client could be sent no other
+ * cut.
+ */
+char *
+channel_of_stream(const char *stream)
+{
+	int length = (int) strlen(stream);
+
+	if (length >= NAMEDATALEN && GetDatabaseEncoding() == PG_SQL_ASCII && pg_verify_mbstr(PG_UTF8, stream, length, true))
+		return pnstrdup(stream, pg_encoding_mbcliplen(PG_UTF8, stream, length, NAMEDATALEN - 1));
+	return pnstrdup(stream, channel_length_in_listen(stream));
+}
+
+/*
+ * Add the messages for a stream's own channel, unless that channel is the
+ * shared one, which names the stream anyway.
+ */
 static List *
 announce_on_own_channel(List *messages, const char *stream, const char *shared_channel)
 {
@@ -50,13 +78,20 @@ announce_on_own_channel(List *messages, const char *stream, const char *shared_c
 	if (strcmp(channel, shared_channel) != 0)
 		messages = lappend(messages, message_make(channel, stream));
 
-	/* In SQL_ASCII, LISTEN on the whole name can cut it elsewhere than stream_channel does. */
+	/*
+	 * In SQL_ASCII, LISTEN can cut the name elsewhere than stream_channel
+	 * does.
+	 */
 	if (cut != (int) strlen(channel))
 		messages = lappend(messages, message_make(pnstrdup(stream, cut), stream));
 	return messages;
 }
 
-/* Adds to a list of Message those that announce the streams of these names, on all their channels. */
+/*
+ * Add to a list of Message those that announce the named streams: one on each
+ * stream's own channel, and as few as hold all names, a line each, on the
+ * shared channel.  An empty "shared_channel" means that there is none.
+ */
 List *
 messages_announce(List *messages, const List *streams, const char *shared_channel)
 {
@@ -102,7 +137,7 @@ compare_messages(const void *left, const void *right, Size size)
 }
 
 /*
- * Of equal messages at or after position "from", frees all but the last.
+ * Of equal messages at or after position "from", free all but the last.
  *
  * Postgres would keep the first.  Across transactions that is wrong: of "on",
  * "off", "on", a listener would be left with "off".

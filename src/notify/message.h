@@ -1,6 +1,6 @@
 /*
  * message.h
- *	  A notification on its way to NOTIFY.
+ *	  Lists of notifications, and the channels on which a stream is announced.
  */
 #ifndef STREAMS_MESSAGE_H
 #define STREAMS_MESSAGE_H
@@ -12,11 +12,12 @@
 
 typedef struct Message
 {
-	SubTransactionId subxact; /* that called stream_notify; unused later */
+	SubTransactionId subxact; /* the caller of stream_notify, until commit */
 	int size;
 	char bytes[FLEXIBLE_ARRAY_MEMBER]; /* channel and payload, each terminated */
 } Message;
 
+extern char *channel_of_stream(const char *stream);
 extern Message *message_make(const char *channel, const char *payload);
 extern const char *message_payload(const Message *message);
 extern void message_send(const Message *message);

@@ -2,9 +2,10 @@
  * message_pool.c
  *	  Shared memory for the messages of stream_notify.
  *
- * A transaction's messages lie end to end in a chain of chunks.  It takes and
- * fills the chain before commit, which may fail, so that all that remains
- * after commit is to link it to its database's queue.
+ * A transaction's messages lie end to end in a chain of chunks.  The
+ * transaction takes and fills the chain before commit, while it may still
+ * fail.  All that remains after commit is to link the chain to the database's
+ * queue.
  */
 #include "postgres.h"
 
@@ -14,8 +15,9 @@
 #include "shmem/registry.h"
 
 /*
- * 4 MB for all databases together.  A transaction takes at least one chunk, so
- * small ones let more commits through while a notifier is held up.
+ * These take 4 MB for all databases together.  A transaction takes at least
+ * one chunk, so small chunks let more commits through while a notifier is held
+ * up.
  */
 #define NUM_CHUNKS 32768
 #define CHUNK_BYTES 124
@@ -26,7 +28,10 @@ typedef struct Chunk
 	char bytes[CHUNK_BYTES];
 } Chunk;
 
-/* The registry lock covers "free" and the links.  A chunk is its holder's. */
+/*
+ * The registry lock protects "free" and changes to the links.  A chunk belongs
+ * to the transaction or the notifier whose chain it is in.
+ */
 typedef struct MessagePool
 {
 	Chain free;
@@ -50,14 +55,17 @@ message_pool_shmem_attach(void *area, bool initialize)
 		pool->free = chain_of_all(pool->links, NUM_CHUNKS);
 }
 
-/* One transaction gets half at most, so that it cannot shut all others out. */
+/*
+ * One transaction gets half of the pool at most, so that it cannot shut all
+ * others out.
+ */
 bool
 message_pool_can_hold(Size bytes)
 {
 	return bytes <= (Size) NUM_CHUNKS / 2 * CHUNK_BYTES;
 }
 
-/* Adds to the chunk *current and those behind it. */
+/* Append to the chunk *current, and go on to the next chunk when it is full. */
 static void
 write_bytes(int *current, const char *bytes, int size)
 {
@@ -76,8 +84,9 @@ write_bytes(int *current, const char *bytes, int size)
 }
 
 /*
- * Copies messages of "bytes" bytes in all into new chunks, or returns false if
- * there is no room now.  The caller must queue or release the chunks.
+ * Copy messages of "bytes" bytes in all into new chunks, or return false if
+ * there is no room now.  The caller must later queue or release the chunks.
+ * This takes the registry lock, but copies without it.
  */
 bool
 message_pool_store(const List *messages, Size bytes, Chain *chunks)
@@ -108,6 +117,7 @@ message_pool_store(const List *messages, Size bytes, Chain *chunks)
 	return true;
 }
 
+/* Return copies of the messages in a chain that the caller owns. */
 List *
 message_pool_load(const Chain *chunks)
 {

@@ -15,7 +15,7 @@ extern bool message_pool_can_hold(Size bytes);
 extern bool message_pool_store(const List *messages, Size bytes, Chain *chunks);
 extern List *message_pool_load(const Chain *chunks);
 
-/* The caller of these holds the registry lock. */
+/* The caller of these holds the registry lock exclusively. */
 extern void message_pool_move(Chain *to, Chain *from);
 extern void message_pool_release(Chain *chunks);
 

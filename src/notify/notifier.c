@@ -2,9 +2,14 @@
  * notifier.c
  *	  The worker that sends a database's notifications, one batch per tick.
  *
- * It is the only one to take NOTIFY's cluster-wide lock.  Its transactions
- * write no rows, so it does not hold that lock through a WAL flush either.
- * While the queue is empty it sleeps without a transaction, and soon exits.
+ * Only the notifier takes NOTIFY's cluster-wide lock.  Its transactions write
+ * no rows, so it does not hold that lock through a WAL flush.  While the queue
+ * is empty, it sleeps without a transaction, and soon exits.
+ *
+ * A committed wake-up needs nothing but its name.  The tables are read only to
+ * see whether a rollback released an entry, and to name the streams that were
+ * queued by id.  Those look-ups have a transaction of their own and a short
+ * lock_timeout, so that a locked or broken table holds up nothing else.
  */
 #include "postgres.h"
 
@@ -25,7 +30,7 @@
 #include "notify/shared_channel.h"
 #include "rel/rows.h"
 
-/* Longer saves process starts, and keeps a worker slot from other uses. */
+/* A longer idle time saves process starts, but keeps a worker slot taken. */
 #define IDLE_EXIT_MS 3000
 
 /*
@@ -44,9 +49,24 @@
 #define TICK_PER_COST 8
 #define MAX_STRETCHED_TICK_MS 50
 
+/* The pause after a failed NOTIFY transaction doubles between these bounds. */
 #define FIRST_RETRY_MS 10
 #define MAX_RETRY_MS 1000
 
+/* A longer wait for a locked table would delay the wake-ups by name. */
+#define LOOKUP_LOCK_TIMEOUT "100ms"
+
+/* The input and the results of look_up(). */
+typedef struct NameLookup
+{
+	const NotifyBatch *batch;
+	List *streams;	/* names to announce */
+	IdRange unsent; /* what remains of the overflow range */
+} NameLookup;
+
+static RollbackCheck rollback_released = NULL;
+
+/* The progress of sending one batch. */
 typedef struct Delivery
 {
 	List *messages;
@@ -55,20 +75,12 @@ typedef struct Delivery
 	int max_bytes; /* of the next transaction */
 } Delivery;
 
-#define LOOKUP_LOCK_TIMEOUT "100ms"
-
-typedef struct Lookup
-{
-	const Batch *batch;
-	List *streams; /* names to announce */
-	IdRange unsent;
-} Lookup;
-
-static RollbackCheck rollback_released = NULL;
-
-/* Returns what it leaves of the range after "limit" streams. */
+/*
+ * Add the names of at most "limit" streams in a range of ids to the look-up,
+ * and return the rest of the range.
+ */
 static IdRange
-look_up_range(Lookup *lookup, IdRange range, int limit)
+look_up_range(NameLookup *lookup, IdRange range, int limit)
 {
 	IdRange rest = {0};
 	ScanKeyData keys[2];
@@ -92,11 +104,15 @@ look_up_range(Lookup *lookup, IdRange range, int limit)
 	return rest;
 }
 
-/* An entry behind the aborted one that is still open is announced by its commit. */
+/*
+ * Find which rollbacks to announce, and the names for the batch's ids.  An
+ * entry that follows a rolled-back one, but is still open, is left for its own
+ * commit to announce.
+ */
 static void
 look_up(void *arg)
 {
-	Lookup *lookup = arg;
+	NameLookup *lookup = arg;
 	ListCell *cell;
 
 	worker_begin_transaction();
@@ -121,14 +137,14 @@ look_up(void *arg)
 }
 
 /*
- * Returns a list of Message, and in *unsent what they leave of the overflow
- * range.  If the tables cannot be read, rollbacks are announced unchecked, the
- * ids and the range wait, and *complete is false.
+ * Return the list of Message for a batch, and in *unsent what that list leaves
+ * of the overflow range.  If the tables cannot be read, rollbacks are
+ * announced unchecked, the ids and the range wait, and *complete is false.
  */
 static List *
-announcements_of_batch(const Batch *batch, IdRange *unsent, bool *complete)
+messages_of_batch(const NotifyBatch *batch, IdRange *unsent, bool *complete)
 {
-	Lookup lookup = {.batch = batch};
+	NameLookup lookup = {.batch = batch};
 	List *committed = NIL;
 	List *aborted = NIL;
 	ListCell *cell;
@@ -149,6 +165,7 @@ announcements_of_batch(const Batch *batch, IdRange *unsent, bool *complete)
 							 list_concat(committed, *complete ? lookup.streams : aborted), streams_shared_channel);
 }
 
+/* Send the next messages, up to max_bytes of them, in one transaction. */
 static void
 send_transaction(void *arg)
 {
@@ -158,7 +175,10 @@ send_transaction(void *arg)
 
 	worker_begin_transaction();
 
-	/* Only a successful NOTIFY, or this, frees what listeners have read. */
+	/*
+	 * Postgres frees what listeners have read only after a successful NOTIFY,
+	 * or in this function.
+	 */
 	if (delivery->max_bytes < MAX_TRANSACTION_BYTES)
 		(void) DirectFunctionCall1(pg_notification_queue_usage, (Datum) 0);
 
@@ -176,6 +196,7 @@ send_transaction(void *arg)
 	delivery->max_bytes = Min(2 * bytes, MAX_TRANSACTION_BYTES);
 }
 
+/* Sleep until the deadline, or until this worker is asked to exit. */
 static void
 sleep_until(TimestampTz deadline)
 {
@@ -185,7 +206,7 @@ sleep_until(TimestampTz deadline)
 	{
 		int64 left = deadline - now;
 
-		/* The clock can be set back. */
+		/* Do not sleep through a step back of the clock. */
 		if (now < started || worker_should_yield())
 			return;
 
@@ -199,7 +220,10 @@ sleep_until(TimestampTz deadline)
 	}
 }
 
-/* Retries until all is sent.  On leaving early, the next notifier starts over. */
+/*
+ * Send all messages, and retry after errors.  If this worker is asked to exit
+ * meanwhile, the next notifier starts the batch over.
+ */
 static void
 deliver(Delivery *delivery)
 {
@@ -222,9 +246,9 @@ deliver(Delivery *delivery)
 	}
 }
 
-/* Sends a batch, and returns the earliest time for the next. */
+/* Send a batch, and return the earliest time for the next. */
 static TimestampTz
-tick(DatabaseSlot *slot, const Batch *batch)
+tick(DatabaseSlot *slot, const NotifyBatch *batch)
 {
 	TimestampTz started = GetCurrentTimestamp();
 	Delivery delivery = {.max_bytes = MAX_TRANSACTION_BYTES};
@@ -233,7 +257,7 @@ tick(DatabaseSlot *slot, const Batch *batch)
 	bool complete;
 	int64 stretched;
 
-	delivery.messages = announcements_of_batch(batch, &unsent, &complete);
+	delivery.messages = messages_of_batch(batch, &unsent, &complete);
 	deliver(&delivery);
 	queue_finish(slot, complete, unsent, delivery.transactions, delivery.sent);
 
@@ -251,19 +275,23 @@ streams_notifier_main(Datum dbid)
 	MemoryContext scratch = AllocSetContextCreate(TopMemoryContext, "streams tick", ALLOCSET_DEFAULT_SIZES);
 	TimestampTz idle_since = GetCurrentTimestamp();
 
-	/* Waiting for NOTIFY's lock is our job, however long it takes. */
+	/* Waiting for NOTIFY's lock is this worker's job, however long it takes. */
 	SetConfigOption("lock_timeout", "0", PGC_SUSET, PGC_S_OVERRIDE);
 
 	MemoryContextSwitchTo(scratch);
 	for (;;)
 	{
-		Batch batch;
+		NotifyBatch batch;
 
 		worker_handle_interrupts();
 		MemoryContextReset(scratch);
 
 		if (queue_take(slot, &batch))
 		{
+			/*
+			 * The next notifier connects with the new settings, and sends the
+			 * batch.
+			 */
 			if (worker_settings_are_stale())
 				break;
 			sleep_until(tick(slot, &batch));

@@ -1,6 +1,6 @@
 /*
  * notify.c
- *	  stream_notify and stream_channel.
+ *	  The SQL functions stream_notify and stream_channel.
  */
 #include "postgres.h"
 
@@ -12,7 +12,10 @@
 #include "notify/pending_messages.h"
 #include "xact/transaction.h"
 
-/* pg_notify's errors, which the notifier would raise too late. */
+/*
+ * Raise pg_notify's errors now, because the notifier would raise them too
+ * late.
+ */
 static void
 check_message(const char *channel, const char *payload)
 {

@@ -2,41 +2,48 @@
  * pending_messages.c
  *	  The messages of stream_notify, until their transaction ends.
  *
- * Unlike a wake-up, a message has no row behind it, so it cannot be made
- * coarser when room is short.  The transaction reserves shared memory just
- * before commit.  Failing that, it sends its messages by plain NOTIFY.
+ * Unlike a wake-up, a message has no row behind it, so it cannot be replaced
+ * by something coarser when room is short.  The transaction therefore reserves
+ * shared memory just before commit.  If it gets none, it sends its messages by
+ * plain NOTIFY.
  */
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "commands/async.h"
 #include "utils/memutils.h"
 
 #include "base/wait_events.h"
 #include "notify/message_pool.h"
 #include "notify/pending_messages.h"
 #include "notify/queue.h"
+#include "notify/shared_channel.h"
 #include "shmem/databases.h"
 #include "xact/transaction.h"
 
-/* A working notifier makes room within a few ticks. */
+/*
+ * How long a commit waits for room before it falls back to plain NOTIFY, which
+ * takes a cluster-wide lock.  A working notifier makes room within a few
+ * ticks.
+ */
 #define MAX_WAIT_FOR_ROOM_MS 100
 
-/* One that is this far behind is stuck, and not worth waiting for. */
+/* A notifier that is this far behind is stuck, and not worth waiting for. */
 #define STUCK_AFTER_MS 1000
 
-/* Folding whenever the list has doubled keeps repeats from piling up. */
+/* Repeats are folded at this length, and whenever the list has doubled. */
 #define FIRST_FOLD_AT 1024
 
-/* In call order, in TopTransactionContext. */
+/* The messages in the order of the calls, in TopTransactionContext. */
 static List *messages = NIL;
 static int64 fold_at = FIRST_FOLD_AT;
 
 static bool sealed = false; /* pending_messages_pre_commit() has run */
-static Chain reserved;
+static Chain reserved;		/* the chunks that it filled */
 
 /*
- * Where the messages of this subtransaction and its committed children begin.
- * Subtransaction ids only rise, so those are the last in the list.
+ * Return where the messages of a subtransaction and its committed children
+ * begin.  Subtransaction ids only rise, so those are the last in the list.
  */
 static int
 first_message_of(SubTransactionId subxact)
@@ -48,12 +55,23 @@ first_message_of(SubTransactionId subxact)
 	return first;
 }
 
-static void
-remember(const char *channel, const char *payload)
+/* Have a message sent if the current subtransaction commits. */
+void
+pending_messages_add(const char *channel, const char *payload)
 {
-	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
-	Message *message = message_make(channel, payload);
+	MemoryContext caller;
+	Message *message;
 
+	/* Another extension's pre-commit callback can get here after ours. */
+	if (sealed)
+	{
+		queue_count_overflow(databases_my_slot());
+		Async_Notify(channel, payload);
+		return;
+	}
+
+	caller = MemoryContextSwitchTo(TopTransactionContext);
+	message = message_make(channel, payload);
 	message->subxact = GetCurrentSubTransactionId();
 	messages = lappend(messages, message);
 	MemoryContextSwitchTo(caller);
@@ -66,17 +84,19 @@ remember(const char *channel, const char *payload)
 	}
 }
 
+/* Announce the named streams by messages, in place of wake-ups. */
 void
-pending_messages_add(const char *channel, const char *payload)
+pending_messages_announce(const List *streams)
 {
-	/* Another extension's pre-commit callback can get here after ours. */
-	if (sealed)
+	List *announcements = messages_announce(NIL, streams, shared_channel_of_database());
+	ListCell *cell;
+
+	foreach(cell, announcements)
 	{
-		queue_count_overflow(databases_my_slot());
-		message_send(message_make(channel, payload));
+		const Message *message = lfirst(cell);
+
+		pending_messages_add(message->bytes, message_payload(message));
 	}
-	else
-		remember(channel, payload);
 }
 
 void
@@ -98,6 +118,10 @@ notifier_is_stuck(TimestampTz now)
 	return since != 0 && TimestampDifferenceExceeds(since, now, STUCK_AFTER_MS);
 }
 
+/*
+ * Copy the messages to shared memory, and wait a little for room if that can
+ * help.  Return false if there is none.
+ */
 static bool
 reserve(Size bytes)
 {
@@ -119,7 +143,10 @@ reserve(Size bytes)
 	return true;
 }
 
-/* Runs before Postgres's own PreCommit_Notify(), so plain NOTIFY still works. */
+/*
+ * Put the messages where the commit only has to link them to the queue.  This
+ * runs before Postgres's own PreCommit_Notify(), so plain NOTIFY still works.
+ */
 void
 pending_messages_pre_commit(void)
 {
@@ -144,6 +171,7 @@ pending_messages_pre_commit(void)
 	}
 }
 
+/* Queue the reserved chunks after a commit, or free them after an abort. */
 void
 pending_messages_at_end(XactEvent event)
 {

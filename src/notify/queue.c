@@ -2,55 +2,57 @@
  * queue.c
  *	  The shared queue between committing backends and notifiers.
  *
- * A database's queue has two sides.  Committers add to the active side, where
- * wake-ups form a set: a stream is in it once.  The notifier moves all that to
- * the sending side, and frees it only after its NOTIFY transaction committed.
- * So a notifier that fails or is terminated leaves the batch to the next, and
- * a commit that arrives during the sending is never merged with a wake-up that
- * has gone out too early for it.
+ * A database's queue has two sides.  Committers add to the active side, which
+ * holds each stream once.  The notifier moves the active side to the sending
+ * side, and frees that side only after its NOTIFY transactions have committed.
+ * README.md argues why no wake-up is lost.
  *
- * The adding functions run after commit.  They cannot raise, allocate or wait
- * for room.  When the pool is used up, they keep just the stream's id, and the
- * notifier works those off over several ticks.  When there is no room for that
- * either, they widen a range of ids, and it announces every stream in it.
+ * The functions that add run after commit, so they cannot raise an error,
+ * allocate or wait for room.  When the pool of names is used up, they keep
+ * only the stream's id (id_pool.c).  When there is no room for the id either,
+ * they widen the overflow range, all of whose streams will be announced.
  */
 #include "postgres.h"
 
-#include "base/names.h"
 #include "notify/id_pool.h"
 #include "notify/message_pool.h"
 #include "notify/queue.h"
 
 /*
- * Wake-ups of all databases together, at 284 bytes each.  With a 1 ms tick it
- * takes a stalled notifier, or one transaction on more streams, to run out.
+ * Wake-ups by name for all databases together, at about 284 bytes each.  With
+ * a tick of 1 ms, they run out only behind a stalled notifier, or when one
+ * transaction writes to more streams than this.
  */
 #define POOL_SIZE (4096 + RESERVE)
 #define NUM_BUCKETS 4096
 
 /*
- * The last are only for backends that have added few to the batch.  So their
- * streams do not queue behind the ids of a commit to very many.
+ * The last RESERVE entries are only for backends that have added fewer than
+ * FEW_WAKEUPS to the batch.  Their streams therefore do not queue behind the
+ * ids of a commit to very many streams.
  */
 #define RESERVE 1024
 #define FEW_WAKEUPS 64
 
-typedef struct Element
+typedef struct WakeupEntry
 {
 	Wakeup wakeup;
 	Oid dbid;
 	int bucket;
 	int bucket_next;
-} Element;
+} WakeupEntry;
 
-/* Under the registry lock.  The buckets hold the active sides only. */
+/*
+ * The registry lock protects all of this.  Only the entries on an active side
+ * are in the hash buckets.
+ */
 typedef struct WakeupPool
 {
 	Chain free;
-	int promised; /* of the free ones, by queue_reserve() */
+	int promised; /* free entries that queue_reserve() has set aside */
 	int buckets[NUM_BUCKETS];
 	int links[POOL_SIZE];
-	Element elements[POOL_SIZE];
+	WakeupEntry elements[POOL_SIZE];
 } WakeupPool;
 
 static WakeupPool *pool = NULL;
@@ -74,8 +76,9 @@ queue_shmem_attach(void *area, bool initialize)
 }
 
 /*
- * Releases the lock after an addition, and wakes who must act on it.  A busy
- * notifier looks again by itself, so under load this makes no system call.
+ * Release the registry lock after an addition, and wake the notifier, or the
+ * launcher if there is no notifier.  A busy notifier looks at the queue again
+ * by itself, so under load this makes no system call.
  */
 static void
 unlock_and_wake(DatabaseSlot *slot)
@@ -94,20 +97,23 @@ unlock_and_wake(DatabaseSlot *slot)
 		SetLatch(latch);
 }
 
+/* Return the stream's wake-up on this database's active side, or NULL. */
 static Wakeup *
 find_wakeup(int bucket, const char *name)
 {
+	AssertRegistryLocked();
 	for (int i = pool->buckets[bucket]; i != NO_INDEX; i = pool->elements[i].bucket_next)
 		if (pool->elements[i].dbid == MyDatabaseId && strcmp(pool->elements[i].wakeup.name, name) == 0)
 			return &pool->elements[i].wakeup;
 	return NULL;
 }
 
+/* Add a wake-up to the active side.  The pool must have a free entry. */
 static void
 insert_wakeup(DatabaseSlot *slot, int bucket, const char *name, int64 stream_id, int64 aborted_seq)
 {
 	Chain one = chain_cut(&pool->free, 1, pool->links);
-	Element *element = &pool->elements[one.first];
+	WakeupEntry *element = &pool->elements[one.first];
 
 	AssertRegistryExclusive();
 	element->wakeup.stream_id = stream_id;
@@ -120,7 +126,10 @@ insert_wakeup(DatabaseSlot *slot, int bucket, const char *name, int64 stream_id,
 	chain_move(&slot->active.wakeups, &one, pool->links);
 }
 
-/* Has the pool room for another wake-up of this backend?  If so, counts it as added. */
+/*
+ * May this backend take another entry of the pool?  If so, count the entry
+ * against its FEW_WAKEUPS.  The caller holds the registry lock exclusively.
+ */
 static bool
 has_room_by_name(const DatabaseSlot *slot)
 {
@@ -138,6 +147,10 @@ has_room_by_name(const DatabaseSlot *slot)
 	return true;
 }
 
+/*
+ * Queue a stream that found no room by name.  The caller holds the registry
+ * lock exclusively.
+ */
 static void
 add_by_id(DatabaseSlot *slot, int64 stream_id)
 {
@@ -153,9 +166,9 @@ add_by_id(DatabaseSlot *slot, int64 stream_id)
 }
 
 /*
- * Before commit: sets room aside for wake-ups by name, and returns for how many.
- * Whether the transaction commits or aborts, it must call queue_add_wakeup()
- * with "reserved" exactly that often.
+ * Before commit, set room aside for wake-ups by name, and return for how many.
+ * Whether the transaction commits or aborts, it must then call
+ * queue_add_wakeup() with "reserved" exactly that often.
  */
 int
 queue_reserve(const DatabaseSlot *slot, int wanted)
@@ -169,6 +182,13 @@ queue_reserve(const DatabaseSlot *slot, int wanted)
 	return granted;
 }
 
+/*
+ * Have a stream announced.  This takes the registry lock, and cannot fail.
+ *
+ * If the name is queued already, a commit outweighs a rollback, and of two
+ * rollbacks the lower seq counts.  If the name now belongs to another stream,
+ * the seqs cannot be compared, so the name is announced unconditionally.
+ */
 void
 queue_add_wakeup(DatabaseSlot *slot, const char *name, int64 stream_id, int64 aborted_seq, bool reserved)
 {
@@ -191,7 +211,10 @@ queue_add_wakeup(DatabaseSlot *slot, const char *name, int64 stream_id, int64 ab
 	unlock_and_wake(slot);
 }
 
-/* Takes over the chunks, which message_pool_store() filled before commit. */
+/*
+ * Queue the chunks that message_pool_store() filled before commit.  This takes
+ * the registry lock, and cannot fail.
+ */
 void
 queue_add_messages(DatabaseSlot *slot, Chain *chunks, int count)
 {
@@ -201,6 +224,7 @@ queue_add_messages(DatabaseSlot *slot, Chain *chunks, int count)
 	unlock_and_wake(slot);
 }
 
+/* Count, for stream_status, a transaction that fell back to plain NOTIFY. */
 void
 queue_count_overflow(DatabaseSlot *slot)
 {
@@ -220,14 +244,18 @@ remove_from_bucket(int element)
 }
 
 /*
- * A range that is partly sent is finished before the next is begun.  Merging
- * them could start from the low end forever, and never reach the high one.
+ * Add the active side to the sending side, but only as many ids as one tick
+ * looks up.  The caller holds the registry lock exclusively.
+ *
+ * An overflow range that is partly sent is finished before the next is begun.
+ * If the two were merged, the notifier could start from the low end forever,
+ * and never reach the high end.
  */
 static void
 move_to_sending(DatabaseSlot *slot)
 {
-	Backlog *active = &slot->active;
-	Backlog *sending = &slot->sending;
+	QueueSide *active = &slot->active;
+	QueueSide *sending = &slot->sending;
 
 	AssertRegistryExclusive();
 	chain_foreach(element, &active->wakeups, pool->links)
@@ -251,6 +279,7 @@ move_to_sending(DatabaseSlot *slot)
 		active->since = 0;
 }
 
+/* Free the names and messages of the sending side, but not its ids. */
 static void
 free_sending(DatabaseSlot *slot)
 {
@@ -260,11 +289,15 @@ free_sending(DatabaseSlot *slot)
 	slot->sending.messages = 0;
 }
 
-/* If there is nothing to send, the next addition sets the notifier's latch. */
+/*
+ * Fill the notifier's next batch, which includes whatever a failed notifier
+ * left unsent.  Return false if there is nothing to send; the next addition
+ * then sets the notifier's latch.
+ */
 bool
-queue_take(DatabaseSlot *slot, Batch *batch)
+queue_take(DatabaseSlot *slot, NotifyBatch *batch)
 {
-	Backlog taken;
+	QueueSide taken;
 
 	registry_lock(LW_EXCLUSIVE);
 	move_to_sending(slot);
@@ -272,7 +305,10 @@ queue_take(DatabaseSlot *slot, Batch *batch)
 	slot->workers[WORKER_NOTIFIER].idle = taken.since == 0;
 	registry_unlock();
 
-	*batch = (Batch){
+	/*
+	 * Only the notifier changes the sending side, so reading it takes no lock.
+	 */
+	*batch = (NotifyBatch){
 		.messages = message_pool_load(&taken.chunks),
 		.ids = id_pool_load(&taken.ids),
 		.overflow = taken.overflow,
@@ -282,7 +318,11 @@ queue_take(DatabaseSlot *slot, Batch *batch)
 	return taken.since != 0;
 }
 
-/* The batch is sent, but for this part of its overflow range, and perhaps its ids. */
+/*
+ * Free a batch that has been sent, and count its transactions and
+ * notifications.  The part "unsent" of the overflow range stays queued, and so
+ * do the ids unless "ids_sent".
+ */
 void
 queue_finish(DatabaseSlot *slot, bool ids_sent, IdRange unsent, int64 ticks, int64 notifications)
 {
@@ -299,7 +339,10 @@ queue_finish(DatabaseSlot *slot, bool ids_sent, IdRange unsent, int64 ticks, int
 	registry_unlock();
 }
 
-/* When the oldest that is pending was added, or 0. */
+/*
+ * Return when the oldest pending item was added, or 0.  The caller holds the
+ * registry lock, or passes a copy of the slot.
+ */
 TimestampTz
 queue_pending_since(const DatabaseSlot *slot)
 {
@@ -307,18 +350,22 @@ queue_pending_since(const DatabaseSlot *slot)
 }
 
 static int64
-backlog_count(const Backlog *backlog)
+side_count(const QueueSide *side)
 {
-	return backlog->wakeups.length + backlog->ids.count + backlog->messages + (backlog->overflow.low != 0 ? 1 : 0);
+	return side->wakeups.length + side->ids.count + side->messages + (side->overflow.low != 0 ? 1 : 0);
 }
 
+/* Count the pending items.  The lock is as for queue_pending_since(). */
 int64
 queue_pending_count(const DatabaseSlot *slot)
 {
-	return backlog_count(&slot->active) + backlog_count(&slot->sending);
+	return side_count(&slot->active) + side_count(&slot->sending);
 }
 
-/* Gives back what a slot that is being freed holds of the pools. */
+/*
+ * Drop the queue of a slot that is being freed.  The caller holds the registry
+ * lock exclusively.
+ */
 void
 queue_discard(DatabaseSlot *slot)
 {

@@ -10,30 +10,38 @@
 #include "base/names.h"
 #include "shmem/registry.h"
 
-/* For Wakeup.aborted_seq. */
+/* The aborted_seq of a wake-up that a commit has added. */
 #define COMMITTED 0
 
+/* A request to announce one stream. */
 typedef struct Wakeup
 {
 	int64 stream_id;
 
-	/* Else a seq that was rolled back: announce only if there are later ones. */
+	/*
+	 * COMMITTED, or a seq that was rolled back.  A rollback is announced only
+	 * if a committed entry follows that seq.
+	 */
 	int64 aborted_seq;
 
 	char name[MAX_NAME_LENGTH + 1];
 } Wakeup;
 
-/* Of the ids, and of the overflow range.  Bounds memory, and the delay of others. */
+/*
+ * The most names that one tick looks up for queued ids, and again for the
+ * overflow range.  A higher limit drains a wide commit in fewer ticks, but
+ * takes more memory and delays other streams for longer.
+ */
 #define MAX_LOOKUPS_PER_TICK 4096
 
 /* What a notifier is to send.  Valid until queue_finish(). */
-typedef struct Batch
+typedef struct NotifyBatch
 {
 	List *wakeups;	  /* of const Wakeup */
 	List *messages;	  /* of Message, in commit order */
 	List *ids;		  /* of IdRange: streams whose names must be looked up */
-	IdRange overflow; /* the same, but of any size */
-} Batch;
+	IdRange overflow; /* more such streams; may be of any size */
+} NotifyBatch;
 
 extern Size queue_shmem_size(void);
 extern void queue_shmem_attach(void *area, bool initialize);
@@ -43,10 +51,9 @@ extern void queue_add_wakeup(DatabaseSlot *slot, const char *name, int64 stream_
 extern void queue_add_messages(DatabaseSlot *slot, Chain *chunks, int count);
 extern void queue_count_overflow(DatabaseSlot *slot);
 
-extern bool queue_take(DatabaseSlot *slot, Batch *batch);
+extern bool queue_take(DatabaseSlot *slot, NotifyBatch *batch);
 extern void queue_finish(DatabaseSlot *slot, bool ids_sent, IdRange unsent, int64 ticks, int64 notifications);
 
-/* The caller of these holds the registry lock, or has a copy of the slot. */
 extern TimestampTz queue_pending_since(const DatabaseSlot *slot);
 extern int64 queue_pending_count(const DatabaseSlot *slot);
 extern void queue_discard(DatabaseSlot *slot);

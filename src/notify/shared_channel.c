@@ -1,12 +1,17 @@
 /*
  * shared_channel.c
- *	  The name of the channel that announces every stream of a database.
+ *	  The channel that announces every stream: its name, and who may listen.
  *
  * What counts is streams.shared_channel as the database's notifier has it.  A
  * session's own value can differ: by SET, by a setting of its role, or because
- * the database's setting has changed since it connected.  So a session works
- * the name out as a new notifier would get it, from pg_db_role_setting and
- * from the server's value, which the postmaster keeps in shared memory.
+ * the database's setting has changed since the session connected.  So a
+ * session works the name out as a new notifier would get it, from
+ * pg_db_role_setting and from the server's value, which the postmaster keeps
+ * in shared memory.
+ *
+ * The channel names every stream that is written, so listening on it takes a
+ * privilege.  Postgres has no hook where it delivers a notification, which
+ * makes LISTEN the one place for the check.
  */
 #include "postgres.h"
 
@@ -26,8 +31,9 @@
 #define SETTING_NAME "streams.shared_channel"
 
 /*
- * Only the postmaster writes this, and it may take no lock.  So it makes
- * "changes" odd for the length of a write, and readers try again.
+ * The server's value of the setting.  Only the postmaster writes it, and the
+ * postmaster may take no lock.  So "changes" is odd for the length of a write,
+ * and a reader that sees it odd or changed tries again.
  */
 typedef struct ServerChannel
 {
@@ -49,7 +55,10 @@ check_name(char **value, void **extra, GucSource source)
 	return false;
 }
 
-/* The postmaster reloads before it signals its children, so no notifier has a new name sooner. */
+/*
+ * The setting's assign hook.  The postmaster reloads before it signals its
+ * children, so no notifier has a new name before it is published.
+ */
 static void
 publish_name(const char *value, void *extra)
 {
@@ -88,6 +97,7 @@ shared_channel_shmem_attach(void *area, bool initialize)
 	strlcpy(NameStr(server_channel->name), streams_shared_channel, NAMEDATALEN);
 }
 
+/* Return a copy of the postmaster's value of the setting. */
 static char *
 name_on_server(void)
 {
@@ -106,13 +116,17 @@ name_on_server(void)
 }
 
 /*
- * Returns the name, which is empty if the channel is turned off.  The library
- * must be preloaded, and a transaction open.
+ * Return the name that the database's notifier uses, which is empty if the
+ * channel is turned off.  The library must be preloaded, and a transaction
+ * open.
  */
 char *
 shared_channel_of_database(void)
 {
-	/* A worker connects as the bootstrap superuser.  The order is that of process_settings(). */
+	/*
+	 * A worker connects as the bootstrap superuser, and process_settings()
+	 * gives its settings this precedence.
+	 */
 	const Oid scopes[][2] = {
 		{MyDatabaseId, BOOTSTRAP_SUPERUSERID},
 		{InvalidOid, BOOTSTRAP_SUPERUSERID},
@@ -124,13 +138,14 @@ shared_channel_of_database(void)
 	{
 		char *name = settings_stored_value(scopes[i][0], scopes[i][1], SETTING_NAME);
 
-		/* A name that was stored unchecked is passed over when a worker connects. */
+		/* A worker, too, passes over a name that was stored unchecked. */
 		if (name != NULL && strlen(name) < NAMEDATALEN)
 			return name;
 	}
 	return name_on_server();
 }
 
+/* Raise an error if the current user may not listen on this channel. */
 static void
 check_listen(const char *channel)
 {
@@ -138,7 +153,10 @@ check_listen(const char *channel)
 	if (RecoveryInProgress())
 		return;
 
-	/* A transaction that holds its locks already would not hear of an update or a new name. */
+	/*
+	 * A transaction that holds its locks already would not otherwise hear of
+	 * an update of the extension, or of a new name for the channel.
+	 */
 	AcceptInvalidationMessages();
 	if (!tables_exist())
 		return;

@@ -1,13 +1,13 @@
 /*
  * shared_channel.h
- *	  The name of the channel that announces every stream of a database.
+ *	  The channel that announces every stream: its name, and who may listen.
  */
 #ifndef STREAMS_SHARED_CHANNEL_H
 #define STREAMS_SHARED_CHANNEL_H
 
 #include "base/utility_hook.h"
 
-/* The setting as this process has it.  Only a notifier may go by that. */
+/* The setting as this process has it, by which only a notifier may go. */
 extern char *streams_shared_channel;
 
 extern Size shared_channel_shmem_size(void);

@@ -2,7 +2,9 @@
  * chain.h
  *	  Lists of elements of a shared pool, linked by index.
  *
- * "links" is the pool's array of successors.
+ * "links" is the pool's array of successors.  Unlike Postgres's dlist, a chain
+ * knows its length, may be copied, and is joined to another in constant time,
+ * which keeps the work under the registry lock short.
  */
 #ifndef STREAMS_CHAIN_H
 #define STREAMS_CHAIN_H
@@ -19,7 +21,7 @@ typedef struct Chain
 #define chain_foreach(element, chain, links) \
 	for (int element = (chain)->first, left__ = (chain)->length; left__ > 0; element = (links)[element], left__--)
 
-/* A chain of the whole pool. */
+/* Link all elements of a new pool into one chain. */
 static inline Chain
 chain_of_all(int *links, int count)
 {
@@ -28,7 +30,7 @@ chain_of_all(int *links, int count)
 	return (Chain){.first = 0, .last = count - 1, .length = count};
 }
 
-/* Empties "from" onto the end of "to". */
+/* Empty "from" onto the end of "to". */
 static inline void
 chain_move(Chain *to, Chain *from, int *links)
 {
@@ -44,7 +46,10 @@ chain_move(Chain *to, Chain *from, int *links)
 	from->length = 0;
 }
 
-/* Empties "from" onto the front of a free list, to be reused while it is warm. */
+/*
+ * Empty "from" onto the front of a free list, to be reused while it is in
+ * cache.
+ */
 static inline void
 chain_release(Chain *free_list, Chain *from, int *links)
 {
@@ -52,7 +57,7 @@ chain_release(Chain *free_list, Chain *from, int *links)
 	chain_move(free_list, from, links);
 }
 
-/* Removes the first "count" elements, at least one, and returns them. */
+/* Remove the first "count" elements, at least one, and return them. */
 static inline Chain
 chain_cut(Chain *from, int count, const int *links)
 {

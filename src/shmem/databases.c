@@ -2,11 +2,12 @@
  * databases.c
  *	  Which database has which slot of the registry.
  *
- * A cluster can have any number of databases, but only one that somebody is
- * connected to has writers or listeners.  So one slot per possible backend is
- * always enough: when they run out, that of a database without connections is
- * taken over, and its wake-ups, which nobody could hear, are dropped.  For the
- * same reason a backend keeps its slot for life without pinning it.
+ * A cluster can have any number of databases, but only a database that
+ * somebody is connected to has writers or listeners.  So one slot per possible
+ * backend is always enough.  When the slots run out, the slot of a database
+ * without connections is taken over, and its wake-ups, which nobody could
+ * hear, are dropped.  For the same reason, a backend keeps its slot for life
+ * without pinning it.
  */
 #include "postgres.h"
 
@@ -33,8 +34,9 @@ databases_on_free(void (*callback)(DatabaseSlot *slot))
 }
 
 /*
- * Frees the slot unless it is in use.  A backend that connects right after the
- * count has yet to look for its slot, which takes the registry lock.
+ * Free a slot unless its database has a worker or a connection.  A backend
+ * that connects right after the count has yet to look for its slot, for which
+ * it needs the registry lock.
  */
 bool
 databases_try_free(DatabaseSlot *slot)
@@ -52,7 +54,10 @@ databases_try_free(DatabaseSlot *slot)
 	return true;
 }
 
-/* Prefers a database that retention has no plans for. */
+/*
+ * Free some slot and return it, or NULL.  Prefer a database in which no
+ * retention is due; otherwise leave the due time for the launcher.
+ */
 static DatabaseSlot *
 evict(void)
 {
@@ -70,7 +75,10 @@ evict(void)
 	return NULL;
 }
 
-/* Finds or makes a slot.  Fails only if connections came and went meanwhile. */
+/*
+ * Find or make a database's slot.  Return NULL only if connections came and
+ * went during the search, so that another try will succeed.
+ */
 DatabaseSlot *
 databases_claim(Oid dbid)
 {
@@ -90,7 +98,10 @@ databases_claim(Oid dbid)
 	return slot;
 }
 
-/* Only the first call in a process can wait or raise. */
+/*
+ * Return this database's slot.  Only the first call in a process takes the
+ * registry lock, and can wait or raise an error.
+ */
 DatabaseSlot *
 databases_my_slot(void)
 {
@@ -106,7 +117,10 @@ databases_my_slot(void)
 	return my_slot;
 }
 
-/* Has retention visit this database no later than "due". */
+/*
+ * Have a retention worker run in this database no later than "due".  This
+ * takes the registry lock.
+ */
 void
 databases_schedule_retention(TimestampTz due)
 {

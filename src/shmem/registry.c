@@ -9,12 +9,15 @@
 
 #include "shmem/registry.h"
 
-/* Like LOG_INTERVAL_MS, for faults whose messages differ. */
+/* A fault with a new message is logged this soon after the previous one. */
 #define LOG_INTERVAL_CHANGED_MS 5000
 
 Registry *streams_registry = NULL;
 
-/* Per backend, the database it keeps workers out of.  Under the registry lock. */
+/*
+ * For each backend, the database that its command keeps workers out of, or
+ * InvalidOid.  The registry lock protects the array.
+ */
 static Oid *held_databases = NULL;
 
 static Size
@@ -41,6 +44,7 @@ registry_shmem_attach(void *area, bool initialize)
 	}
 }
 
+/* Return a database's slot, or NULL.  InvalidOid finds a free slot. */
 DatabaseSlot *
 registry_find(Oid dbid)
 {
@@ -51,6 +55,7 @@ registry_find(Oid dbid)
 	return NULL;
 }
 
+/* Does some command keep workers out of this database? */
 bool
 registry_is_held(Oid dbid)
 {
@@ -61,7 +66,10 @@ registry_is_held(Oid dbid)
 	return false;
 }
 
-/* No worker signs on there until this backend sets another, or InvalidOid. */
+/*
+ * Keep workers from signing on in a database, until this backend names
+ * another, or InvalidOid.
+ */
 void
 registry_set_held(Oid dbid)
 {
@@ -69,7 +77,7 @@ registry_set_held(Oid dbid)
 	held_databases[compat_proc_number()] = dbid;
 }
 
-/* The worker, which must have signed on, exits after its current batch. */
+/* Ask a worker that has signed on to exit after its current batch. */
 void
 registry_ask_to_yield(WorkerState *state)
 {
@@ -79,8 +87,9 @@ registry_ask_to_yield(WorkerState *state)
 }
 
 /*
- * For whoever has just given a worker something to do.  Returns the latch to
- * set once the lock is released, or NULL: a busy worker looks again by itself.
+ * Note that a worker has been given work.  Return the latch that the caller
+ * must set once it has released the registry lock: the launcher's if there is
+ * no worker, and NULL if the worker is busy and will look again by itself.
  */
 Latch *
 registry_rouse(WorkerState *state)
@@ -94,7 +103,10 @@ registry_rouse(WorkerState *state)
 	return was_idle ? state->latch : NULL;
 }
 
-/* A launcher that starts later looks at everything anyway. */
+/*
+ * Wake the launcher, if one runs; one that starts later looks at everything
+ * anyway.  This takes the registry lock.
+ */
 void
 registry_wake_launcher(void)
 {
@@ -109,8 +121,9 @@ registry_wake_launcher(void)
 }
 
 /*
- * Shows the message in stream_status, with the context unless that is NULL.
- * Returns true if it is time to log it.
+ * Show a worker's error in stream_status, with its context unless that is
+ * NULL.  Return true if the caller should also log it.  This takes the
+ * registry lock.
  */
 bool
 registry_report_error(Oid dbid, const char *message, const char *context)

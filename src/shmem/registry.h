@@ -20,9 +20,13 @@ typedef enum WorkerKind
 	NUM_WORKER_KINDS
 } WorkerKind;
 
-/* WorkerState.not_before is never further ahead, unless the clock went back. */
+/*
+ * The longest pause before a failed worker is restarted.  A longer one logs
+ * less about a lasting fault, and notices its end later.
+ */
 #define MAX_RESTART_DELAY_MS 10000
 
+/* A database's worker of one kind.  The registry lock protects all fields. */
 typedef struct WorkerState
 {
 	int pid;		/* 0 unless one has signed on */
@@ -37,50 +41,55 @@ typedef struct WorkerState
 	TimestampTz not_before; /* earliest next launch */
 } WorkerState;
 
-/* Stream ids; empty if low is 0. */
+/* A range of stream ids, with both ends.  It is empty if "low" is 0. */
 typedef struct IdRange
 {
 	int64 low;
 	int64 high;
 } IdRange;
 
-/* Stream ids in id_pool.c.  All zeroes is an empty set. */
+/* A set of stream ids in notify/id_pool.c.  All zeroes is an empty set. */
 typedef struct IdSet
 {
 	Chain blocks;
 	int64 count;
 } IdSet;
 
-/* One side of a database's queue.  All zeroes is an empty one. */
-typedef struct Backlog
+/* One side of a database's queue (notify/queue.c).  All zeroes is empty. */
+typedef struct QueueSide
 {
 	Chain wakeups;
 	IdSet ids;		  /* streams that found no room among the wake-ups */
-	IdRange overflow; /* covers those that found none there either */
+	IdRange overflow; /* covers streams that found none among the ids */
 	Chain chunks;	  /* of stream_notify messages */
 	int64 messages;
 	TimestampTz since; /* when it ceased to be empty, else 0 */
-} Backlog;
+} QueueSide;
 
 /* A lasting fault is logged this often; stream_status always shows it. */
 #define LOG_INTERVAL_MS 60000
 
 #define MAX_ERROR_LENGTH 256
 
+/*
+ * The shared state of one database.  The registry lock protects every field
+ * but last_stream_id.  A backend may read "generation", "direct_changes" and
+ * "requests_served" of its own slot without the lock.
+ */
 typedef struct DatabaseSlot
 {
 	Oid dbid;			  /* InvalidOid if the slot is free */
-	uint64 generation;	  /* tells apart databases that had the same OID; see also cache_generation.c */
-	int64 last_stream_id; /* written under the id lock instead; tells that the sequence was set back */
+	uint64 generation;	  /* see xact/cache_generation.c; never used twice */
+	int64 last_stream_id; /* the last handed out; written under the id lock */
 	int direct_changes;	  /* open transactions that change the tables by SQL */
-	bool written;		  /* the extension is in use there */
+	bool written;		  /* the extension is in use, so stream_status lists it */
 
-	Backlog active;	 /* committers add to this side only */
-	Backlog sending; /* the notifier frees this side once it has committed */
-	uint64 batches;	 /* how often it has emptied the active side of wake-ups */
+	QueueSide active;  /* committers add to this side only */
+	QueueSide sending; /* the notifier frees this side once it has committed */
+	uint64 batches;	   /* how often the notifier has taken the active side */
 
 	Chain requests;				/* callers whose autonomous append no writer has taken */
-	TimestampTz requests_since; /* when that ceased to be empty */
+	TimestampTz requests_since; /* when "requests" ceased to be empty */
 	bool requests_served;		/* a writer is connected */
 
 	WorkerState workers[NUM_WORKER_KINDS];
@@ -91,6 +100,7 @@ typedef struct DatabaseSlot
 	TimestampTz last_retry_at; /* furthest that a failing stream was postponed */
 	uint64 settings_version;   /* advanced by ALTER DATABASE or ROLE ... SET */
 
+	/* For stream_status. */
 	int64 ticks;
 	int64 notifications_sent;
 	int64 overflows;
@@ -100,13 +110,9 @@ typedef struct DatabaseSlot
 } DatabaseSlot;
 
 /*
- * "lock", the registry lock, covers all of this, and the pools of queue.c,
- * id_pool.c and message_pool.c.  It is taken after commit, so its holders do
- * little and never sleep.  Only ProcArrayLock is taken under it.
- *
- * Without the lock, a backend may read "epoch", "direct_changes" and
- * "requests_served" of its own slot, and a notifier the pool elements on its
- * "sending" side.  requests.c says what it does without.
+ * "lock", the registry lock, protects all of this, and the pools of notify/.
+ * It is taken after commit, so its holders do little and never sleep.  The
+ * only lock that is taken under it is ProcArrayLock.
  */
 typedef struct Registry
 {

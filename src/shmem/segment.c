@@ -2,9 +2,9 @@
  * segment.c
  *	  The extension's shared memory and lock tranches.
  *
- * All of it is one area of fixed size in the main segment, cut into a part per
- * module.  It exists only if the library is preloaded.  Otherwise nothing can
- * be written, and the functions that read do without it.
+ * The shared memory is one area of fixed size in the main segment, cut into a
+ * part per module.  It exists only if the library is preloaded.  Otherwise no
+ * stream can be written, and the functions that read do without it.
  */
 #include "postgres.h"
 
@@ -22,13 +22,14 @@ typedef struct ShmemPart
 	void (*attach)(void *area, bool initialize);
 } ShmemPart;
 
-typedef struct Header
+typedef struct SegmentHeader
 {
 	int tranches[NUM_TRANCHES];
-} Header;
+} SegmentHeader;
 
+/* Users see these names as wait events, so they must not change. */
 static const char *const tranche_names[NUM_TRANCHES] = {
-	[TRANCHE_REGISTRY] = "StreamsQueue", /* as released: monitoring goes by it */
+	[TRANCHE_REGISTRY] = "StreamsQueue",
 	[TRANCHE_WAITERS] = "StreamsWaiters",
 	[TRANCHE_TAIL_CACHE] = "StreamsTailCache",
 	[TRANCHE_GROUPS] = "StreamsGroups",
@@ -36,41 +37,18 @@ static const char *const tranche_names[NUM_TRANCHES] = {
 
 static ShmemPart parts[MAX_PARTS];
 static int num_parts = 0;
-static Header *header = NULL;
+static SegmentHeader *header = NULL;
 static shmem_request_hook_type previous_request_hook = NULL;
 static shmem_startup_hook_type previous_startup_hook = NULL;
 
 static Size
 total_size(void)
 {
-	Size size = CACHELINEALIGN(sizeof(Header));
+	Size size = CACHELINEALIGN(sizeof(SegmentHeader));
 
 	for (int i = 0; i < num_parts; i++)
 		size = add_size(size, CACHELINEALIGN(parts[i].size()));
 	return size;
-}
-
-static void
-attach_parts(void *area, bool initialize)
-{
-	char *next = (char *) area + CACHELINEALIGN(sizeof(Header));
-
-	header = area;
-	if (initialize)
-		memset(area, 0, total_size());
-
-	for (int i = 0; i < NUM_TRANCHES; i++)
-	{
-		if (initialize)
-			header->tranches[i] = compat_new_tranche(tranche_names[i]);
-		compat_register_tranche(header->tranches[i], tranche_names[i]);
-	}
-
-	for (int i = 0; i < num_parts; i++)
-	{
-		parts[i].attach(next, initialize);
-		next += CACHELINEALIGN(parts[i].size());
-	}
 }
 
 static void
@@ -81,18 +59,34 @@ request_shmem(void)
 	RequestAddinShmemSpace(total_size());
 }
 
+/* Create or find the area, and hand each module its part. */
 static void
 start_shmem(void)
 {
 	bool found;
-	void *area;
+	char *next;
 
 	if (previous_startup_hook != NULL)
 		previous_startup_hook();
 
 	LWLockAcquire(AddinShmemInitLock, LW_EXCLUSIVE);
-	area = ShmemInitStruct(EXTENSION_NAME, total_size(), &found);
-	attach_parts(area, !found);
+	header = ShmemInitStruct(EXTENSION_NAME, total_size(), &found);
+	if (!found)
+		memset(header, 0, total_size());
+
+	for (int i = 0; i < NUM_TRANCHES; i++)
+	{
+		if (!found)
+			header->tranches[i] = compat_new_tranche(tranche_names[i]);
+		compat_register_tranche(header->tranches[i], tranche_names[i]);
+	}
+
+	next = (char *) header + CACHELINEALIGN(sizeof(SegmentHeader));
+	for (int i = 0; i < num_parts; i++)
+	{
+		parts[i].attach(next, !found);
+		next += CACHELINEALIGN(parts[i].size());
+	}
 	LWLockRelease(AddinShmemInitLock);
 }
 
@@ -115,7 +109,7 @@ shmem_add_part(Size (*size)(void), void (*attach)(void *area, bool initialize))
 	shmem_startup_hook = start_shmem;
 }
 
-/* If not, there is no shared memory, and no part of it may be touched. */
+/* Is there shared memory?  If not, no part of it may be touched. */
 bool
 shmem_is_preloaded(void)
 {

@@ -2,23 +2,22 @@
  * changes.c
  *	  The streams that a transaction has changed, and waking their readers.
  *
- * An abort wakes readers too.  They stop before an open entry, and entries
- * behind it may have committed meanwhile.  Announcing neither raises nor
- * allocates.
+ * Each subtransaction records what it did to each target, which is a stream or
+ * a consumer's checkpoint.  When the transaction ends, or a subtransaction
+ * rolls back, the records are merged per target, and each target is announced
+ * once: to the backends that wait for it and, if it is a stream, to the
+ * notifier.  Announcing neither raises an error nor allocates.
  *
- * A wake-up that finds no room in the queue is kept as the stream's id, but the
- * id of a deleted stream no longer leads to its name.  So room for deletes is
- * reserved before commit, and those that get none go as stream_notify's do.
+ * An abort wakes readers too, because they stop before an open entry, and the
+ * entries behind that one may have committed meanwhile.
  */
 #include "postgres.h"
 
 #include "access/xact.h"
 #include "utils/memutils.h"
 
-#include "notify/message.h"
 #include "notify/pending_messages.h"
 #include "notify/queue.h"
-#include "notify/shared_channel.h"
 #include "shmem/databases.h"
 #include "stream/changes.h"
 #include "stream/entries.h"
@@ -27,47 +26,47 @@
 #include "xact/open_writers.h"
 
 /* How a commit gets a stream announced. */
-typedef enum Route
+typedef enum WakeupRoute
 {
 	ROUTE_ANY_ROOM, /* by name or by id, as the queue has room */
 	ROUTE_RESERVED, /* by name, in room that was reserved */
-	ROUTE_MESSAGES	/* it is among the pending messages already */
-} Route;
+	ROUTE_MESSAGES	/* among the pending messages */
+} WakeupRoute;
 
 /* A stream's entries, or one of its checkpoints. */
-typedef struct Subject
+typedef struct WakeTarget
 {
-	int last_change; /* its position in "changes"; void if another is there now */
-	bool due;		 /* "wake" and "run_end" sum up changes that are being announced */
+	int last_change; /* position in "changes"; stale after a rollback */
+	bool due;		 /* "wake" and "run_end" hold merged changes */
 	Wake wake;
 	int64 stream_id; /* 0 for a checkpoint */
 	int64 run_end;
 	TimestampTz deadline; /* see changes_note_deadline(); or NEVER */
-	Route route;
+	WakeupRoute route;
 	char name[FLEXIBLE_ARRAY_MEMBER];
-} Subject;
+} WakeTarget;
 
-/* What one subtransaction did to one subject. */
-typedef struct Change
+/* What one subtransaction did to one target. */
+typedef struct SubxactChange
 {
-	Subject *subject;
+	WakeTarget *target;
 	SubTransactionId subxact;
-	bool everyone;
+	bool everyone; /* a delete or a checkpoint: wake waiters at any seq */
 	int64 low_seq;
-	int64 run_end; /* of its first run of consecutive seqs */
-	int64 last_run_start;
+	int64 run_end;		  /* end of the first run of consecutive seqs */
+	int64 last_run_start; /* start of the last such run */
 	int64 high_seq;
-} Change;
+} SubxactChange;
 
-typedef struct SubjectEntry
+typedef struct WakeTargetEntry
 {
 	uint64 key;
-	Subject *subject;
+	WakeTarget *target;
 	char status;
-} SubjectEntry;
+} WakeTargetEntry;
 
-#define SH_PREFIX subjects
-#define SH_ELEMENT_TYPE SubjectEntry
+#define SH_PREFIX targets
+#define SH_ELEMENT_TYPE WakeTargetEntry
 #define SH_KEY_TYPE uint64
 #define SH_KEY key
 #define SH_HASH_KEY(table, key) ((uint32) (key))
@@ -79,57 +78,65 @@ typedef struct SubjectEntry
 #include "utils/snapmgr.h"
 
 /*
- * Both are in TopTransactionContext.  Subtransaction ids only rise, so the
- * changes of the current one and its committed children are last in the list.
+ * The list and the hash table are in TopTransactionContext.  Subtransaction
+ * ids only rise, so the changes of the current subtransaction and of its
+ * committed children are last in the list.
  */
 static List *changes = NIL;
-static subjects_hash *subjects = NULL;
+static targets_hash *targets = NULL;
 
-static Subject *last_appended = NULL; /* saves looking it up again */
-static TimestampTz first_deadline = NEVER;
+static WakeTarget *last_appended = NULL;   /* saves a look-up */
+static TimestampTz first_deadline = NEVER; /* the earliest of any target */
 static bool has_deleted = false;
 
-/* An abort has forgotten it by the time of its callbacks. */
+/*
+ * This transaction's id, which Postgres has forgotten in an abort's callbacks.
+ */
 static FullTransactionId writer;
 
-/* A name that is deleted and used again gets a new one, as does a name that clashes. */
-static Subject *
-subject_of(uint64 key, const char *name, int64 stream_id)
+/*
+ * Find or make the target for a waiters' key.  A name that is deleted and used
+ * again gets a new target, and so does a name whose key collides with
+ * another's.
+ */
+static WakeTarget *
+find_target(uint64 key, const char *name, int64 stream_id)
 {
-	SubjectEntry *entry;
-	Subject *subject;
+	WakeTargetEntry *entry;
+	WakeTarget *target;
 	Size size;
 	bool found;
 
-	if (subjects == NULL)
-		subjects = subjects_create(TopTransactionContext, 4, NULL);
-	entry = subjects_insert(subjects, key, &found);
+	if (targets == NULL)
+		targets = targets_create(TopTransactionContext, 4, NULL);
+	entry = targets_insert(targets, key, &found);
 	if (!found)
-		entry->subject = NULL;
-	if (entry->subject != NULL && entry->subject->stream_id == stream_id)
-		return entry->subject;
+		entry->target = NULL;
+	if (entry->target != NULL && entry->target->stream_id == stream_id)
+		return entry->target;
 
 	size = strlen(name) + 1;
-	subject = MemoryContextAlloc(TopTransactionContext, offsetof(Subject, name) + size);
-	subject->last_change = PG_INT32_MAX;
-	subject->due = false;
-	subject->wake.key = key;
-	subject->stream_id = stream_id;
-	subject->deadline = NEVER;
-	subject->route = ROUTE_ANY_ROOM;
-	memcpy(subject->name, name, size);
-	return entry->subject = subject;
+	target = MemoryContextAlloc(TopTransactionContext, offsetof(WakeTarget, name) + size);
+	target->last_change = PG_INT32_MAX;
+	target->due = false;
+	target->wake.key = key;
+	target->stream_id = stream_id;
+	target->deadline = NEVER;
+	target->route = ROUTE_ANY_ROOM;
+	memcpy(target->name, name, size);
+	return entry->target = target;
 }
 
+/* Record that the current subtransaction has changed a target. */
 static void
-note_change(Subject *subject, int64 first_seq, int64 last_seq, bool everyone)
+note_change(WakeTarget *target, int64 first_seq, int64 last_seq, bool everyone)
 {
-	Change change = {subject, GetCurrentSubTransactionId(), everyone, first_seq, last_seq, first_seq, last_seq};
-	Change *earlier = subject->last_change < list_length(changes) ? list_nth(changes, subject->last_change) : NULL;
+	SubxactChange change = {target, GetCurrentSubTransactionId(), everyone, first_seq, last_seq, first_seq, last_seq};
+	SubxactChange *earlier = target->last_change < list_length(changes) ? list_nth(changes, target->last_change) : NULL;
 	MemoryContext caller;
 
-	/* Will the earlier change be announced whenever this one would have to be? */
-	if (earlier != NULL && earlier->subject == subject && earlier->subxact >= change.subxact)
+	/* Extend the earlier change if it is rolled back whenever this one is. */
+	if (earlier != NULL && earlier->target == target && earlier->subxact >= change.subxact)
 	{
 		if (first_seq == earlier->run_end + 1)
 			earlier->run_end = last_seq;
@@ -141,48 +148,52 @@ note_change(Subject *subject, int64 first_seq, int64 last_seq, bool everyone)
 	}
 
 	caller = MemoryContextSwitchTo(TopTransactionContext);
-	changes = lappend(changes, memcpy(palloc(sizeof(Change)), &change, sizeof(Change)));
-	subject->last_change = list_length(changes) - 1;
+	changes = lappend(changes, memcpy(palloc(sizeof(SubxactChange)), &change, sizeof(SubxactChange)));
+	target->last_change = list_length(changes) - 1;
 	MemoryContextSwitchTo(caller);
 }
 
+/* Record an append.  Call this before the entries are inserted. */
 void
 changes_note_append(const char *stream, int64 stream_id, int64 first_seq, int64 last_seq, bool tombstone)
 {
 	writer = GetTopFullTransactionId();
 	has_deleted |= tombstone;
-	last_appended = subject_of(waiters_key(stream, NULL), stream, stream_id);
+	last_appended = find_target(waiters_key(stream, NULL), stream, stream_id);
 	note_change(last_appended, first_seq, last_seq, tombstone);
 }
 
-/* Has changes_past_deadline() return the stream from that time on.  The earliest time counts. */
+/*
+ * Have changes_past_deadline() return the stream from "deadline" on.  The
+ * earliest deadline counts.
+ */
 void
 changes_note_deadline(const char *stream, int64 stream_id, TimestampTz deadline)
 {
-	Subject *subject = last_appended;
+	WakeTarget *target = last_appended;
 
-	if (subject == NULL || subject->stream_id != stream_id)
-		subject = subject_of(waiters_key(stream, NULL), stream, stream_id);
-	subject->deadline = Min(subject->deadline, deadline);
+	if (target == NULL || target->stream_id != stream_id)
+		target = find_target(waiters_key(stream, NULL), stream, stream_id);
+	target->deadline = Min(target->deadline, deadline);
 	first_deadline = Min(first_deadline, deadline);
 }
 
-/* Returns a list of pointers to the ids of the streams whose deadline has passed. */
+/* Return pointers to the ids of the streams whose deadline has passed. */
 List *
 changes_past_deadline(void)
 {
-	subjects_iterator iterator;
-	const SubjectEntry *entry;
+	targets_iterator iterator;
+	const WakeTargetEntry *entry;
 	List *ids = NIL;
 	TimestampTz now;
 
 	if (first_deadline == NEVER || (now = GetCurrentTimestamp()) < first_deadline)
 		return NIL;
 
-	subjects_start_iterate(subjects, &iterator);
-	while ((entry = subjects_iterate(subjects, &iterator)) != NULL)
-		if (entry->subject != NULL && entry->subject->deadline <= now)
-			ids = lappend(ids, &entry->subject->stream_id);
+	targets_start_iterate(targets, &iterator);
+	while ((entry = targets_iterate(targets, &iterator)) != NULL)
+		if (entry->target != NULL && entry->target->deadline <= now)
+			ids = lappend(ids, &entry->target->stream_id);
 	return ids;
 }
 
@@ -190,146 +201,138 @@ changes_past_deadline(void)
 bool
 changes_have_appended(const char *stream)
 {
-	const SubjectEntry *entry = subjects != NULL ? subjects_lookup(subjects, waiters_key(stream, NULL)) : NULL;
+	const WakeTargetEntry *entry = targets != NULL ? targets_lookup(targets, waiters_key(stream, NULL)) : NULL;
 
-	if (entry == NULL || entry->subject == NULL)
+	if (entry == NULL || entry->target == NULL)
 		return false;
-	for (int i = Min(entry->subject->last_change, list_length(changes) - 1); i >= 0; i--)
-		if (((Change *) list_nth(changes, i))->subject == entry->subject)
+	for (int i = Min(entry->target->last_change, list_length(changes) - 1); i >= 0; i--)
+		if (((SubxactChange *) list_nth(changes, i))->target == entry->target)
 			return true;
 	return false;
 }
 
-/* A consumer that finds the checkpoint locked waits for us to end. */
+/*
+ * Record that this transaction has locked a checkpoint.  Another call for the
+ * same consumer waits for the transaction to end, and must then be woken.
+ */
 void
 changes_note_checkpoint(const char *stream, const char *consumer)
 {
-	note_change(subject_of(waiters_key(stream, consumer), "", 0), 0, 0, true);
+	note_change(find_target(waiters_key(stream, consumer), "", 0), 0, 0, true);
 }
 
-/* Returns the subjects of the streams that this transaction has deleted, each once. */
-static List *
-deleted_subjects(void)
-{
-	List *deleted = NIL;
-	ListCell *cell;
-
-	foreach(cell, changes)
-	{
-		const Change *change = lfirst(cell);
-
-		if (change->everyone && change->subject->stream_id != 0)
-			deleted = lappend(deleted, change->subject);
-	}
-	return deleted;
-}
-
-static void
-announce_by_messages(const List *streams)
-{
-	List *messages = messages_announce(NIL, streams, shared_channel_of_database());
-	ListCell *cell;
-
-	foreach(cell, messages)
-	{
-		const Message *message = lfirst(cell);
-
-		pending_messages_add(message->bytes, message_payload(message));
-	}
-}
-
-/* Sees to it that each delete can be announced by name.  Comes before pending_messages_pre_commit(). */
+/*
+ * See to it that each deleted stream can be announced by name, because its id
+ * no longer leads to one.  Deletes that get no room in the queue become pending
+ * messages, so this must run before pending_messages_pre_commit().
+ */
 void
 changes_pre_commit(void)
 {
-	List *deleted = has_deleted ? deleted_subjects() : NIL;
+	List *deleted = NIL;
 	List *names = NIL;
 	ListCell *cell;
 	int reserved;
 
-	if (deleted == NIL)
+	if (!has_deleted)
 		return;
+	foreach(cell, changes)
+	{
+		const SubxactChange *change = lfirst(cell);
+
+		/* A stream has only one tombstone, so it is listed once. */
+		if (change->everyone && change->target->stream_id != 0)
+			deleted = lappend(deleted, change->target);
+	}
 
 	reserved = queue_reserve(databases_my_slot(), list_length(deleted));
 	foreach(cell, deleted)
 	{
-		Subject *subject = lfirst(cell);
+		WakeTarget *target = lfirst(cell);
 
-		subject->route = foreach_current_index(cell) < reserved ? ROUTE_RESERVED : ROUTE_MESSAGES;
-		if (subject->route == ROUTE_MESSAGES)
-			names = lappend(names, subject->name);
+		target->route = foreach_current_index(cell) < reserved ? ROUTE_RESERVED : ROUTE_MESSAGES;
+		if (target->route == ROUTE_MESSAGES)
+			names = lappend(names, target->name);
 	}
 	if (names != NIL)
-		announce_by_messages(names);
-}
-
-/* Changes come from the last to the first. */
-static void
-add_up(const Change *change, bool committed)
-{
-	Subject *subject = change->subject;
-	Wake *wake = &subject->wake;
-
-	if (!subject->due)
-	{
-		*wake = (Wake){.key = wake->key, .committed = committed, .high_seq = change->high_seq};
-		subject->run_end = change->run_end;
-	}
-	else if (change->run_end + 1 != wake->low_seq)
-		subject->run_end = change->run_end;
-	subject->due = true;
-	wake->low_seq = change->low_seq;
-	wake->everyone |= change->everyone;
-
-	if (!committed && subject->stream_id != 0)
-		tail_cache_roll_back(subject->name, writer, change->last_run_start, change->high_seq);
+		pending_messages_announce(names);
 }
 
 /*
- * Announces each subject of the changes from this position on, once.  After an
- * abort, "run_end" spares the notifier a walk over the dead entries.
+ * Merge a change into its target's wake-up, and take rolled-back entries out
+ * of the tail cache.  The caller passes the changes from the last to the
+ * first.
+ */
+static void
+merge_change(const SubxactChange *change, bool committed)
+{
+	WakeTarget *target = change->target;
+	Wake *wake = &target->wake;
+
+	if (!target->due)
+	{
+		*wake = (Wake){.key = wake->key, .committed = committed, .high_seq = change->high_seq};
+		target->run_end = change->run_end;
+	}
+	else if (change->run_end + 1 != wake->low_seq)
+		target->run_end = change->run_end;
+	target->due = true;
+	wake->low_seq = change->low_seq;
+	wake->everyone |= change->everyone;
+
+	if (!committed && target->stream_id != 0)
+		tail_cache_roll_back(target->name, writer, change->last_run_start, change->high_seq);
+}
+
+/*
+ * Announce each target of the changes from position "first" on, once.  After
+ * an abort, "run_end" spares the notifier a walk over the dead entries.
  */
 static void
 announce_from(int first, bool committed)
 {
 	for (int i = list_length(changes) - 1; i >= first; i--)
-		add_up(list_nth(changes, i), committed);
+		merge_change(list_nth(changes, i), committed);
 
 	for (int i = first; i < list_length(changes); i++)
 	{
-		Subject *subject = ((Change *) list_nth(changes, i))->subject;
+		WakeTarget *target = ((SubxactChange *) list_nth(changes, i))->target;
 
-		if (!subject->due)
+		if (!target->due)
 			continue;
-		subject->due = false;
-		waiters_wake(&subject->wake);
-		if (subject->stream_id != 0 && !(committed && subject->route == ROUTE_MESSAGES))
-			queue_add_wakeup(databases_my_slot(), subject->name, subject->stream_id,
-							 committed ? COMMITTED : subject->run_end, subject->route == ROUTE_RESERVED);
+		target->due = false;
+		waiters_wake(&target->wake);
+		if (target->stream_id != 0 && !(committed && target->route == ROUTE_MESSAGES))
+			queue_add_wakeup(databases_my_slot(), target->name, target->stream_id,
+							 committed ? COMMITTED : target->run_end, target->route == ROUTE_RESERVED);
 	}
 }
 
+/* Announce all changes, and forget them. */
 void
 changes_at_end(XactEvent event)
 {
-	if (subjects == NULL)
+	if (targets == NULL)
 		return;
 	announce_from(0, event != XACT_EVENT_ABORT);
 	open_writers_announced();
 	waiters_set_latches();
 	changes = NIL;
-	subjects = NULL;
+	targets = NULL;
 	last_appended = NULL;
 	first_deadline = NEVER;
 	has_deleted = false;
 }
 
+/*
+ * Announce the changes that a subtransaction has rolled back, and forget them.
+ */
 void
 changes_at_subabort(SubTransactionId subxact)
 {
 	int first = list_length(changes);
 
-	while (first > 0 && ((Change *) list_nth(changes, first - 1))->subxact >= subxact)
+	while (first > 0 && ((SubxactChange *) list_nth(changes, first - 1))->subxact >= subxact)
 		first--;
 	announce_from(first, false);
 	waiters_set_latches();

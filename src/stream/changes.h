@@ -9,7 +9,7 @@
 #include "datatype/timestamp.h"
 #include "nodes/pg_list.h"
 
-/* Between transaction_begin_write() and the change itself. */
+/* Call these after transaction_begin_write(), and before the change itself. */
 extern void changes_note_append(const char *stream, int64 stream_id, int64 first_seq, int64 last_seq, bool tombstone);
 extern void changes_note_checkpoint(const char *stream, const char *consumer);
 extern void changes_note_deadline(const char *stream, int64 stream_id, TimestampTz deadline);

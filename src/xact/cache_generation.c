@@ -1,23 +1,27 @@
 /*
  * cache_generation.c
- *	  Transactions that change the extension's tables by SQL.
+ *	  Invalidates caches when plain SQL changes the extension's tables.
  *
- * What is remembered about the rows, above all in the tail cache, carries the
- * database's generation.  While such a transaction is open there is none, and its
- * end starts a new one.  So nothing outlives the rows that it describes, not
- * even between the commit and its callbacks.
+ * Whatever is cached about rows, above all in the tail cache, carries the
+ * database's cache generation.  While a transaction that has changed the
+ * tables by SQL is open, the database has no generation, and the end of that
+ * transaction starts a new one.  So no cached fact outlives the rows that it
+ * describes, not even between the commit and its callbacks.
  */
 #include "postgres.h"
 
-#include "access/xact.h"
 #include "replication/logicalworker.h"
 
 #include "shmem/databases.h"
 #include "xact/cache_generation.h"
 
-static bool counted = false; /* this transaction is among slot->direct_changes */
+static bool counted = false; /* in slot->direct_changes */
 
-/* Comes before the change can commit.  Without shared memory nothing is cached. */
+/*
+ * Leave the database without a generation until this transaction ends.  Call
+ * this before a direct change can commit.  Without shared memory nothing is
+ * cached, so there is nothing to do.
+ */
 void
 cache_generation_suspend(void)
 {
@@ -32,7 +36,11 @@ cache_generation_suspend(void)
 	counted = true;
 }
 
-/* What is read from the tables after this call holds while the result is the same. */
+/*
+ * Return the generation, or NO_GENERATION.  What is read from the tables after
+ * this call holds for as long as the result stays the same.  No lock is taken:
+ * the barrier pairs with that in cache_generation_at_end().
+ */
 uint64
 cache_generation(void)
 {
@@ -45,8 +53,9 @@ cache_generation(void)
 }
 
 /*
- * COMMIT PREPARED would leave the generation as it is.  A subscriber has no choice,
- * but nothing else is to write there.
+ * Refuse to prepare a direct change, because COMMIT PREPARED would leave the
+ * generation as it is.  A logical subscriber has no choice but to prepare, and
+ * nothing else is meant to write to its tables.
  */
 void
 cache_generation_pre_prepare(void)
@@ -58,6 +67,7 @@ cache_generation_pre_prepare(void)
 				errhint("Commit the transaction directly."));
 }
 
+/* Start a new generation if this transaction made a direct change. */
 void
 cache_generation_at_end(XactEvent event)
 {

@@ -1,13 +1,13 @@
 /*
  * cache_generation.h
- *	  Transactions that change the extension's tables by SQL.
+ *	  Invalidates caches when plain SQL changes the extension's tables.
  */
 #ifndef STREAMS_CACHE_GENERATION_H
 #define STREAMS_CACHE_GENERATION_H
 
 #include "access/xact.h"
 
-/* In place of a generation: such a transaction is open, so remember nothing. */
+/* In place of a generation: a direct change is open, so cache nothing. */
 #define NO_GENERATION 0
 
 extern void cache_generation_pre_prepare(void);

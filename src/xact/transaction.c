@@ -2,10 +2,8 @@
  * transaction.c
  *	  What a writing function needs of its transaction, and what its end does.
  *
- * The callbacks for commit and abort run after the transaction has left the
- * proc array, and after any wait for a synchronous standby.  So whoever they
- * wake sees the outcome.  They must not raise or allocate; they only copy into
- * shared memory and set latches.
+ * This file has the library's only transaction callbacks, which run those of
+ * the modules that streams.c lists.  README.md says what may run after commit.
  */
 #include "postgres.h"
 
@@ -31,7 +29,11 @@ static TimestampTz retention_due = NEVER;
 static bool has_written = false;
 static bool must_be_durable = false;
 
-/* For functions that queue something, even in a read-only transaction. */
+/*
+ * Check that the library is preloaded, and give the database its slot in
+ * shared memory now, so that the commit need not.  This is enough for a
+ * function that only queues a message, which a read-only transaction may do.
+ */
 void
 transaction_join_queue(const char *function)
 {
@@ -44,7 +46,10 @@ transaction_join_queue(const char *function)
 	(void) databases_my_slot();
 }
 
-/* For those whose finding nothing to do promises nothing: consumers and workers. */
+/*
+ * Begin a function that may write, but that promises nothing if it finds
+ * nothing to do, as a consumer's read does.
+ */
 void
 transaction_begin_attempt(const char *function)
 {
@@ -53,6 +58,7 @@ transaction_begin_attempt(const char *function)
 	has_written = true;
 }
 
+/* Begin a function whose success means that its effect is durable. */
 void
 transaction_begin_write(const char *function)
 {
@@ -61,9 +67,10 @@ transaction_begin_write(const char *function)
 }
 
 /*
- * A call can find its work done by a transaction that did not wait for the disk
- * or for a standby.  Its own success must still mean what synchronous_commit
- * says, so its commit has to wait even if it wrote nothing.
+ * Make the commit wait as synchronous_commit says, even if the transaction
+ * writes nothing.  A call can find its work done by another transaction that
+ * did not wait for the disk or for a standby, and the call's success must
+ * still mean what the setting says.
  */
 void
 transaction_require_durability(void)
@@ -72,8 +79,11 @@ transaction_require_durability(void)
 }
 
 /*
- * RecordTransactionCommit() waits only if there is an xid and some WAL besides
- * the commit record.  That record follows the commit of all that we have seen.
+ * Do what transaction_require_durability() asked for.
+ *
+ * RecordTransactionCommit() waits only if the transaction has an xid, and some
+ * WAL besides the commit record.  That record then follows the commits of all
+ * that this transaction has seen.
  */
 void
 transaction_pre_commit(void)
@@ -90,14 +100,17 @@ transaction_pre_commit(void)
 	(void) XLogInsert(RM_XLOG_ID, XLOG_NOOP);
 }
 
-/* Once this commits, retention has work in this database at "due". */
+/* Once this transaction commits, retention has work here at "due". */
 void
 transaction_schedule_retention(TimestampTz due)
 {
 	retention_due = Min(retention_due, due);
 }
 
-/* COMMIT PREPARED runs in another session, and would wake nobody. */
+/*
+ * Refuse PREPARE TRANSACTION.  COMMIT PREPARED may run in another session,
+ * which would wake nobody.
+ */
 void
 transaction_refuse_prepare(void)
 {
