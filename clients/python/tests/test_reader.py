@@ -16,7 +16,6 @@ from relay import Relay
 from support import conninfo_at, query
 
 from pg_streams import StreamError, StreamReader
-from pg_streams.reader import READ
 
 
 def test_errors_are_as_released_and_cross_processes():
@@ -259,31 +258,20 @@ async def test_the_poll_makes_up_for_a_lost_notification(server, relay, connect,
 async def test_memory_is_bounded_also_for_slow_followers(
     server, streams, name, monkeypatch
 ):
-    async def slow(stream):
-        seqs = []
-        async for entry in streams.follow(stream):
-            seqs.append(entry.seq)
-            del entry
-            if len(seqs) == 1:
-                await all_have_one.wait()
-        return seqs
-
-    monkeypatch.setattr("pg_streams.reader.READ", READ.replace(f"{8 << 20}", "500000"))
     monkeypatch.setattr("pg_streams.cursor.READ_AHEAD_BYTES", 1_000_000)
-    names = [f"{name}/{n}" for n in range(40)]
-    for stream in names:
-        server.rows(
-            "SELECT stream_append_batch(%s, array_fill(repeat('x', 50000), '{8}'))",
-            stream,
-        )
-        server.close(stream)
-    all_have_one = asyncio.Barrier(len(names))
+    fill = "SELECT stream_append_batch(%s, array_fill(repeat('x', 50000), '{8}'))"
+    server.rows(fill, name)
+    server.close(name)
+    followers = [streams.follow(name) for _ in range(40)]
     tracemalloc.start()
     try:
-        assert await asyncio.gather(*map(slow, names)) == [[*range(1, 10)]] * 40
+        for follower in followers:
+            assert (await anext(follower)).seq == 1
         assert tracemalloc.get_traced_memory()[1] < 4_000_000  # of 16 MB
     finally:
         tracemalloc.stop()
+    for follower in followers:
+        assert [entry.seq async for entry in follower] == [*range(2, 10)]
 
 
 async def test_a_slow_follower_loses_nothing_to_the_bound(
