@@ -1,11 +1,11 @@
 /*
  * autonomous.c
- *	  stream_append_autonomous and stream_close_autonomous.
+ *	  stream_append_autonomous and stream_close_autonomous: the caller's side.
  *
- * The caller makes the usual checks, hands the append to the database's writer
- * (autonomous/requests.c, autonomous/writer.c), and sleeps until that has committed.
- * Where the writer would have to wait, the caller does so in its place, under
- * its own timeouts and in visibility of the deadlock detector, and then asks again.
+ * The caller makes the checks of any append, hands the append to the database's
+ * writer, and sleeps until the writer has committed.  Where the writer would have
+ * to wait, the caller does so in its place, under its own timeouts and in sight
+ * of the deadlock detector, and then asks again.  See the README.
  */
 #include "postgres.h"
 
@@ -14,10 +14,8 @@
 #include "storage/ipc.h"
 #include "storage/lmgr.h"
 #include "tcop/utility.h"
-#include "utils/memutils.h"
 
-#include "autonomous/lock_waits.h"
-#include "autonomous/requests.h"
+#include "autonomous/watchdog.h"
 #include "base/errors.h"
 #include "base/settings.h"
 #include "base/wait_events.h"
@@ -25,11 +23,14 @@
 #include "stream/changes.h"
 #include "xact/transaction.h"
 
-/* Far longer than a database waits for its turn at a worker slot. */
+/* This is far longer than a database waits for its turn at a worker slot. */
 #define NO_WRITER_TIMEOUT_MS 5000
 
-/* Nothing wakes us when the writer exits, or the caller that was to wake us is stopped. */
-#define LOOK_AGAIN_MS 250
+/*
+ * Nothing wakes us when the writer exits with our request still queued, or when
+ * the caller that was to wake us is stopped.  So we also look this often.
+ */
+#define POLL_INTERVAL_MS 250
 
 NORETURN static void
 raise_own_wait(const char *stream, const char *detail)
@@ -42,16 +43,6 @@ raise_own_wait(const char *stream, const char *detail)
 }
 
 NORETURN static void
-raise_no_writer(const char *stream)
-{
-	ereport(ERROR,
-			errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
-			errmsg("could not start a worker for the autonomous write to stream \"%s\"", stream),
-			errdetail("None came within %d seconds. Nothing was written.", NO_WRITER_TIMEOUT_MS / 1000),
-			errhint("Raise max_worker_processes, or look for another cause in the server log."));
-}
-
-NORETURN static void
 raise_unknown(const char *stream, const char *detail)
 {
 	ereport(ERROR,
@@ -61,9 +52,9 @@ raise_unknown(const char *stream, const char *detail)
 			errhint("It is safe to repeat a close, or an append that has a key."));
 }
 
-/* Returns the segment that holds the payload, if it needs one. */
+/* Pack an append for the writer.  Returns the payload's segment, if it needs one. */
 static dsm_segment *
-fill_request(Request *request, const char *stream, const AppendRequest *append)
+fill_request(AutonomousRequest *request, const char *stream, const AppendRequest *append)
 {
 	const struct varlena *payload = (struct varlena *) DatumGetPointer(append->entries.values[0]);
 	Size size = VARSIZE_ANY(payload);
@@ -85,9 +76,12 @@ fill_request(Request *request, const char *stream, const AppendRequest *append)
 	return segment;
 }
 
-/* Returns false, with the request withdrawn, if there has been no writer for too long. */
-static bool
-await_answer(Answer *answer)
+/*
+ * Sleep until our request is answered, noting in *wait the last lock wait that we
+ * see the writer in.  Raises an error if there has been no writer for too long.
+ */
+static void
+await_answer(const char *stream, AutonomousAnswer *answer, LockWait *wait)
 {
 	TimestampTz unserved_since = NEVER;
 
@@ -96,93 +90,71 @@ await_answer(Answer *answer)
 		TimestampTz now = GetCurrentTimestamp();
 
 		unserved_since = requests_are_served() ? NEVER : Min(unserved_since, now);
-		if (unserved_since <= TimestampTzPlusMilliseconds(now, -NO_WRITER_TIMEOUT_MS) && requests_withdraw_if_queued())
-			return false;
-		wait_for_latch(TimestampTzPlusMilliseconds(now, LOOK_AGAIN_MS), WAIT_AUTONOMOUS_APPEND);
+		if (unserved_since <= TimestampTzPlusMilliseconds(now, -NO_WRITER_TIMEOUT_MS) && requests_withdraw(true))
+			ereport(ERROR,
+					errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
+					errmsg("could not start a worker for the autonomous write to stream \"%s\"", stream),
+					errdetail("None came within %d seconds. Nothing was written.", NO_WRITER_TIMEOUT_MS / 1000),
+					errhint("Raise max_worker_processes, or look for another cause in the server log."));
+		watchdog_observe_writer(wait);
+		wait_for_latch(TimestampTzPlusMilliseconds(now, POLL_INTERVAL_MS), WAIT_AUTONOMOUS_APPEND);
 	}
-	return true;
 }
 
 static void
-withdraw(int code, Datum arg)
+withdraw_request(int code, Datum arg)
 {
-	requests_withdraw();
+	(void) requests_withdraw(false);
 }
 
+/*
+ * Act on ANSWER_REFUSED: raise the error that stream_append would, or wait for
+ * what the writer did not wait for.
+ */
 static void
-ask_writer(const Request *request, Answer *answer)
+handle_refusal(const char *stream, const AppendRequest *append, const AutonomousAnswer *answer)
 {
-	PG_ENSURE_ERROR_CLEANUP(withdraw, (Datum) 0);
-	{
-		requests_submit(request);
-		if (!await_answer(answer))
-			raise_no_writer(request->stream);
-	}
-	PG_END_ENSURE_ERROR_CLEANUP(withdraw, (Datum) 0);
-}
-
-/* A lock can change hands any number of times while we try, so nothing is left allocated. */
-static void
-wait_for_lock(const char *stream, const LOCKTAG *tag, LOCKMODE mode)
-{
-	MemoryContext scratch = AllocSetContextCreate(CurrentMemoryContext, "streams locks", ALLOCSET_DEFAULT_SIZES);
-	MemoryContext caller = MemoryContextSwitchTo(scratch);
-
-	if (lock_waits_for_us(tag, mode))
-		raise_own_wait(stream, "It holds a lock that the write needs, or that a command ahead of the write waits for.");
-	MemoryContextSwitchTo(caller);
-	MemoryContextDelete(scratch);
-
-	(void) LockAcquire(tag, mode, false, false);
-	LockRelease(tag, mode, false);
-}
-
-/* Without a blocker, the holder of the append lock is stuck. */
-static void
-wait_for_blocker(const char *stream, TransactionId blocker)
-{
+	Refusal refusal = {.sqlstate = answer->sqlstate, .seq = answer->seq, .end_status = answer->end_status};
+	Stream found;
 	LOCKTAG tag;
 
-	if (TransactionIdIsCurrentTransactionId(blocker))
+	/* To the writer, a stream_id that we have not committed is one that is gone. */
+	if (refusal.sqlstate == ERRCODE_STREAM_GONE && catalog_find(stream, LATEST, &found, NULL) && found.own &&
+		found.id == append->required_id)
+		raise_own_wait(stream, "It has created the stream.");
+	if (refusal.sqlstate != ERRCODE_LOCK_NOT_AVAILABLE)
+		appender_raise(stream, append, &refusal);
+
+	if (TransactionIdIsCurrentTransactionId(answer->blocker))
 		raise_own_wait(stream, "It has created, closed or deleted the stream, or appended an entry on which the outcome depends.");
-	if (TransactionIdIsValid(blocker))
+	if (TransactionIdIsValid(answer->blocker))
 	{
-		XactLockTableWait(blocker, NULL, NULL, XLTW_None);
+		XactLockTableWait(answer->blocker, NULL, NULL, XLTW_None);
 		return;
 	}
 
+	/* Without a blocker, the holder of the append lock is stuck. */
 	if (append_lock_is_held(stream))
 		raise_own_wait(stream, "It is in the middle of writing to the stream.");
 	(void) append_lock_acquire(&tag, stream, true);
 	brief_lock_release(&tag);
 }
 
-/* To the writer, a stream_id that is not committed is one that is gone. */
+/* Act on ANSWER_LOCKED: wait until the lock that the writer gave up on is free. */
 static void
-check_not_own_stream(const char *stream, int64 stream_id)
+wait_for_lock(const char *stream, const LockWait *wait)
 {
-	Stream found;
-
-	if (catalog_find(stream, LATEST, &found, NULL) && found.own && found.id == stream_id)
-		raise_own_wait(stream, "It has created the stream.");
+	if (watchdog_lock_waits_for_us(wait))
+		raise_own_wait(stream, "It holds a lock that the write needs, or that a command ahead of the write waits for.");
+	(void) LockAcquire(&wait->tag, wait->mode, false, false);
+	LockRelease(&wait->tag, wait->mode, false);
 }
 
-static void
-wait_or_raise_refusal(const char *stream, const AppendRequest *append, const Answer *answer)
-{
-	Refusal refusal = {.sqlstate = answer->sqlstate, .seq = answer->seq, .end_status = answer->end_status};
-
-	if (refusal.sqlstate == ERRCODE_STREAM_GONE)
-		check_not_own_stream(stream, append->required_id);
-	if (refusal.sqlstate != ERRCODE_LOCK_NOT_AVAILABLE)
-		appender_raise(stream, append, &refusal);
-	wait_for_blocker(stream, answer->blocker);
-}
-
-/* The writer does not find an extension that is not committed. */
+/* Act on ANSWER_FAILED: raise the writer's error as our own. */
 NORETURN static void
 raise_failure(const char *stream, const PackedError *error)
 {
+	/* The writer does not find an extension that we have yet to commit. */
 	if (error->sqlstate == ERRCODE_UNDEFINED_OBJECT)
 	{
 		Relation table = tables_open(TABLE_ENTRIES, AccessShareLock);
@@ -194,46 +166,52 @@ raise_failure(const char *stream, const PackedError *error)
 	packed_error_raise(error);
 }
 
-/* Returns false if it has waited for what stood in the way, and we should ask again. */
+/*
+ * Send a request to the writer once.  Returns false if the request should be sent
+ * again, after waiting for whatever stood in its way.
+ */
 static bool
-is_accepted(const char *stream, const AppendRequest *append, const Answer *answer)
+ask_writer(const AutonomousRequest *request, const AppendRequest *append, AutonomousAnswer *answer)
 {
-	switch (answer->outcome)
+	const char *stream = request->stream;
+	LockWait wait = {0};
+
+	PG_ENSURE_ERROR_CLEANUP(withdraw_request, (Datum) 0);
 	{
-		case OUTCOME_ACCEPTED:
+		requests_submit(request);
+		await_answer(stream, answer, &wait);
+	}
+	PG_END_ENSURE_ERROR_CLEANUP(withdraw_request, (Datum) 0);
+
+	switch (answer->kind)
+	{
+		case ANSWER_ACCEPTED:
 			return true;
-		case OUTCOME_REFUSED:
-			wait_or_raise_refusal(stream, append, answer);
+		case ANSWER_REFUSED:
+			handle_refusal(stream, append, answer);
 			return false;
-		case OUTCOME_LOCKED:
-			wait_for_lock(stream, &answer->lock, answer->mode);
+		case ANSWER_LOCKED:
+			/* If we got no CPU in time to see that wait, the next attempt shows it again. */
+			if (wait.start == answer->wait_start)
+				wait_for_lock(stream, &wait);
 			return false;
-		case OUTCOME_FAILED:
+		case ANSWER_FAILED:
 			raise_failure(stream, &answer->error);
-		case OUTCOME_UNCONFIRMED:
+		case ANSWER_UNCONFIRMED:
 			raise_unknown(stream, "It has committed locally, but the worker was interrupted, and a synchronous standby may lack it.");
-		case OUTCOME_LOST:
+		case ANSWER_LOST:
 			raise_unknown(stream, "The worker exited. The entry may or may not exist.");
 	}
 	pg_unreachable();
 }
 
-static void
-warn_of_open_entry(const char *stream)
-{
-	ereport(WARNING,
-			errcode(ERRCODE_WARNING),
-			errmsg("readers of stream \"%s\" will not get this entry until the calling transaction ends", stream),
-			errdetail("The transaction has appended to the stream, and readers stop before an entry that is not committed."),
-			errhint("Use stream_append_autonomous for the earlier entries too."));
-}
-
+/* Have the writer commit an append or close that has been checked.  Returns its seq. */
 static Datum
 write_autonomously(const char *function, const char *stream, const AppendRequest *append)
 {
 	dsm_segment *segment;
-	Request request;
-	Answer answer;
+	AutonomousRequest request;
+	AutonomousAnswer answer;
 
 	PreventCommandIfReadOnly(function);
 	transaction_join_queue(function);
@@ -242,15 +220,17 @@ write_autonomously(const char *function, const char *stream, const AppendRequest
 
 	segment = fill_request(&request, stream, append);
 	do
-	{
 		CHECK_FOR_INTERRUPTS();
-		ask_writer(&request, &answer);
-	} while (!is_accepted(stream, append, &answer));
+	while (!ask_writer(&request, append, &answer));
 	if (segment != NULL)
 		dsm_detach(segment);
 
 	if (changes_have_appended(stream))
-		warn_of_open_entry(stream);
+		ereport(WARNING,
+				errcode(ERRCODE_WARNING),
+				errmsg("readers of stream \"%s\" will not get this entry until the calling transaction ends", stream),
+				errdetail("The transaction has appended to the stream, and readers stop before an entry that is not committed."),
+				errhint("Use stream_append_autonomous for the earlier entries too."));
 	PG_RETURN_INT64(answer.seq);
 }
 
@@ -263,7 +243,7 @@ append_autonomously(FunctionCallInfo fcinfo, Oid type)
 	return write_autonomously("stream_append_autonomous()", stream, &append);
 }
 
-/* Also serves json. */
+/* This also serves json, which is stored as text is. */
 SQL_FUNCTION(stream_append_autonomous_text)
 {
 	return append_autonomously(fcinfo, TEXTOID);

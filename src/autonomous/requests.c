@@ -2,15 +2,13 @@
  * requests.c
  *	  Autonomous appends on their way to a database's writer, and its answers.
  *
- * A backend has at most one request, so each has a slot:
+ * A backend has at most one request at a time, so each has one slot:
  *
  *		FREE --caller--> QUEUED --writer--> TAKEN --writer--> ANSWERED
  *
- * The caller can make it FREE again from any state, at once: the writer works
- * on a copy, and answers only a slot that is still TAKEN.  That cannot be a
- * later request's, of this backend or its successor, as a database has one
- * writer, which takes no more until it is done with all that it took.  Another
- * database's writer may take the successor's, so a slot says whose it is.
+ * The caller can make its slot FREE from any state without waiting, because the
+ * writer works on a copy.  The README argues why no answer can then reach a
+ * later request in the same slot.
  */
 #include "postgres.h"
 
@@ -21,40 +19,44 @@
 
 /*
  * Writing a payload above this size takes about as long as a commit.  Such large
- * requests get batches of their own, which take turns with those of the others.
+ * requests get batches of their own, which take turns with those of small ones.
  */
 #define MAX_SMALL_PAYLOAD (64 * 1024)
 
-/* What a small request may have to wait for, unless a single payload is larger.  Enough to share a flush well. */
+/*
+ * A small request may have to wait for this much to be written, or for a single
+ * payload that is larger.  It is enough to share a WAL flush well.
+ */
 #define MAX_LARGE_BATCH_BYTES (4 * 1024 * 1024)
 
-typedef enum SlotState
+typedef enum RequestState
 {
 	SLOT_FREE,
-	SLOT_QUEUED, /* and in its DatabaseSlot's chain */
+	SLOT_QUEUED, /* and linked into its DatabaseSlot's queue */
 	SLOT_TAKEN,
 	SLOT_ANSWERED
-} SlotState;
+} RequestState;
 
 /*
- * The contents are the caller's while the slot is FREE or ANSWERED, and it goes
- * from the second to the first by itself.  All else is written under the registry
- * lock.  "state" and "taken_by" may be read without it.
+ * The caller owns "contents" while the slot is FREE or ANSWERED, and goes from
+ * ANSWERED to FREE without a lock.  Every other write needs the registry lock in
+ * exclusive mode.  The volatile fields may be read without it.
  */
-typedef struct Slot
+typedef struct RequestSlot
 {
-	volatile SlotState state;
-	volatile Oid taken_by; /* the writer's database while TAKEN, else InvalidOid */
-	int relay_to[2];	   /* while ANSWERED: callers for this one to wake, or NO_INDEX */
+	volatile RequestState state;
+	volatile Oid taken_in; /* the writer's database while TAKEN, else InvalidOid */
+	volatile int writer;   /* while TAKEN: the writer's proc number */
+	int relay_to[2];	   /* while ANSWERED: callers to wake, or NO_INDEX */
 	union
 	{
-		Request request;
-		Answer answer;
+		AutonomousRequest request;
+		AutonomousAnswer answer;
 	} contents;
-} Slot;
+} RequestSlot;
 
-/* Both by proc number. */
-static Slot *slots = NULL;
+/* Both are indexed by proc number.  The registry lock covers the queues' links. */
+static RequestSlot *slots = NULL;
 static int *links = NULL;
 
 static bool am_writer = false;
@@ -62,7 +64,7 @@ static bool am_writer = false;
 Size
 requests_shmem_size(void)
 {
-	return mul_size(MaxBackends, sizeof(Slot) + sizeof(int));
+	return mul_size(MaxBackends, sizeof(RequestSlot) + sizeof(int));
 }
 
 void
@@ -72,46 +74,54 @@ requests_shmem_attach(void *area, bool initialize)
 	links = (int *) (slots + MaxBackends);
 }
 
-/* These two leave out what is not in use, which is most. */
+/* Copy a request without the unused part of its payload, which is most of it. */
 static void
-copy_request(Request *to, const Request *from)
+copy_request(AutonomousRequest *to, const AutonomousRequest *from)
 {
 	Size payload = from->segment == DSM_HANDLE_INVALID ? from->payload_size : 0;
 
-	memcpy(to, from, offsetof(Request, payload) + payload);
+	memcpy(to, from, offsetof(AutonomousRequest, payload) + payload);
 }
 
+/* Copy an answer, with its large error field only if that is in use. */
 static void
-copy_answer(Answer *to, const Answer *from)
+copy_answer(AutonomousAnswer *to, const AutonomousAnswer *from)
 {
-	memcpy(to, from, from->outcome == OUTCOME_FAILED ? sizeof(Answer) : offsetof(Answer, error));
+	memcpy(to, from, from->kind == ANSWER_FAILED ? sizeof(AutonomousAnswer) : offsetof(AutonomousAnswer, error));
 }
 
+/* The barrier pairs with those of the functions that read "state" unlocked. */
 static void
-set_state(Slot *slot, SlotState state)
+set_state(RequestSlot *slot, RequestState state)
 {
 	AssertRegistryExclusive();
-	slot->taken_by = state == SLOT_TAKEN ? MyDatabaseId : InvalidOid;
+	slot->taken_in = state == SLOT_TAKEN ? MyDatabaseId : InvalidOid;
 	pg_write_barrier();
 	slot->state = state;
 }
 
-static void
-wake_caller(int caller)
+/* This is safe in a signal handler. */
+void
+requests_wake_caller(int caller)
 {
 	SetLatch(&GetPGProcByNumber(caller)->procLatch);
 }
 
+/* Wake the callers that the writer has left for this slot's caller to wake. */
 static void
-relay(const Slot *slot)
+relay(const RequestSlot *slot)
 {
 	for (Size i = 0; i < lengthof(slot->relay_to); i++)
 		if (slot->relay_to[i] != NO_INDEX)
-			wake_caller(slot->relay_to[i]);
+			requests_wake_caller(slot->relay_to[i]);
 }
 
+/*
+ * Queue a request, and wake the writer or have one started.  The caller must then
+ * collect the answer or withdraw the request, also on error and at exit.
+ */
 void
-requests_submit(const Request *request)
+requests_submit(const AutonomousRequest *request)
 {
 	DatabaseSlot *database = databases_my_slot();
 	int me = compat_proc_number();
@@ -134,13 +144,15 @@ requests_submit(const Request *request)
 }
 
 /*
- * Returns false if there is no answer yet.  Our latch is set when there is, but
- * perhaps by another caller, which can be stopped.  So do not sleep for long.
+ * Fetch our answer and free the slot, or return false if there is no answer yet.
+ *
+ * Our latch is set when there is one, but perhaps by another caller, whose
+ * process can be stopped.  So do not sleep for long between calls.
  */
 bool
-requests_collect(Answer *answer)
+requests_collect(AutonomousAnswer *answer)
 {
-	Slot *slot = &slots[compat_proc_number()];
+	RequestSlot *slot = &slots[compat_proc_number()];
 
 	if (slot->state != SLOT_ANSWERED)
 		return false;
@@ -151,30 +163,29 @@ requests_collect(Answer *answer)
 	return true;
 }
 
-/* Goes once round the queue, which keeps the others in order. */
-static void
-leave_queue(Chain *queue, int caller)
+/*
+ * Free our slot.  Returns true if the request was still queued, so that no writer
+ * has seen it or ever will.  A request that was taken may still commit, but only
+ * if the writer holds the stream's append lock by now, or has held it.
+ */
+bool
+requests_withdraw(bool only_if_queued)
 {
-	for (int left = queue->length; left > 0; left--)
-	{
-		Chain one = chain_cut(queue, 1, links);
-
-		if (one.first != caller)
-			chain_move(queue, &one, links);
-	}
-}
-
-static bool
-withdraw(bool only_if_queued)
-{
-	DatabaseSlot *database = databases_my_slot();
+	Chain *queue = &databases_my_slot()->requests;
 	int me = compat_proc_number();
 	bool queued;
 
 	registry_lock(LW_EXCLUSIVE);
 	queued = slots[me].state == SLOT_QUEUED;
-	if (queued)
-		leave_queue(&database->requests, me);
+
+	/* Going once round the queue keeps the other requests in order. */
+	for (int left = queued ? queue->length : 0; left > 0; left--)
+	{
+		Chain one = chain_cut(queue, 1, links);
+
+		if (one.first != me)
+			chain_move(queue, &one, links);
+	}
 	if (slots[me].state == SLOT_ANSWERED)
 		relay(&slots[me]);
 	if (queued || !only_if_queued)
@@ -183,27 +194,26 @@ withdraw(bool only_if_queued)
 	return queued;
 }
 
-/* If this returns true, no writer has seen the request, or will. */
-bool
-requests_withdraw_if_queued(void)
-{
-	return withdraw(true);
-}
-
-/* The entry may still commit, but only if its writer has the append lock by now, or had it. */
-void
-requests_withdraw(void)
-{
-	(void) withdraw(false);
-}
-
-/* Is a writer at work? */
+/* Does this database have a writer at work?  Takes no lock. */
 bool
 requests_are_served(void)
 {
 	return ((volatile DatabaseSlot *) databases_my_slot())->requests_served;
 }
 
+/* The writer that has our request, or NULL.  It may exit at any moment. */
+PGPROC *
+requests_taken_by(void)
+{
+	const RequestSlot *slot = &slots[compat_proc_number()];
+
+	if (slot->state != SLOT_TAKEN)
+		return NULL;
+	pg_read_barrier();
+	return GetPGProcByNumber(slot->writer);
+}
+
+/* Tell callers that this process is their database's writer. */
 void
 requests_begin_service(void)
 {
@@ -215,9 +225,12 @@ requests_begin_service(void)
 	am_writer = true;
 }
 
-/* Goes once round the queue, and copies a batch of the oldest large requests, or of the oldest small ones. */
+/*
+ * Go once round the queue, and copy out a batch of the oldest large requests, or
+ * of the oldest small ones.  The caller holds the registry lock.
+ */
 static int
-take_batch(Chain *queue, bool large, Errand errands[MAX_ERRANDS])
+take_batch(Chain *queue, bool large, TakenRequest space[MAX_BATCH_REQUESTS])
 {
 	Size bytes = 0;
 	int count = 0;
@@ -225,61 +238,73 @@ take_batch(Chain *queue, bool large, Errand errands[MAX_ERRANDS])
 	for (int left = queue->length; left > 0; left--)
 	{
 		Chain one = chain_cut(queue, 1, links);
-		Slot *slot = &slots[one.first];
+		RequestSlot *slot = &slots[one.first];
 		Size size = slot->contents.request.payload_size;
 
 		Assert(slot->state == SLOT_QUEUED);
-		if ((size > MAX_SMALL_PAYLOAD) != large || count == MAX_ERRANDS ||
+		if ((size > MAX_SMALL_PAYLOAD) != large || count == MAX_BATCH_REQUESTS ||
 			(large && count > 0 && bytes + size > MAX_LARGE_BATCH_BYTES))
 		{
 			chain_move(queue, &one, links);
 			continue;
 		}
 		bytes += size;
-		errands[count].caller = one.first;
-		copy_request(&errands[count++].request, &slot->contents.request);
+		space[count].caller = one.first;
+		copy_request(&space[count++].request, &slot->contents.request);
+		slot->writer = compat_proc_number();
 		set_state(slot, SLOT_TAKEN);
 	}
 	return count;
 }
 
 /*
- * Copies the next batch.  If there is none, the next request sets our latch.
+ * Copy the next batch into "space", and return it as a list.  If that is empty,
+ * the next request sets our latch.  The writer must have answered every request
+ * that it took before.
  *
- * Each caller has one request at a time, so no order among them is promised.
+ * Small and large requests overtake each other.  No caller can tell, since each
+ * has one request at a time.
  */
-int
-requests_take(Errand errands[MAX_ERRANDS])
+List *
+requests_take(TakenRequest space[MAX_BATCH_REQUESTS])
 {
 	static bool large_is_next = false;
 	DatabaseSlot *database = databases_my_slot();
 	bool large = large_is_next;
+	List *batch = NIL;
 	int count;
 
 	registry_lock(LW_EXCLUSIVE);
-	count = take_batch(&database->requests, large, errands);
+	count = take_batch(&database->requests, large, space);
 	if (count == 0)
 	{
 		large = !large;
-		count = take_batch(&database->requests, large, errands);
+		count = take_batch(&database->requests, large, space);
 	}
 	large_is_next = !large && database->requests.length > 0;
 	database->workers[WORKER_WRITER].idle = count == 0;
 	registry_unlock();
-	return count;
+
+	for (int i = 0; i < count; i++)
+		batch = lappend(batch, &space[i]);
+	return batch;
 }
 
-/* Takes no lock, and serves in a signal handler.  Once true, it stays so. */
+/*
+ * Has the caller given up on this request?  Once true, that stays so.  This takes
+ * no lock, and is safe in a signal handler.
+ */
 bool
-requests_is_withdrawn(const Errand *errand)
+requests_is_withdrawn(const TakenRequest *taken)
 {
-	return slots[errand->caller].taken_by != MyDatabaseId;
+	return slots[taken->caller].taken_in != MyDatabaseId;
 }
 
+/* The caller holds the registry lock, and has seen that the slot is TAKEN by us. */
 static void
-store_answer(int caller, const Answer *answer, int relay_first, int relay_second)
+store_answer(int caller, const AutonomousAnswer *answer, int relay_first, int relay_second)
 {
-	Slot *slot = &slots[caller];
+	RequestSlot *slot = &slots[caller];
 
 	copy_answer(&slot->contents.answer, answer);
 	slot->relay_to[0] = relay_first;
@@ -287,57 +312,55 @@ store_answer(int caller, const Answer *answer, int relay_first, int relay_second
 	set_state(slot, SLOT_ANSWERED);
 }
 
-static int
-caller_at(Errand *const *errands, int count, int n)
-{
-	return n < count ? errands[n]->caller : NO_INDEX;
-}
-
 /*
- * Nothing that the answers rest on may be uncommitted.  Does not raise or
- * allocate.  With "relayed", we wake one caller, and each wakes two more.
+ * Hand a batch's answers to the callers that still wait.  The transaction that
+ * the answers rest on must have ended.  This neither raises nor allocates.
+ *
+ * With "relayed", we wake only the first caller, and each wakes two more.
  */
 void
-requests_answer(const List *errands, bool relayed)
+requests_answer(const List *batch, bool relayed)
 {
 	DatabaseSlot *database = databases_my_slot();
-	Errand *awaited[MAX_ERRANDS];
+	TakenRequest *awaited[MAX_BATCH_REQUESTS];
 	int count = 0;
-	int relays;
 	ListCell *cell;
 
-	Assert(list_length(errands) <= MAX_ERRANDS);
+	Assert(list_length(batch) <= MAX_BATCH_REQUESTS);
 	registry_lock(LW_EXCLUSIVE);
-	foreach(cell, errands)
+	foreach(cell, batch)
 		if (!requests_is_withdrawn(lfirst(cell)))
 			awaited[count++] = lfirst(cell);
 
-	/* Backwards, since a caller that is awake anyway relays at once. */
-	relays = relayed ? count : 0;
+	/* Go backwards, since a caller that is awake anyway relays at once. */
 	for (int i = count - 1; i >= 0; i--)
 		store_answer(awaited[i]->caller, &awaited[i]->answer,
-					 caller_at(awaited, relays, 2 * i + 1), caller_at(awaited, relays, 2 * i + 2));
+					 relayed && 2 * i + 1 < count ? awaited[2 * i + 1]->caller : NO_INDEX,
+					 relayed && 2 * i + 2 < count ? awaited[2 * i + 2]->caller : NO_INDEX);
 	database->workers[WORKER_WRITER].failures = 0;
 	registry_unlock();
 
 	for (int i = 0; i < (relayed ? Min(count, 1) : count); i++)
-		wake_caller(awaited[i]->caller);
+		requests_wake_caller(awaited[i]->caller);
 }
 
-/* After the writer's last transaction has ended, and before it signs off. */
+/*
+ * Answer every request that we still have with ANSWER_LOST.  The writer calls this
+ * at exit, after its last transaction has ended and before it signs off.
+ */
 void
 requests_end_service(void)
 {
 	DatabaseSlot *database = databases_my_slot();
-	Answer lost = {.outcome = OUTCOME_LOST};
+	AutonomousAnswer lost = {.kind = ANSWER_LOST};
 
 	registry_lock(LW_EXCLUSIVE);
 	database->requests_served = false;
 	for (int caller = 0; caller < MaxBackends; caller++)
-		if (slots[caller].taken_by == MyDatabaseId)
+		if (slots[caller].taken_in == MyDatabaseId)
 		{
 			store_answer(caller, &lost, NO_INDEX, NO_INDEX);
-			wake_caller(caller);
+			requests_wake_caller(caller);
 		}
 	registry_unlock();
 }

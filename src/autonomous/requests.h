@@ -7,20 +7,26 @@
 
 #include "nodes/pg_list.h"
 #include "storage/dsm.h"
-#include "storage/lock.h"
+#include "storage/proc.h"
 
 #include "base/names.h"
 #include "base/packed_error.h"
 #include "launcher/worker.h"
 
-/* Every backend has room for this much.  A larger payload costs a dynamic segment. */
+/*
+ * Every backend has room in shared memory for a payload of this size.  A larger
+ * payload costs a dynamic segment.
+ */
 #define MAX_INLINE_PAYLOAD 4096
 
-/* Of one batch.  Bounds the writer's memory, at 9 kB each; by then the flush is a small part of the cost. */
-#define MAX_ERRANDS 512
+/*
+ * This bounds the writer's memory, at 9 kB a request.  In a batch of this size
+ * the WAL flush is already a small part of the cost.
+ */
+#define MAX_BATCH_REQUESTS 512
 
-/* The caller has checked the arguments and the grant. */
-typedef struct Request
+/* An AppendRequest without pointers.  The caller has checked it, and the grant. */
+typedef struct AutonomousRequest
 {
 	char stream[MAX_NAME_LENGTH + 1];
 	char key[MAX_NAME_LENGTH + 1]; /* empty if there is none */
@@ -29,7 +35,7 @@ typedef struct Request
 	int column;
 	bool if_open;
 
-	/* The caller's. */
+	/* The caller's role and settings. */
 	Oid role;
 	int synchronous_commit;
 	int toast_compression;
@@ -42,58 +48,56 @@ typedef struct Request
 		int32 alignment;
 		char bytes[VARHDRSZ + MAX_INLINE_PAYLOAD];
 	} payload; /* a varlena; must be last */
-} Request;
+} AutonomousRequest;
 
-typedef enum Outcome
+typedef enum AnswerKind
 {
-	OUTCOME_ACCEPTED,
-	OUTCOME_REFUSED,	 /* by the rules of appending, which includes having to wait */
-	OUTCOME_LOCKED,		 /* not appended: the writer met a lock */
-	OUTCOME_FAILED,		 /* not appended: the writer met an error */
-	OUTCOME_UNCONFIRMED, /* committed, but the wait for a standby may have been cut short */
-	OUTCOME_LOST		 /* the writer exited, before or after its commit */
-} Outcome;
+	ANSWER_ACCEPTED,
+	ANSWER_REFUSED,		/* by the rules in appender.c, or for having to wait */
+	ANSWER_LOCKED,		/* not appended: the watchdog cancelled a lock wait */
+	ANSWER_FAILED,		/* not appended: the writer met an error */
+	ANSWER_UNCONFIRMED, /* committed, but a synchronous standby may lack it */
+	ANSWER_LOST			/* the writer exited, before or after its commit */
+} AnswerKind;
 
-typedef struct Answer
+typedef struct AutonomousAnswer
 {
-	Outcome outcome;
+	AnswerKind kind;
 	int64 seq;
 
-	/* If refused, with "seq": the fields of a Refusal. */
+	/* For ANSWER_REFUSED, these and "seq" are the fields of a Refusal. */
 	int sqlstate;
 	TransactionId blocker;
 	char end_status[MAX_NAME_LENGTH + 1];
 
-	/* If locked. */
-	LOCKTAG lock;
-	LOCKMODE mode;
+	TimestampTz wait_start; /* for ANSWER_LOCKED: when the cancelled wait began */
+	PackedError error;		/* for ANSWER_FAILED; must be last */
+} AutonomousAnswer;
 
-	PackedError error; /* if failed; must be last */
-} Answer;
-
-/* The writer's own copy of a request. */
-typedef struct Errand
+/* The writer's private copy of a request.  A batch is a List of these. */
+typedef struct TakenRequest
 {
-	int caller;
-	Request request;
-	Answer answer;
-} Errand;
+	int caller; /* a proc number */
+	AutonomousRequest request;
+	AutonomousAnswer answer;
+} TakenRequest;
 
 extern Size requests_shmem_size(void);
 extern void requests_shmem_attach(void *area, bool initialize);
 
-/* For a caller.  After submitting it must collect or withdraw, also on error and exit. */
-extern void requests_submit(const Request *request);
-extern bool requests_collect(Answer *answer);
-extern bool requests_withdraw_if_queued(void);
-extern void requests_withdraw(void);
+/* For a caller. */
+extern void requests_submit(const AutonomousRequest *request);
+extern bool requests_collect(AutonomousAnswer *answer);
+extern bool requests_withdraw(bool only_if_queued);
 extern bool requests_are_served(void);
+extern PGPROC *requests_taken_by(void);
 
-/* For the writer.  It answers all that it took before it takes more. */
+/* For the writer. */
 extern void requests_begin_service(void);
-extern int requests_take(Errand errands[MAX_ERRANDS]);
-extern bool requests_is_withdrawn(const Errand *errand);
-extern void requests_answer(const List *errands, bool relayed);
+extern List *requests_take(TakenRequest space[MAX_BATCH_REQUESTS]);
+extern bool requests_is_withdrawn(const TakenRequest *taken);
+extern void requests_wake_caller(int caller);
+extern void requests_answer(const List *batch, bool relayed);
 extern void requests_end_service(void);
 extern bool requests_am_writer(void);
 

@@ -5,12 +5,23 @@
 #ifndef STREAMS_WATCHDOG_H
 #define STREAMS_WATCHDOG_H
 
-#include "storage/lock.h"
+#include "autonomous/requests.h"
 
-/* "is_pointless" is called in a signal handler. */
-extern void watchdog_install(bool (*is_pointless)(void));
-extern void watchdog_start(void);
-extern void watchdog_stop(void);
-extern bool watchdog_met_lock(LOCKTAG *tag, LOCKMODE *mode);
+/* A wait of the writer for a heavyweight lock, as a caller saw it. */
+typedef struct LockWait
+{
+	TimestampTz start; /* tells one wait from another; 0 if none was seen */
+	LOCKTAG tag;
+	LOCKMODE mode;
+} LockWait;
+
+/* For the writer. */
+extern void watchdog_install(TakenRequest *volatile *current);
+extern void watchdog_start(const List *batch);
+extern TimestampTz watchdog_stop(void);
+
+/* For a caller. */
+extern void watchdog_observe_writer(LockWait *wait);
+extern bool watchdog_lock_waits_for_us(const LockWait *wait);
 
 #endif /* STREAMS_WATCHDOG_H */

@@ -2,97 +2,307 @@
  * writer.c
  *	  The worker that commits a database's autonomous appends.
  *
- * It takes all requests that are waiting, appends them in one transaction, and
- * answers when that has ended.  Those that came meanwhile are the next batch.
- * Large payloads go in batches of their own, so that they delay others little.
- * It never waits for another transaction: it tells the caller what to wait for.
- * While there are no requests it sleeps without a transaction, and soon exits.
+ * The writer takes the requests that are waiting, appends them in one
+ * transaction, each with its caller's role and settings, and answers when that
+ * transaction has ended.  Requests that came meanwhile are the next batch.
+ * While there are none it sleeps without a transaction, and soon exits.
+ *
+ * There are no subtransactions: a refusal is only an answer, and an error rolls
+ * back the whole batch, which is then tried again in parts.  The writer never
+ * waits for another transaction.  It tells the caller what to wait for.
  */
 #include "postgres.h"
 
+#include "access/toast_compression.h"
 #include "access/xact.h"
 #include "pgstat.h"
 #include "storage/ipc.h"
+#include "tcop/tcopprot.h"
+#include "utils/guc.h"
 #include "utils/memutils.h"
 
-#include "autonomous/autonomous_batch.h"
-#include "autonomous/requests.h"
 #include "autonomous/watchdog.h"
 #include "base/wait_events.h"
 #include "launcher/worker.h"
+#include "stream/appender.h"
+#include "xact/transaction.h"
 
-/* As for the notifier. */
+/* An idle writer holds a worker slot, but starting another costs milliseconds. */
 #define IDLE_EXIT_MS 3000
 
 /*
- * Those whom we wake take our CPU, and their next requests join the next batch.
- * That is good while a commit is cheap.  If it is slow, the disk should not stand
- * idle meanwhile, so we leave the waking to the callers.
+ * The callers that we wake take our CPU, and their next requests join the next
+ * batch.  That is good while a commit is cheap.  If a commit takes this long, the
+ * disk should not stand idle meanwhile, so the callers wake each other instead.
  */
 #define SLOW_COMMIT_US 1000
 
-static void
-answer_all(const List *errands, const Answer *answer)
-{
-	ListCell *cell;
+static const char *const commit_levels[] = {
+	[SYNCHRONOUS_COMMIT_OFF] = "off",
+	[SYNCHRONOUS_COMMIT_LOCAL_FLUSH] = "local",
+	[SYNCHRONOUS_COMMIT_REMOTE_WRITE] = "remote_write",
+	[SYNCHRONOUS_COMMIT_REMOTE_FLUSH] = "on",
+	[SYNCHRONOUS_COMMIT_REMOTE_APPLY] = "remote_apply",
+};
 
-	foreach(cell, errands)
-		((Errand *) lfirst(cell))->answer = *answer;
-	requests_answer(errands, false);
+/* The request that is being appended, or NULL.  The watchdog's handler reads it. */
+static TakenRequest *volatile current = NULL;
+
+/* This is reset after each request. */
+static MemoryContext request_context = NULL;
+
+static bool last_commit_was_slow = false;
+static volatile sig_atomic_t was_cancelled = false;
+
+/*
+ * A cancel ends the wait for a synchronous standby with no more than a warning,
+ * and Postgres then forgets the cancel.  So we keep a note of our own.
+ */
+static void
+handle_cancel(SIGNAL_ARGS)
+{
+	was_cancelled = true;
+	StatementCancelHandler(SIGNAL_ARG_NAMES);
+}
+
+static bool
+current_is_withdrawn(void)
+{
+	return requests_is_withdrawn(current);
 }
 
 /*
- * Commits as many as it can together, and returns those that must be tried
- * alone.  An error is an answer only then: it may have come from another's
- * entry, which has not committed.
+ * Make one append with its caller's role and settings, and fill in the answer.
+ *
+ * A user's index on stream_entries can run any code.  As in VACUUM, that code gets
+ * neither the worker's rights nor a lasting effect on its settings.
  */
-static List *
-serve_together(List *errands)
+static void
+append_as_caller(Tail *tail, const AutonomousRequest *request, Datum payload, AutonomousAnswer *answer)
+{
+	AppendRequest append = {
+		.entries = {1, request->column, &payload, request->key[0] != '\0' ? request->key : NULL},
+		.expected_seq = request->expected_seq,
+		.required_id = request->required_id,
+		.if_open = request->if_open,
+		.is_withdrawn = current_is_withdrawn,
+	};
+	int guc_level = NewGUCNestLevel();
+	Refusal refusal = {0};
+	bool accepted;
+	int context;
+	Oid user;
+
+	tail->default_ttl = request->default_ttl;
+	default_toast_compression = request->toast_compression;
+	GetUserIdAndSecContext(&user, &context);
+	SetUserIdAndSecContext(request->role, context | SECURITY_LOCAL_USERID_CHANGE | SECURITY_RESTRICTED_OPERATION);
+	accepted = appender_run(tail, request->stream, &append, 1, APPEND_NO_WAIT, &refusal) == 1;
+	AtEOXact_GUC(false, guc_level);
+	SetUserIdAndSecContext(user, context);
+
+	answer->kind = accepted ? ANSWER_ACCEPTED : ANSWER_REFUSED;
+	answer->seq = accepted ? append.seq : refusal.seq;
+	answer->sqlstate = refusal.sqlstate;
+	answer->blocker = refusal.blocker;
+	strlcpy(answer->end_status, refusal.end_status != NULL ? refusal.end_status : "", sizeof(answer->end_status));
+}
+
+/*
+ * Find a request's payload and append it, unless the caller has left.
+ *
+ * A caller withdraws before it lets go of its segment.  So if it has not withdrawn
+ * after we attached, the handle was still that of its segment, and of no later one.
+ */
+static void
+append_request(Tail *tail, TakenRequest *taken)
+{
+	const AutonomousRequest *request = &taken->request;
+	bool is_inline = request->segment == DSM_HANDLE_INVALID;
+	MemoryContext old_context = MemoryContextSwitchTo(request_context);
+	dsm_segment *segment = is_inline ? NULL : dsm_attach(request->segment);
+
+	if ((!is_inline && segment == NULL) || requests_is_withdrawn(taken))
+		taken->answer.kind = ANSWER_LOST;
+	else
+		append_as_caller(tail, request, PointerGetDatum(is_inline ? request->payload.bytes : dsm_segment_address(segment)),
+						 &taken->answer);
+
+	if (segment != NULL)
+		dsm_detach(segment);
+	MemoryContextSwitchTo(old_context);
+	MemoryContextReset(request_context);
+}
+
+/*
+ * Append a request, unless an earlier one found its stream's append lock stuck.
+ *
+ * It takes 250 ms to tell that a holder is stuck, so a batch does that once for a
+ * stream.  *stuck lists the requests that were refused for that reason.
+ */
+static void
+append_unless_stuck(Tail *tail, TakenRequest *taken, List **stuck)
+{
+	AutonomousAnswer *answer = &taken->answer;
+	ListCell *cell;
+
+	foreach(cell, *stuck)
+	{
+		const TakenRequest *earlier = lfirst(cell);
+
+		if (strcmp(earlier->request.stream, taken->request.stream) == 0)
+		{
+			*answer = earlier->answer;
+			return;
+		}
+	}
+
+	append_request(tail, taken);
+	if (answer->kind == ANSWER_REFUSED && answer->sqlstate == ERRCODE_LOCK_NOT_AVAILABLE &&
+		!TransactionIdIsValid(answer->blocker))
+		*stuck = lappend(*stuck, taken);
+}
+
+/* Append a batch, and commit at the highest synchronous_commit of those accepted. */
+static void
+append_and_commit(const List *batch)
+{
+	int level = SYNCHRONOUS_COMMIT_OFF;
+	List *stuck = NIL;
+	TimestampTz started;
+	ListCell *cell;
+	Tail tail;
+
+	watchdog_start(batch);
+	worker_begin_transaction();
+	transaction_begin_attempt("an autonomous append");
+	tail_begin(&tail, "", ANY_STREAM_ID);
+	foreach(cell, batch)
+	{
+		current = lfirst(cell);
+		append_unless_stuck(&tail, current, &stuck);
+		CHECK_FOR_INTERRUPTS();
+		if (current->answer.kind == ANSWER_ACCEPTED)
+			level = Max(level, current->request.synchronous_commit);
+		current = NULL;
+	}
+	tail_end(&tail);
+	(void) watchdog_stop();
+
+	if (level != synchronous_commit)
+		SetConfigOption("synchronous_commit", commit_levels[level], PGC_SUSET, PGC_S_OVERRIDE);
+	if (level != SYNCHRONOUS_COMMIT_OFF)
+		transaction_require_durability();
+	was_cancelled = false;
+	CHECK_FOR_INTERRUPTS();
+	started = GetCurrentTimestamp();
+	worker_commit_transaction();
+	last_commit_was_slow = GetCurrentTimestamp() - started >= SLOW_COMMIT_US;
+}
+
+/*
+ * Abort after an error, and describe the error in *failure.  It is the caller's
+ * to report, so it goes neither to the log nor to stream_status.
+ */
+static void
+roll_back(MemoryContext old_context, AutonomousAnswer *failure)
+{
+	ErrorData *error;
+
+	failure->wait_start = watchdog_stop();
+	QueryCancelPending = false;
+	error = worker_abort_transaction(old_context);
+	MemoryContextReset(request_context);
+
+	failure->kind = error->sqlerrcode == ERRCODE_QUERY_CANCELED && failure->wait_start != 0 ? ANSWER_LOCKED : ANSWER_FAILED;
+	packed_error_fill(&failure->error, error);
+	FreeErrorData(error);
+}
+
+/*
+ * Commit a batch and send its answers, or else append nothing and return false.
+ * Then *failure says why, and *culprit is the request that was being appended, or
+ * NULL.
+ */
+static bool
+try_batch(const List *batch, TakenRequest **culprit, AutonomousAnswer *failure)
+{
+	MemoryContext old_context = CurrentMemoryContext;
+	volatile bool committed = false;
+	ListCell *cell;
+
+	PG_TRY();
+	{
+		append_and_commit(batch);
+		committed = true;
+	}
+	PG_CATCH();
+	{
+		*culprit = current;
+		current = NULL;
+		roll_back(old_context, failure);
+	}
+	PG_END_TRY();
+	if (!committed)
+		return false;
+
+	/* After either signal, the commit may have stopped waiting for a standby. */
+	foreach(cell, batch)
+	{
+		TakenRequest *taken = lfirst(cell);
+
+		if ((was_cancelled || ProcDiePending) && taken->answer.kind == ANSWER_ACCEPTED &&
+			taken->request.synchronous_commit > SYNCHRONOUS_COMMIT_LOCAL_FLUSH)
+			taken->answer.kind = ANSWER_UNCONFIRMED;
+	}
+	requests_answer(batch, last_commit_was_slow);
+	return true;
+}
+
+/*
+ * Answer every request of a batch, committing as many as possible together.
+ *
+ * A request that meets an error is set aside, and tried alone after the others.
+ * Only then is an error its answer, since in a batch the error may come from
+ * another caller's entry, which has not committed.
+ */
+static void
+serve_batch(List *batch)
 {
 	List *suspects = NIL;
-	Errand *culprit;
-	Answer failure;
+	TakenRequest *culprit;
+	AutonomousAnswer failure;
+	ListCell *cell;
 
-	while (!autonomous_batch_try(errands, &culprit, &failure))
+	while (batch != NIL && !try_batch(batch, &culprit, &failure))
 	{
-		List *affected = culprit != NULL ? list_make1(culprit) : errands;
+		List *affected = culprit != NULL ? list_make1(culprit) : batch;
 
-		if (failure.outcome == OUTCOME_LOCKED || (list_length(errands) == 1 && suspects == NIL))
-			answer_all(affected, &failure);
+		if (failure.kind == ANSWER_LOCKED || (list_length(batch) == 1 && suspects == NIL))
+		{
+			foreach(cell, affected)
+				((TakenRequest *) lfirst(cell))->answer = failure;
+			requests_answer(affected, false);
+		}
 		else
 			suspects = list_concat(suspects, affected);
 
-		errands = culprit != NULL ? list_delete_ptr(errands, culprit) : NIL;
-		if (errands == NIL)
-			return suspects;
+		batch = culprit != NULL ? list_delete_ptr(batch, culprit) : NIL;
 	}
-	requests_answer(errands, autonomous_batch_last_commit_us() >= SLOW_COMMIT_US);
-	return suspects;
-}
 
-static void
-serve(Errand *batch, int count)
-{
-	List *errands = NIL;
-	List *suspects;
-	ListCell *cell;
-
-	for (int i = 0; i < count; i++)
-		errands = lappend(errands, &batch[i]);
-	suspects = serve_together(errands);
 	foreach(cell, suspects)
-		(void) serve_together(list_make1(lfirst(cell)));
+		serve_batch(list_make1(lfirst(cell)));
 }
 
 /*
- * A FATAL error leaves the watchdog running, and it looks at memory that is about
- * to go.  We roll back before we answer, or the callers' next entries would find
- * ours still open.
+ * The writer's exit callback.  A FATAL error leaves the watchdog running, and it
+ * reads memory that is about to go.  We roll back before we answer, or the
+ * callers' next entries would find ours still open.
  */
 static void
 end_service(int code, Datum arg)
 {
-	watchdog_stop();
+	(void) watchdog_stop();
 	AbortOutOfAnyTransaction();
 	requests_end_service();
 }
@@ -101,28 +311,31 @@ void
 streams_writer_main(Datum dbid)
 {
 	TimestampTz idle_since;
-	MemoryContext scratch;
-	Errand *batch;
+	MemoryContext batch_context;
+	TakenRequest *space;
 
 	(void) worker_start(WORKER_WRITER, DatumGetObjectId(dbid));
-	batch = MemoryContextAlloc(TopMemoryContext, MAX_ERRANDS * sizeof(Errand));
-	scratch = AllocSetContextCreate(TopMemoryContext, "streams errands", ALLOCSET_DEFAULT_SIZES);
-	autonomous_batch_set_up();
+	space = MemoryContextAlloc(TopMemoryContext, MAX_BATCH_REQUESTS * sizeof(TakenRequest));
+	batch_context = AllocSetContextCreate(TopMemoryContext, "streams autonomous batch", ALLOCSET_DEFAULT_SIZES);
+	request_context = AllocSetContextCreate(TopMemoryContext, "streams autonomous request", ALLOCSET_DEFAULT_SIZES);
+	pqsignal(SIGINT, handle_cancel);
+	watchdog_install(&current);
+	SetConfigOption("lock_timeout", "0", PGC_SUSET, PGC_S_OVERRIDE);
 	before_shmem_exit(end_service, (Datum) 0);
 	requests_begin_service();
 
-	MemoryContextSwitchTo(scratch);
+	MemoryContextSwitchTo(batch_context);
 	idle_since = GetCurrentTimestamp();
 	do
 	{
-		int count;
+		List *batch;
 
 		worker_handle_interrupts();
-		count = requests_take(batch);
-		if (count > 0)
+		batch = requests_take(space);
+		if (batch != NIL)
 		{
-			serve(batch, count);
-			MemoryContextReset(scratch);
+			serve_batch(batch);
+			MemoryContextReset(batch_context);
 			(void) pgstat_report_stat(false);
 			idle_since = GetCurrentTimestamp();
 		}
@@ -134,6 +347,7 @@ streams_writer_main(Datum dbid)
 	proc_exit(0);
 }
 
+/* Since when has the database had a request queued? */
 static TimestampTz
 wanted_since(const DatabaseSlot *slot)
 {

@@ -114,7 +114,7 @@ $holder->run('COMMIT');
 is_deeply($caller->finish, [ [2] ], 'a lock that nobody waits for is no error');
 $caller->run('COMMIT');
 
-# A lock that only Postgres asks for, and the short lock of one who is stuck on it
+# A lock that only Postgres asks for, and the append lock of one who is stuck on it
 {
 	my $large =
 	  q{(SELECT string_agg(md5(n::text), '') FROM generate_series(1, 300) AS n)};
@@ -133,13 +133,28 @@ $caller->run('COMMIT');
 	$holder->run('COMMIT');
 	is_deeply($caller->finish, [ [1] ], 'and the large payload follows');
 
+	# This caller is stopped while the writer waits, so it cannot look the lock up.
+	$caller->run("BEGIN; REINDEX INDEX $toast_index");
+	my $writer = writer_pid($db);
+	kill STOP => $writer;
+	$caller->start(append("'large', $large"));
+	$db->wait_for(
+		q{SELECT wait_event_type = 'Extension' FROM pg_stat_activity WHERE pid = $1},
+		$caller->pid);
+	kill STOP => $caller->pid;
+	kill CONT => $writer;
+	others_go_on('a stopped caller holds the lock');
+	kill CONT => $caller->pid;
+	is($caller->outcome->{state}, '55006', 'which finds that out when it asks again');
+	$caller->run('ROLLBACK');
+
 	$holder->run("BEGIN; REINDEX INDEX $toast_index");
 	$vacuum->start("SELECT stream_append('large', $large)");
 	$vacuum->wait_blocked;
 	my @queued = ($caller, session($node));
 	in_one_batch($db, map { [ $_, append(q{'large', 'small'}) ] } @queued);
 	$_->wait_blocked for @queued;
-	others_go_on('a stuck short lock');
+	others_go_on('a stuck append lock');
 	$holder->run('COMMIT');
 	$vacuum->finish;
 	is_deeply([ sort map { $_->finish->[0][0] } @queued ],
