@@ -54,9 +54,9 @@
 #include "retention/retention.h"
 #include "shmem/registry.h"
 #include "shmem/segment.h"
+#include "stream/append_lock.h"
 #include "stream/changes.h"
 #include "stream/late_commits.h"
-#include "stream/lock_signals.h"
 #include "stream/tail_cache.h"
 #include "wait/waiters.h"
 #include "xact/cache_generation.h"
@@ -117,7 +117,7 @@ _PG_init(void)
 	shmem_add_part(registry_shmem_size, registry_shmem_attach);
 	shmem_add_part(open_writers_shmem_size, open_writers_shmem_attach);
 	shmem_add_part(waiters_shmem_size, waiters_shmem_attach);
-	shmem_add_part(lock_signals_shmem_size, lock_signals_shmem_attach);
+	shmem_add_part(append_lock_shmem_size, append_lock_shmem_attach);
 	shmem_add_part(tail_cache_shmem_size, tail_cache_shmem_attach);
 	utility_add_handler(grants_utility);
 	handover_install_hooks();

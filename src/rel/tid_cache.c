@@ -2,9 +2,10 @@
  * tid_cache.c
  *	  Finding a row that is updated again and again.
  *
- * An index leads through every version that cannot be pruned yet: those that
- * this transaction wrote, and all since the oldest snapshot.  So for a row that
- * has been updated, a backend starts from where it last found it.
+ * An index leads through every version of a row that cannot be pruned yet:
+ * those that this transaction wrote, and all since the oldest snapshot.  So for
+ * a catalog or checkpoint row that has been updated, a backend remembers the
+ * TID at which it last found the row, and starts from there.
  */
 #include "postgres.h"
 
@@ -17,18 +18,21 @@
 
 #include "rel/tid_cache.h"
 
-/* Rows that a backend remembers the place of, at 12 bytes each. */
-#define NUM_PLACES 4096
+/* Each backend remembers so many rows, at 12 bytes each. */
+#define NUM_CACHED_TIDS 4096
 
-/* Only ever a guess, so nothing needs to invalidate it. */
-typedef struct Place
+/*
+ * An entry is only a guess, which is checked on use, so nothing invalidates it.
+ */
+typedef struct CachedTid
 {
 	uint32 hash;
 	ItemPointerData tid;
-} Place;
+} CachedTid;
 
-static Place places[NUM_PLACES];
+static CachedTid cached_tids[NUM_CACHED_TIDS];
 
+/* Hash an index and the values of its keys, which are text or bigint. */
 static uint32
 hash_keys(const RowScan *rows, int nkeys, const ScanKeyData *keys)
 {
@@ -43,6 +47,7 @@ hash_keys(const RowScan *rows, int nkeys, const ScanKeyData *keys)
 	return hash;
 }
 
+/* Does the row in the scan's slot match the keys? */
 static bool
 has_keys(RowScan *rows, int nkeys, ScanKey keys)
 {
@@ -58,6 +63,7 @@ has_keys(RowScan *rows, int nkeys, ScanKey keys)
 	return true;
 }
 
+/* Set *tid to the version that replaces the row in the slot, if there is one. */
 static bool
 has_next_version(const RowScan *rows, ItemPointer tid)
 {
@@ -71,8 +77,9 @@ has_next_version(const RowScan *rows, ItemPointer tid)
 }
 
 /*
- * Follows the updates from a version that was once the row's.  Anything may be
- * there by now, but a visible row with a unique key is the one that we want.
+ * Follow the chain of updates from a TID that once held the row, and leave the
+ * visible version in the scan's slot.  Anything may be at that TID by now, but
+ * a visible row that has the unique key is the one that we want.
  */
 static bool
 fetch_from(RowScan *rows, ItemPointerData tid, Snapshot snapshot, int nkeys, ScanKey keys)
@@ -83,7 +90,7 @@ fetch_from(RowScan *rows, ItemPointerData tid, Snapshot snapshot, int nkeys, Sca
 	if (ItemPointerGetBlockNumber(&tid) >= pages)
 		return false;
 
-	/* As an index scan would, which leaves room for a HOT update. */
+	/* Prune as an index scan would, which leaves room for a HOT update. */
 	buffer = ReadBuffer(rows->table, ItemPointerGetBlockNumber(&tid));
 	compat_prune_page(rows->table, buffer);
 	ReleaseBuffer(buffer);
@@ -94,7 +101,7 @@ fetch_from(RowScan *rows, ItemPointerData tid, Snapshot snapshot, int nkeys, Sca
 		CHECK_FOR_INTERRUPTS();
 		if (snapshot == LATEST ? rows_is_latest_version(rows) : table_tuple_satisfies_snapshot(rows->table, rows->slot, snapshot))
 		{
-			/* Fetching it again takes the predicate lock. */
+			/* Fetching the row again takes the predicate lock. */
 			return has_keys(rows, nkeys, keys) &&
 				   (snapshot == LATEST || table_tuple_fetch_row_version(rows->table, &tid, snapshot, rows->slot));
 		}
@@ -105,22 +112,22 @@ fetch_from(RowScan *rows, ItemPointerData tid, Snapshot snapshot, int nkeys, Sca
 }
 
 /*
- * rows_begin() and one rows_next(), for equality on all columns of a unique
- * index, with LATEST or an MVCC snapshot.  Gives up after max_steps index
- * entries.  The caller calls rows_end().
+ * Do what rows_begin() and one rows_next() would, for equality on all columns
+ * of a unique index, with LATEST or an MVCC snapshot.  Gives up after max_steps
+ * index entries.  The caller calls rows_end().
  */
 RowSearch
 tid_cache_search(RowScan *rows, IndexId index, Snapshot snapshot, int nkeys, ScanKey keys, int64 max_steps)
 {
 	RowSearch result = SEARCH_FOUND;
 	uint32 hash;
-	Place *place;
+	CachedTid *cached;
 
 	rows_begin(rows, index, snapshot, nkeys, keys);
 	hash = hash_keys(rows, nkeys, keys);
-	place = &places[hash % NUM_PLACES];
+	cached = &cached_tids[hash % NUM_CACHED_TIDS];
 
-	if (place->hash != hash || !ItemPointerIsValid(&place->tid) || !fetch_from(rows, place->tid, snapshot, nkeys, keys))
+	if (cached->hash != hash || !ItemPointerIsValid(&cached->tid) || !fetch_from(rows, cached->tid, snapshot, nkeys, keys))
 	{
 		ExecClearTuple(rows->slot);
 		rows->pending = InvalidTransactionId;
@@ -130,8 +137,8 @@ tid_cache_search(RowScan *rows, IndexId index, Snapshot snapshot, int nkeys, Sca
 		rows->tid = rows->slot->tts_tid;
 
 	if (result == SEARCH_FOUND && rows_is_from_update(rows))
-		*place = (Place){hash, rows->tid};
-	else if (place->hash == hash)
-		ItemPointerSetInvalid(&place->tid);
+		*cached = (CachedTid){hash, rows->tid};
+	else if (cached->hash == hash)
+		ItemPointerSetInvalid(&cached->tid);
 	return result;
 }

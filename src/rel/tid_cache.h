@@ -9,7 +9,7 @@
 
 extern RowSearch tid_cache_search(RowScan *rows, IndexId index, Snapshot snapshot, int nkeys, ScanKey keys, int64 max_steps);
 
-/* tid_cache_search() that never gives up. */
+/* Call tid_cache_search() without a limit, and return whether it found the row. */
 static inline bool
 tid_cache_find_row(RowScan *rows, IndexId index, Snapshot snapshot, int nkeys, ScanKey keys)
 {

@@ -1,57 +1,95 @@
 /*
  * append_lock.c
- *	  Locks that are held for microseconds, never until commit.
+ *	  The append lock and the id lock, which are never held until commit.
  *
- * They are heavyweight locks, because their holder can have to wait for a
- * relation lock, such as that of a TOAST index being rebuilt.  Those queued
- * behind it must then stay cancellable and visible to the deadlock detector,
- * which an LWLock would not give.  An error releases them.
+ * A stream's append lock is held while its next entries are numbered and
+ * inserted.  A database's id lock is held while a new stream gets its id and its
+ * catalog row.  Both are normally held for microseconds.
+ *
+ * They are heavyweight locks all the same, because their holder can have to wait
+ * for a relation lock, such as that of a TOAST index being rebuilt.  Whoever is
+ * queued behind it must then stay cancellable and visible to the deadlock
+ * detector, which an LWLock would not give.  An error releases them.
+ *
+ * But we avoid the lock manager's queue.  It hands a lock to the first waiter, who
+ * then holds it until it gets a CPU.  So once a queue has formed, every
+ * acquisition costs a context switch, and while newcomers join it the queue
+ * stays.  Instead we try the lock, and sleep on a condition variable that each
+ * release signals.  Whoever is running takes the lock meanwhile.
+ *
+ * Only the queue shows the deadlock detector that we wait, so we do join it behind
+ * a holder that is stuck, which is one that we find there twice in a row.  While
+ * such a queue drains the holder keeps changing, and nobody joins.
  */
 #include "postgres.h"
+
+#include "storage/condition_variable.h"
+#include "storage/proclist.h"
 
 #include "base/common.h"
 #include "base/names.h"
 #include "base/wait_events.h"
 #include "stream/append_lock.h"
-#include "stream/lock_signals.h"
 
-/* pg_locks.objsubid of our advisory locks; SQL can take only 1 and 2. */
-#define STREAM_LOCK_CLASS 0x5354
+/* These show as pg_locks.objsubid.  SQL's advisory locks have only 1 and 2. */
+#define APPEND_LOCK_CLASS 0x5354
 #define ID_LOCK_CLASS 0x5355
 
-/*
- * The lock manager hands a lock to the first in the queue, who then holds it
- * until it gets a CPU.  So once a queue has formed, every acquisition costs a
- * context switch, and while newcomers join it the queue stays.  Instead we try
- * the lock, and sleep until a release.  Whoever is running takes it meanwhile.
- *
- * Only the queue shows the deadlock detector that we wait, so we do join it
- * behind a holder that is stuck: one that we find there twice in a row.  While
- * such a queue drains the holder keeps changing, and nobody joins.
- */
+/* A holder that is running is usually done after so many tries. */
 #define TRIES_BEFORE_SLEEPING 8
-#define LOOK_AT_HOLDER_MS 125
 
-/* An error releases a lock without a signal, and a signal can go to another lock's waiter. */
+/*
+ * A shorter interval would take a holder that merely lacks a CPU for stuck.  A
+ * longer one would delay the detection of deadlocks.
+ */
+#define CHECK_HOLDER_MS 125
+
+/*
+ * A sleep needs a timeout, which then doubles: an error releases a lock without a
+ * signal, and a signal can go to the waiter for another lock.
+ */
 #define FIRST_SLEEP_MS 16
 
-static LOCKTAG
-stream_tag(const char *name)
-{
-	uint64 hash = hash_name(name);
-	LOCKTAG tag;
+/* Locks share the condition variables by hash.  Each takes 12 bytes. */
+#define NUM_SIGNALS 4096
 
-	SET_LOCKTAG_ADVISORY(tag, MyDatabaseId, (uint32) (hash >> 32), (uint32) hash, STREAM_LOCK_CLASS);
-	return tag;
+static ConditionVariable *signals = NULL;
+
+Size
+append_lock_shmem_size(void)
+{
+	return NUM_SIGNALS * sizeof(ConditionVariable);
 }
 
-static LOCKTAG
-ids_tag(void)
+void
+append_lock_shmem_attach(void *area, bool initialize)
 {
-	LOCKTAG tag;
+	signals = area;
+	for (int i = 0; initialize && i < NUM_SIGNALS; i++)
+		ConditionVariableInit(&signals[i]);
+}
 
-	SET_LOCKTAG_ADVISORY(tag, MyDatabaseId, 0, 0, ID_LOCK_CLASS);
-	return tag;
+/*
+ * The condition variable on which a lock's release is signalled.  A restore takes
+ * the id lock even where the library is not preloaded; its waiters then poll.
+ */
+static ConditionVariable *
+signal_for(const LOCKTAG *tag)
+{
+	static ConditionVariable unshared;
+
+	if (signals != NULL)
+		return &signals[(tag->locktag_field1 ^ tag->locktag_field3) % NUM_SIGNALS];
+	ConditionVariableInit(&unshared);
+	return &unshared;
+}
+
+static void
+set_append_tag(LOCKTAG *tag, const char *name)
+{
+	uint64 hash = hash_name(name);
+
+	SET_LOCKTAG_ADVISORY(*tag, MyDatabaseId, (uint32) (hash >> 32), (uint32) hash, APPEND_LOCK_CLASS);
 }
 
 static bool
@@ -60,9 +98,9 @@ try_acquire(const LOCKTAG *tag)
 	return LockAcquire(tag, ExclusiveLock, false, true) != LOCKACQUIRE_NOT_AVAIL;
 }
 
-/* Replaces *holder, and returns whether it is the same as before. */
+/* Set *holder to the lock's holder, and return whether it is the same as before. */
 static bool
-holder_is_still(const LOCKTAG *tag, VirtualTransactionId *holder)
+holder_is_unchanged(const LOCKTAG *tag, VirtualTransactionId *holder)
 {
 	VirtualTransactionId previous = *holder;
 	int count;
@@ -76,11 +114,12 @@ holder_is_still(const LOCKTAG *tag, VirtualTransactionId *holder)
 	return count > 0 && VirtualTransactionIdEquals(*holder, previous);
 }
 
+/* Try the lock after each release.  Returns false if its holder is stuck. */
 static bool
 acquire_unless_stuck(const LOCKTAG *tag)
 {
-	ConditionVariable *released = lock_signals_for(tag);
-	TimestampTz looked_at = GetCurrentTimestamp();
+	ConditionVariable *released = signal_for(tag);
+	TimestampTz checked_at = GetCurrentTimestamp();
 	VirtualTransactionId holder;
 	long sleep = FIRST_SLEEP_MS;
 	bool acquired;
@@ -91,14 +130,14 @@ acquire_unless_stuck(const LOCKTAG *tag)
 	{
 		TimestampTz now = GetCurrentTimestamp();
 
-		if (now < looked_at || TimestampDifferenceExceeds(looked_at, now, LOOK_AT_HOLDER_MS))
+		if (now < checked_at || TimestampDifferenceExceeds(checked_at, now, CHECK_HOLDER_MS))
 		{
-			if (holder_is_still(tag, &holder))
+			if (holder_is_unchanged(tag, &holder))
 				break;
-			looked_at = now;
+			checked_at = now;
 		}
 		if (wait_for_signal(released, sleep, WAIT_APPEND_LOCK))
-			sleep = Min(sleep * 2, LOOK_AT_HOLDER_MS);
+			sleep = Min(sleep * 2, CHECK_HOLDER_MS);
 	}
 	(void) ConditionVariableCancelSleep();
 	return acquired;
@@ -116,44 +155,56 @@ acquire(const LOCKTAG *tag, bool queue)
 }
 
 /*
- * Goes by name, so that it also covers creating the stream.  Without "queue",
+ * Take a stream's append lock, and fill in *tag for brief_lock_release().  The lock
+ * goes by name, so that it also covers creating the stream.  Without "queue", this
  * returns false if the holder is stuck.
  */
 bool
 append_lock_acquire(LOCKTAG *tag, const char *name, bool queue)
 {
-	*tag = stream_tag(name);
+	set_append_tag(tag, name);
 	return acquire(tag, queue);
 }
 
-/* The id lock.  It may be taken under a stream's lock, never the reverse. */
+/* Take the id lock.  It may be taken under an append lock, never the reverse. */
 void
 id_lock_acquire(LOCKTAG *tag)
 {
-	*tag = ids_tag();
+	SET_LOCKTAG_ADVISORY(*tag, MyDatabaseId, 0, 0, ID_LOCK_CLASS);
 	(void) acquire(tag, true);
 }
 
+/*
+ * Release either lock, and wake one waiter, whose own release wakes the next.
+ *
+ * The list of waiters can be read without its spinlock.  A waiter joins the list
+ * before it tries the lock, and both that try and our release pass through the
+ * lock manager's LWLock.  So a waiter whose try failed is on the list by now.
+ */
 void
 brief_lock_release(const LOCKTAG *tag)
 {
+	ConditionVariable *signal = signal_for(tag);
+
 	LockRelease(tag, ExclusiveLock, false);
-	lock_signals_send(tag);
+	if (!proclist_is_empty(&signal->wakeup))
+		ConditionVariableSignal(signal);
 }
 
-/* These two are for assertions. */
 bool
 append_lock_is_held(const char *name)
 {
-	LOCKTAG tag = stream_tag(name);
+	LOCKTAG tag;
 
+	set_append_tag(&tag, name);
 	return compat_lock_is_held(&tag, ExclusiveLock);
 }
 
 bool
 id_lock_is_held(void)
 {
-	LOCKTAG tag = ids_tag();
+	LOCKTAG tag;
 
+	SET_LOCKTAG_ADVISORY(tag, MyDatabaseId, 0, 0, ID_LOCK_CLASS);
 	return compat_lock_is_held(&tag, ExclusiveLock);
 }

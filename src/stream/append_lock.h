@@ -1,11 +1,14 @@
 /*
  * append_lock.h
- *	  Locks that are held for microseconds, never until commit.
+ *	  The append lock and the id lock, which are never held until commit.
  */
 #ifndef STREAMS_APPEND_LOCK_H
 #define STREAMS_APPEND_LOCK_H
 
 #include "storage/lock.h"
+
+extern Size append_lock_shmem_size(void);
+extern void append_lock_shmem_attach(void *area, bool initialize);
 
 extern bool append_lock_acquire(LOCKTAG *tag, const char *name, bool queue);
 extern void id_lock_acquire(LOCKTAG *tag);

@@ -2,12 +2,18 @@
  * appender.c
  *	  The rules of appending, for every way to do it.
  *
- * An append is answered with a seq or with a refusal, which is a value and not
- * an error, and it need not wait.  So a caller with many to make, for others
- * perhaps, can go on with the rest without a subtransaction.  Only what is no
- * append's own fault is raised: a full disk, a cancel, a user's index.
+ * This file decides, under the append lock, whether an append goes ahead: by
+ * its stream_id, its retry key, its expected_seq, and whether the stream is
+ * closed.
  *
- * The caller has checked the arguments and the grant, and begun the write.
+ * An append is answered with a seq or with a Refusal, which is a value and not
+ * an error, and it need not wait.  So a caller with many appends to make,
+ * perhaps for others, can go on with the rest without a subtransaction.  Only
+ * what is no append's own fault is raised: a full disk, a cancel, an error in a
+ * user's index.
+ *
+ * The caller has checked the arguments and the grant, and has called
+ * transaction_begin_write().
  */
 #include "postgres.h"
 
@@ -21,37 +27,37 @@
 #include "stream/keys.h"
 
 /* One stream's appends, while its append lock is held. */
-typedef struct Run
+typedef struct AppendPlan
 {
 	Tail *tail;
-	bool inspected; /* tail->last is complete */
+	bool inspect; /* read the last entry itself, not the tail cache */
 	Refusal *refusal;
-	int64 last_seq; /* with the entries accepted so far */
-	NewEntries *to_insert;
+	int64 last_seq;		   /* with the entries accepted so far */
+	NewEntries *to_insert; /* the accepted appends that have new entries */
 	int inserts;
-	NewKeys *new_keys; /* of those, or NULL if there is just one append */
-} Run;
+	NewKeys *new_keys; /* the keys of those appends, or NULL */
+} AppendPlan;
 
-typedef enum Verdict
+typedef enum AppendAction
 {
-	INSERT,
-	DONE_BEFORE, /* its seq is set */
-	REFUSE,
-	LOOK_AGAIN
-} Verdict;
+	APPEND_INSERT,
+	APPEND_ALREADY_DONE, /* a repeat; the request has the seq of the first time */
+	APPEND_REFUSE,
+	APPEND_RESTART /* unlock, and find the tail again */
+} AppendAction;
 
-static Verdict
+static AppendAction
 refuse(Refusal *refusal, int sqlstate, int64 seq)
 {
 	*refusal = (Refusal){.sqlstate = sqlstate, .seq = seq};
-	return REFUSE;
+	return APPEND_REFUSE;
 }
 
-static Verdict
+static AppendAction
 must_wait(Refusal *refusal, TransactionId blocker)
 {
 	*refusal = (Refusal){.sqlstate = ERRCODE_LOCK_NOT_AVAILABLE, .blocker = blocker};
-	return REFUSE;
+	return APPEND_REFUSE;
 }
 
 static bool
@@ -60,192 +66,225 @@ is_close(const AppendRequest *append)
 	return append->entries.column == ENTRIES_END_STATUS;
 }
 
-static Verdict
-judge_closed(AppendRequest *append, const LastEntry *end, Refusal *refusal)
+/*
+ * Decide on an append behind a committed end entry.  Only a repeated close
+ * passes.
+ */
+static AppendAction
+check_closed(AppendRequest *append, const LastEntry *end, Refusal *refusal)
 {
 	if (is_close(append) &&
 		(append->if_open || strcmp(TextDatumGetCString(append->entries.values[0]), end->end_status) == 0))
 	{
 		append->seq = end->seq;
-		return DONE_BEFORE;
+		return APPEND_ALREADY_DONE;
 	}
 	*refusal = (Refusal){.sqlstate = ERRCODE_STREAM_CLOSED, .seq = end->seq, .end_status = end->end_status};
-	return REFUSE;
+	return APPEND_REFUSE;
 }
 
-static Verdict
-judge_position(AppendRequest *append, const LastEntry *last, Refusal *refusal)
+/*
+ * Decide whether the append may follow the stream's last entry.  If that entry
+ * is open and the answer depends on it, the append must wait.
+ */
+static AppendAction
+check_position(AppendRequest *append, const LastEntry *last, Refusal *refusal)
 {
 	if (TransactionIdIsValid(last->writer) && (last->kind == ENTRY_END || append->expected_seq != NO_SEQ))
 		return must_wait(refusal, last->writer);
 	if (last->kind == ENTRY_END)
-		return judge_closed(append, last, refusal);
+		return check_closed(append, last, refusal);
 	if (append->expected_seq != NO_SEQ && append->expected_seq != last->seq)
 		return refuse(refusal, ERRCODE_UNEXPECTED_SEQ, last->seq);
-	return INSERT;
+	return APPEND_INSERT;
 }
 
-/* Returns INSERT if the key is free. */
-static Verdict
-judge_key(Run *run, AppendRequest *append)
+/*
+ * Decide on an append by its retry key.  Returns APPEND_INSERT if the key is
+ * free.
+ */
+static AppendAction
+check_key(AppendPlan *plan, AppendRequest *append)
 {
-	Tail *tail = run->tail;
-	KeyUse use = keys_find(&tail->inserter, tail->stream_id, run->new_keys, &append->entries);
+	Tail *tail = plan->tail;
+	KeyUse use = keys_find(&tail->inserter, tail->stream_id, plan->new_keys, &append->entries);
 
 	switch (use.state)
 	{
 		case KEY_UNUSED:
-			return INSERT;
+			return APPEND_INSERT;
 		case KEY_FREED:
 
 			/*
-			 * Perhaps by the rollback of the very entry that we take for the last,
-			 * because it was cached or was still open then.  Its seq is ours.
+			 * The key may have been freed by the rollback of the very entry that
+			 * we take for the last, because that entry was cached, or was still
+			 * open when we found it.  Look again, so as to leave no hole.
 			 */
-			if (!run->inspected ||
+			if (!plan->inspect ||
 				(TransactionIdIsValid(tail->last.writer) && !TransactionIdIsInProgress(tail->last.writer)))
-				return LOOK_AGAIN;
-			return INSERT;
+				return APPEND_RESTART;
+			return APPEND_INSERT;
 		case KEY_OPEN:
-			return must_wait(run->refusal, use.writer);
+			return must_wait(plan->refusal, use.writer);
 		case KEY_SAME_DATA:
 			append->seq = use.seq;
-			return DONE_BEFORE;
+			return APPEND_ALREADY_DONE;
 		case KEY_OTHER_DATA:
-			return refuse(run->refusal, ERRCODE_KEY_REUSED, use.seq);
+			return refuse(plan->refusal, ERRCODE_KEY_REUSED, use.seq);
 	}
 	pg_unreachable();
 }
 
-static Verdict
-judge(Run *run, AppendRequest *append)
+/*
+ * Decide on one append, as if the appends accepted before it had been inserted.
+ */
+static AppendAction
+choose_action(AppendPlan *plan, AppendRequest *append)
 {
-	LastEntry own = {.kind = ENTRY_PAYLOAD, .seq = run->last_seq};
-	Verdict verdict = INSERT;
+	LastEntry own = {.kind = ENTRY_PAYLOAD, .seq = plan->last_seq};
+	AppendAction action = APPEND_INSERT;
 
 	if (append->is_withdrawn != NULL && append->is_withdrawn())
-		return refuse(run->refusal, ERRCODE_QUERY_CANCELED, 0);
-	if (!stream_id_matches(append->required_id, run->tail->stream_id))
-		return refuse(run->refusal, ERRCODE_STREAM_GONE, 0);
+		return refuse(plan->refusal, ERRCODE_QUERY_CANCELED, 0);
+	if (!stream_id_matches(append->required_id, plan->tail->stream_id))
+		return refuse(plan->refusal, ERRCODE_STREAM_GONE, 0);
 	if (append->entries.key != NULL)
-		verdict = judge_key(run, append);
-	return verdict != INSERT ? verdict : judge_position(append, run->inserts > 0 ? &own : &run->tail->last, run->refusal);
+		action = check_key(plan, append);
+	return action != APPEND_INSERT ? action : check_position(append, plan->inserts > 0 ? &own : &plan->tail->last, plan->refusal);
 }
 
-/* In a stream that we create there is nobody to wait for, so its entries are sure to follow. */
+/*
+ * Number an append's entries, and note them for insertion.  If the stream is new,
+ * create it now: nobody can make us wait there, so its entries are sure to follow.
+ */
 static void
-admit(Run *run, AppendRequest *append, const NewEntries *stored)
+accept_append(AppendPlan *plan, AppendRequest *append, const NewEntries *stored, bool more_follow)
 {
-	if (run->tail->stream_id == ANY_STREAM_ID)
-		tail_create(run->tail);
-	run->to_insert[run->inserts++] = *stored;
-	run->last_seq += stored->count;
-	append->seq = run->last_seq;
-	if (run->new_keys != NULL && stored->key != NULL)
-		keys_add(run->new_keys, &append->entries, append->seq);
+	if (plan->tail->stream_id == ANY_STREAM_ID)
+		tail_create(plan->tail);
+	plan->to_insert[plan->inserts++] = *stored;
+	plan->last_seq += stored->count;
+	append->seq = plan->last_seq;
+	if (more_follow && stored->key != NULL)
+		plan->new_keys = keys_add(plan->new_keys, &append->entries, append->seq);
 }
 
-/* Returns how many come before the first refusal, or -1 to start again. */
+/*
+ * Decide on the appends in order, under the append lock, and insert no entry
+ * yet.  Returns how many come before the first refusal, or -1 to start again.
+ */
 static int
-judge_all(Run *run, AppendRequest *appends, const NewEntries *stored, int count)
+plan_appends(AppendPlan *plan, AppendRequest *appends, const NewEntries *stored, int count)
 {
-	run->last_seq = run->tail->last.seq;
-	run->inserts = 0;
-	run->new_keys = count > 1 ? keys_begin() : NULL;
+	plan->last_seq = plan->tail->last.seq;
+	plan->inserts = 0;
+	plan->new_keys = NULL;
 
 	for (int i = 0; i < count; i++)
 	{
-		Verdict verdict = judge(run, &appends[i]);
+		AppendAction action = choose_action(plan, &appends[i]);
 
 		CHECK_FOR_INTERRUPTS();
-		if (verdict == REFUSE || verdict == LOOK_AGAIN)
-			return verdict == REFUSE ? i : -1;
-		if (verdict == INSERT)
-			admit(run, &appends[i], &stored[i]);
-		appends[i].stream_id = run->tail->stream_id;
+		if (action == APPEND_REFUSE || action == APPEND_RESTART)
+			return action == APPEND_REFUSE ? i : -1;
+		if (action == APPEND_INSERT)
+			accept_append(plan, &appends[i], &stored[i], i + 1 < count);
+		appends[i].stream_id = plan->tail->stream_id;
 	}
 	return count;
 }
 
+/*
+ * Take the append lock and find the tail, or else set the refusal and return
+ * false.
+ */
 static bool
-lock_tail(Run *run, Patience patience)
+lock_tail(AppendPlan *plan, AppendWaitPolicy wait_policy)
 {
-	int options = TAIL_RESERVE | (run->inspected ? TAIL_INSPECT : 0);
+	int options = TAIL_RESERVE | (plan->inspect ? TAIL_INSPECT : 0);
 
-	if (tail_lock(run->tail, patience == APPEND_WAIT ? options : options | TAIL_NO_WAIT | TAIL_NO_QUEUE))
+	if (tail_lock(plan->tail, wait_policy == APPEND_WAIT ? options : options | TAIL_NO_WAIT | TAIL_NO_QUEUE))
 		return true;
-	if (run->tail->gave_up)
-		(void) must_wait(run->refusal, run->tail->blocker);
+	if (plan->tail->gave_up)
+		(void) must_wait(plan->refusal, plan->tail->blocker);
 	else
-		(void) refuse(run->refusal, ERRCODE_STREAM_GONE, 0);
+		(void) refuse(plan->refusal, ERRCODE_STREAM_GONE, 0);
 	return false;
 }
 
-/* Does what can be slow, and so must not happen under the append lock. */
+/*
+ * Compress the payloads and get a transaction id.  Both can be slow, and so
+ * must not happen under the append lock.  Returns each append's entries as they
+ * are to be stored.
+ */
 static NewEntries *
-prepare(Run *run, const AppendRequest *appends, int count)
+prepare_entries(AppendPlan *plan, const AppendRequest *appends, int count)
 {
-	NewEntries *stored = palloc(count * sizeof(NewEntries));
+	NewEntries *stored = palloc(2 * sizeof(NewEntries) * count);
 
 	for (int i = 0; i < count; i++)
 	{
 		Assert(appends[i].entries.count > 0 && (count == 1 || !is_close(&appends[i])));
 		CHECK_FOR_INTERRUPTS();
 		stored[i] = appends[i].entries;
-		stored[i].values = insert_compress(&run->tail->inserter, &appends[i].entries);
-		run->inspected |= appends[i].expected_seq != NO_SEQ;
+		stored[i].values = insert_compress(&plan->tail->inserter, &appends[i].entries);
+		plan->inspect |= appends[i].expected_seq != NO_SEQ;
 	}
-	run->to_insert = palloc(count * sizeof(NewEntries));
+	plan->to_insert = stored + count;
 	(void) GetCurrentTransactionId();
 	return stored;
 }
 
 /*
- * Makes appends to one stream, in order, until one is refused.  Returns how many
- * were accepted; if that is not all, *refusal is about the next.  Their new
+ * Make appends to one stream, in order, until one is refused.  Returns how many
+ * were accepted; if that is not all, *refusal is about the next.  The new
  * entries get consecutive numbers.  A close must come alone.
  *
- * It writes nothing to the stream until it has no more waiting to do.  So
+ * The caller has called tail_begin(), with any name, and holds no append lock.
+ * Nothing is written to the stream until there is no more waiting to do, so
  * callers that take their streams in one order cannot deadlock.
  */
 int
-appender_run(Tail *tail, const char *stream, AppendRequest *appends, int count, Patience patience, Refusal *refusal)
+appender_run(Tail *tail, const char *stream, AppendRequest *appends, int count, AppendWaitPolicy wait_policy, Refusal *refusal)
 {
-	Run run = {.tail = tail, .refusal = refusal};
-	NewEntries *stored = prepare(&run, appends, count);
+	AppendPlan plan = {.tail = tail, .refusal = refusal};
+	NewEntries *stored = prepare_entries(&plan, appends, count);
 	int accepted;
 
 	tail->name = stream;
 	tail->required_id = appends[0].required_id;
 	for (;;)
 	{
-		if (!lock_tail(&run, patience))
+		if (!lock_tail(&plan, wait_policy))
 			return 0;
-		accepted = judge_all(&run, appends, stored, count);
+		accepted = plan_appends(&plan, appends, stored, count);
 		if (accepted < 0)
 			tail_unlock(tail);
-		else if (accepted < count && refusal->sqlstate == ERRCODE_LOCK_NOT_AVAILABLE && patience == APPEND_WAIT)
+		else if (accepted < count && refusal->sqlstate == ERRCODE_LOCK_NOT_AVAILABLE && wait_policy == APPEND_WAIT)
 			tail_unlock_and_wait(tail, refusal->blocker);
 		else
 			break;
-		run.inspected = true;
+		plan.inspect = true;
 	}
 
-	if (run.inserts > 0 && is_close(&appends[0]))
+	if (plan.inserts > 0 && is_close(&appends[0]))
 		(void) tail_append_end(tail, TextDatumGetCString(appends[0].entries.values[0]));
-	else if (run.inserts > 0)
-		(void) tail_append(tail, run.to_insert, run.inserts);
+	else if (plan.inserts > 0)
+		(void) tail_append(tail, plan.to_insert, plan.inserts);
 	tail_unlock(tail);
 	return accepted;
 }
 
-/* For an empty batch: judges it by what is committed, and answers with the last seq. */
+/*
+ * Decide on an empty batch by what is committed, without a lock.  Returns false
+ * if it is refused.  Otherwise its seq is the stream's last.
+ */
 bool
 appender_check_only(const char *stream, AppendRequest *append, Refusal *refusal)
 {
 	Snapshot snapshot = rows_register_latest();
 	LastEntry last = {.kind = ENTRY_NONE};
-	Verdict verdict;
+	AppendAction action;
 	Stream found;
 
 	append->stream_id = ANY_STREAM_ID;
@@ -258,12 +297,13 @@ appender_check_only(const char *stream, AppendRequest *append, Refusal *refusal)
 
 	append->seq = last.seq;
 	if (!stream_id_matches(append->required_id, append->stream_id))
-		verdict = refuse(refusal, ERRCODE_STREAM_GONE, 0);
+		action = refuse(refusal, ERRCODE_STREAM_GONE, 0);
 	else
-		verdict = judge_position(append, &last, refusal);
-	return verdict != REFUSE;
+		action = check_position(append, &last, refusal);
+	return action != APPEND_REFUSE;
 }
 
+/* Raise the error that a refusal stands for. */
 void
 appender_raise(const char *stream, const AppendRequest *append, const Refusal *refusal)
 {

@@ -13,12 +13,15 @@ typedef struct AppendRequest
 	NewEntries entries; /* payloads are neither compressed nor out of line */
 	int64 expected_seq; /* or NO_SEQ */
 	int64 required_id;	/* or ANY_STREAM_ID */
-	bool if_open;		/* for an end entry: one with another status will do */
+	bool if_open;		/* for a close: accept an earlier one with any status */
 
-	/* NULL, or asked under the append lock.  If so, it is refused with ERRCODE_QUERY_CANCELED. */
+	/*
+	 * If not NULL, this is called under the append lock.  When it returns true,
+	 * the append is refused with ERRCODE_QUERY_CANCELED.
+	 */
 	bool (*is_withdrawn)(void);
 
-	/* The answer, if it was accepted. */
+	/* These are set if the append is accepted. */
 	int64 seq;
 	int64 stream_id;
 } AppendRequest;
@@ -32,16 +35,15 @@ typedef struct Refusal
 	TransactionId blocker;	/* what to wait for; invalid if the append lock's holder is stuck */
 } Refusal;
 
-typedef enum Patience
+/* Whether to wait for another transaction, or for a stuck append lock. */
+typedef enum AppendWaitPolicy
 {
 	APPEND_WAIT,
 	APPEND_NO_WAIT
-} Patience;
+} AppendWaitPolicy;
 
-/* Between tail_begin(), with any name, and tail_end(). */
-extern int appender_run(Tail *tail, const char *stream, AppendRequest *appends, int count, Patience patience,
+extern int appender_run(Tail *tail, const char *stream, AppendRequest *appends, int count, AppendWaitPolicy wait_policy,
 						Refusal *refusal);
-
 extern bool appender_check_only(const char *stream, AppendRequest *append, Refusal *refusal);
 NORETURN extern void appender_raise(const char *stream, const AppendRequest *append, const Refusal *refusal);
 

@@ -1,9 +1,9 @@
 /*
  * catalog.c
- *	  Rows of stream_catalog.
+ *	  Rows of stream_catalog, one for each stream.
  *
- * An append only reads them.  Whoever changes one locks it first, and that row
- * lock comes before the stream's append lock.
+ * An append only reads a stream's row.  Whoever changes a row locks it first,
+ * and that row lock comes before the stream's append lock.
  */
 #include "postgres.h"
 
@@ -16,15 +16,17 @@
 #include "base/intervals.h"
 #include "rel/tid_cache.h"
 #include "shmem/databases.h"
+#include "shmem/segment.h"
 #include "stream/append_lock.h"
 #include "stream/catalog.h"
-#include "stream/hint_origin.h"
 #include "stream/retention_gate.h"
-#include "stream/reused_names.h"
 #include "stream/sequences.h"
 #include "xact/transaction.h"
 
-/* After so many index entries for one name, asking the tail cache is cheaper than going on. */
+/*
+ * After so many index entries for one name, asking the tail cache is cheaper
+ * than going on through the index.
+ */
 #define STEPS_BEFORE_ASKING 8
 
 /* Can an append give retention work to do before the stream is due? */
@@ -40,6 +42,7 @@ interval_column(const RowScan *rows, int column)
 	return rows->nulls[column] ? (Interval){0} : *DatumGetIntervalP(rows->values[column]);
 }
 
+/* Copy the current row of a scan of stream_catalog into *stream. */
 void
 catalog_read_row(const RowScan *rows, Stream *stream)
 {
@@ -92,7 +95,68 @@ form_row(const Stream *stream, Datum *values, bool *nulls)
 	nulls[CATALOG_METADATA] = settings->metadata == (Datum) 0;
 }
 
-/* tid_cache_find_row() by name, at a cost that does not grow with the streams that have had it. */
+/*
+ * Move a scan of all versions of one stream's row to the version that the snapshot
+ * shows.  Gives up if the snapshot does not show the stream's creation.
+ */
+static RowSearch
+find_named_version(RowScan *rows, Snapshot snapshot)
+{
+	bool created = false;
+
+	while (rows_next(rows, BackwardScanDirection))
+	{
+		RowFate fate = rows_fate(rows, snapshot);
+
+		if (fate == FATE_VISIBLE)
+			return rows->nulls[CATALOG_NAME] ? SEARCH_NO_ROW : SEARCH_FOUND;
+		created |= fate == FATE_OTHER && !rows_is_from_update(rows);
+	}
+
+	/* A row that was inserted before the snapshot and is not visible has been swept. */
+	return created ? SEARCH_NO_ROW : SEARCH_GAVE_UP;
+}
+
+/*
+ * Find the row with this name through the tail cache, with LATEST or an MVCC
+ * snapshot.  Gives up if the cache cannot tell, or if the look-up has to take
+ * predicate locks.  Whatever the result, the caller calls rows_end().
+ *
+ * Every stream is created under its name's append lock, which leaves its id in
+ * the tail cache.  So a hint that is read after a snapshot was taken names the
+ * last stream of that name that the snapshot can show, or a later one.  If the
+ * snapshot shows that stream's creation, it also shows that all earlier ones
+ * are deleted, and that one row decides.
+ */
+static RowSearch
+find_row_by_hint(RowScan *rows, const char *name, Snapshot snapshot)
+{
+	Snapshot applied = snapshot == LATEST ? rows_register_latest() : snapshot;
+	RowSearch result = SEARCH_GAVE_UP;
+	TailHint hint = {0};
+	ScanKeyData key;
+	bool usable;
+
+	usable = (snapshot == LATEST || !IsolationIsSerializable()) && shmem_is_preloaded() && tail_cache_peek(name, &hint);
+	key_int64(&key, 1, BTEqualStrategyNumber, hint.stream_id);
+	rows_begin_unvacuumed(rows, INDEX_CATALOG_ID, 1, &key);
+	if (usable && hint_origin_is_current(&hint.origin))
+		result = find_named_version(rows, applied);
+
+	if (snapshot == LATEST)
+		UnregisterSnapshot(applied);
+	return result;
+}
+
+/*
+ * Find the row with a name, at a cost that does not grow with the number of
+ * streams that have had the name.  The caller calls rows_end().
+ *
+ * The index of names keeps an entry for each of those streams until vacuum may
+ * remove it, which an old snapshot or the deleting transaction itself prevents.
+ * Walking them all for each look-up would make deleting and creating one name
+ * quadratic.
+ */
 static bool
 find_row_by_name(RowScan *rows, ScanKey key, Snapshot snapshot)
 {
@@ -101,7 +165,7 @@ find_row_by_name(RowScan *rows, ScanKey key, Snapshot snapshot)
 	if (result == SEARCH_GAVE_UP)
 	{
 		rows_end(rows);
-		result = reused_names_find(rows, TextDatumGetCString(key->sk_argument), snapshot);
+		result = find_row_by_hint(rows, TextDatumGetCString(key->sk_argument), snapshot);
 	}
 	if (result != SEARCH_GAVE_UP)
 		return result == SEARCH_FOUND;
@@ -109,6 +173,7 @@ find_row_by_name(RowScan *rows, ScanKey key, Snapshot snapshot)
 	return tid_cache_find_row(rows, INDEX_CATALOG_NAME, snapshot, 1, key);
 }
 
+/* Read the row that a snapshot shows for a name or an id.  See catalog_find(). */
 static bool
 find_row(IndexId index, ScanKey key, Snapshot snapshot, Stream *stream, TransactionId *creator)
 {
@@ -125,9 +190,12 @@ find_row(IndexId index, ScanKey key, Snapshot snapshot, Stream *stream, Transact
 }
 
 /*
- * Writers act on the latest state at every isolation level.  If that is newer
- * than a REPEATABLE READ snapshot, the snapshot goes on showing the row that it
- * began with, beside or instead of the one we wrote.  Ours counts.
+ * Can our transaction's snapshot show rows that we have since replaced?
+ *
+ * Writers act on the latest state at every isolation level.  If that state is
+ * newer than a REPEATABLE READ snapshot, the snapshot goes on showing the row
+ * that it began with, beside or instead of the row that we wrote.  Our row is
+ * the one that counts.
  */
 bool
 catalog_may_show_stale_rows(void)
@@ -135,14 +203,9 @@ catalog_may_show_stale_rows(void)
 	return IsolationUsesXactSnapshot() && TransactionIdIsValid(GetTopTransactionIdIfAny());
 }
 
+/* This is find_row(), but prefers a row that we wrote to a stale one. */
 static bool
-find_own_row(IndexId index, ScanKey key, Stream *stream)
-{
-	return find_row(index, key, LATEST, stream, NULL) && stream->own;
-}
-
-static bool
-find(IndexId index, ScanKey key, Snapshot snapshot, Stream *stream, TransactionId *creator)
+find_stream(IndexId index, ScanKey key, Snapshot snapshot, Stream *stream, TransactionId *creator)
 {
 	ScanKeyData id_key;
 	Stream own;
@@ -151,19 +214,21 @@ find(IndexId index, ScanKey key, Snapshot snapshot, Stream *stream, TransactionI
 		return find_row(index, key, snapshot, stream, creator);
 
 	Assert(creator == NULL);
-	if (find_own_row(index, key, stream))
+	if (find_row(index, key, LATEST, stream, NULL) && stream->own)
 		return true;
 	if (!find_row(index, key, snapshot, stream, NULL))
 		return false;
 
 	/* If we deleted the stream, our row no longer has the name. */
 	key_int64(&id_key, 1, BTEqualStrategyNumber, stream->id);
-	return index == INDEX_CATALOG_ID || !find_own_row(INDEX_CATALOG_ID, &id_key, &own);
+	return index == INDEX_CATALOG_ID || !(find_row(INDEX_CATALOG_ID, &id_key, LATEST, &own, NULL) && own.own);
 }
 
 /*
- * If a LATEST look-up finds nothing, *creator is the transaction that is
- * creating the stream or has just done so, if any.  It may be NULL.
+ * Find the stream with this name, with LATEST or an MVCC snapshot.
+ *
+ * If a LATEST look-up finds nothing, *creator is set to the transaction that is
+ * creating the stream or has just done so, if any.  "creator" may be NULL.
  */
 bool
 catalog_find(const char *name, Snapshot snapshot, Stream *stream, TransactionId *creator)
@@ -171,17 +236,17 @@ catalog_find(const char *name, Snapshot snapshot, Stream *stream, TransactionId 
 	ScanKeyData key;
 
 	key_text(&key, 1, BTEqualStrategyNumber, name);
-	return find(INDEX_CATALOG_NAME, &key, snapshot, stream, creator);
+	return find_stream(INDEX_CATALOG_NAME, &key, snapshot, stream, creator);
 }
 
-/* Also finds a stream that is deleted but not yet swept. */
+/* Find a stream by id, even one that is deleted but not yet swept. */
 bool
 catalog_find_id(int64 id, Snapshot snapshot, Stream *stream)
 {
 	ScanKeyData key;
 
 	key_int64(&key, 1, BTEqualStrategyNumber, id);
-	return find(INDEX_CATALOG_ID, &key, snapshot, stream, NULL);
+	return find_stream(INDEX_CATALOG_ID, &key, snapshot, stream, NULL);
 }
 
 /*
@@ -202,12 +267,16 @@ catalog_is_gone(const char *name, int64 id)
 		return false;
 
 	key_int64(&key, 1, BTEqualStrategyNumber, id);
-	if (find(INDEX_CATALOG_ID, &key, LATEST, &stream, &creator))
+	if (find_stream(INDEX_CATALOG_ID, &key, LATEST, &stream, &creator))
 		return stream.name == NULL || strcmp(stream.name, name) != 0;
 	return !TransactionIdIsValid(creator);
 }
 
-/* Locks the latest version of the row, if the name has a stream with that id. */
+/*
+ * Lock the latest version of a stream's row until commit, and read it.  Returns
+ * false if the name has no stream, or one with another id.  This can wait for a
+ * transaction, so the caller must hold no append lock.
+ */
 bool
 catalog_lock(const char *name, int64 id, Stream *stream)
 {
@@ -224,7 +293,10 @@ catalog_lock(const char *name, int64 id, Stream *stream)
 	return true;
 }
 
-/* Does not wait.  ROW_CHANGED means that there is no such row any more. */
+/*
+ * Lock and read a stream's row without waiting.  ROW_CHANGED means that there
+ * is no such row any more.
+ */
 RowLockResult
 catalog_try_lock(int64 id, Stream *stream)
 {
@@ -236,7 +308,10 @@ catalog_try_lock(int64 id, Stream *stream)
 	return result;
 }
 
-/* When a new stream's clocks first run out.  Appends take care of the limits. */
+/*
+ * When does a new stream's ttl or idle_timeout first run out?  For max_entries
+ * and max_age, appends ask for a recheck instead.
+ */
 static TimestampTz
 first_due(const StreamSettings *settings, TimestampTz now)
 {
@@ -247,12 +322,13 @@ first_due(const StreamSettings *settings, TimestampTz now)
 }
 
 /*
- * The caller holds the name's append lock, and has found the name free after
- * taking its hint.
+ * Insert the row of a new stream.  The caller holds the name's append lock, and
+ * has found the name free after taking its hint.
  *
- * For a name that was in use before, the index's own check would visit the rows
- * of all its former streams.  Only SQL can have taken the name without the short
- * lock, and that voids the hint, so the check is made only then.
+ * For a name that was in use before, the index's own uniqueness check would
+ * visit the rows of all its former streams.  Only SQL can have taken the name
+ * without the append lock, and that voids the hint, so the check is made only
+ * then.
  */
 void
 catalog_create(const char *name, const StreamSettings *settings, const TailHint *hint, Stream *stream)
@@ -293,6 +369,7 @@ catalog_create(const char *name, const StreamSettings *settings, const TailHint 
 	transaction_schedule_retention(stream->due_at);
 }
 
+/* Store *stream.  The caller has locked the row, or has inserted it. */
 void
 catalog_update(Stream *stream)
 {
@@ -304,11 +381,14 @@ catalog_update(Stream *stream)
 	transaction_schedule_retention(stream->due_at);
 }
 
-/* Frees the name, and leaves the row for retention to sweep. */
+/*
+ * Free a stream's name, and leave its row for retention to sweep.  The caller
+ * has locked the row, and has appended the tombstone.
+ */
 void
 catalog_mark_deleted(Stream *stream)
 {
-	/* For catalog_is_gone(). */
+	/* Using up an id lets catalog_is_gone() decide on a standby. */
 	sequences_skip_id(stream->id + 1);
 
 	stream->name = NULL;

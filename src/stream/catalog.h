@@ -18,7 +18,7 @@ typedef struct StreamSettings
 	Datum metadata; /* may point into TOAST: keep the table open to read it */
 } StreamSettings;
 
-/* The install script comments on the columns. */
+/* A row of stream_catalog.  The install script explains the columns. */
 typedef struct Stream
 {
 	int64 id;

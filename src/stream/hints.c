@@ -13,7 +13,6 @@
 #include "utils/snapmgr.h"
 
 #include "shmem/segment.h"
-#include "stream/hint_origin.h"
 #include "stream/hints.h"
 #include "xact/cache_generation.h"
 #include "xact/open_writers.h"

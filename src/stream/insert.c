@@ -17,34 +17,33 @@
 #include "rel/rows.h"
 #include "stream/insert.h"
 
-/* Rows per heap_multi_insert(): a few pages' worth, and bounded memory. */
+/* One heap_multi_insert() takes a few pages' worth of rows, in bounded memory. */
 #define MAX_GROUP_ROWS 256
 #define MAX_GROUP_BYTES (256 * 1024)
 
 /*
- * Smaller payloads are left to TOAST.  So are those whose sample does not
+ * Payloads of this size are compressed before the append lock is taken.
+ * Smaller ones are left to TOAST.  So are those whose first bytes do not
  * compress: TOAST would try again, which doubles the cost of a failure.
  */
 #define COMPRESS_AHEAD_BYTES 4096
 #define SAMPLE_BYTES 1024
 
-typedef struct Row
-{
-	Datum values[ENTRIES_COLUMNS];
-	bool nulls[ENTRIES_COLUMNS];
-} Row;
-
-/* Steps through the entries of some calls, which get consecutive numbers. */
-typedef struct Position
+/* Steps through the entries of an array of NewEntries, numbering them. */
+typedef struct InsertCursor
 {
 	int64 stream_id;
 	int64 seq;
 	TimestampTz now;
 	const NewEntries *call;
-	int n; /* in that call */
-} Position;
+	int n; /* the entry's index within *call */
+} InsertCursor;
 
-/* Does what need not happen under the append lock. */
+/*
+ * Open the table, before any append lock is taken.  The list of indexes holds
+ * until insert_end(), since an index that is being built concurrently waits for
+ * our transaction.
+ */
 void
 insert_begin(Inserter *inserter)
 {
@@ -71,41 +70,41 @@ insert_end(Inserter *inserter)
 static void
 open_key_index(Inserter *inserter)
 {
-	MemoryContext caller;
+	MemoryContext old_context;
 
 	if (inserter->key_index != NULL)
 		return;
-	caller = MemoryContextSwitchTo(inserter->context);
+	old_context = MemoryContextSwitchTo(inserter->context);
 	inserter->key_index = tables_open_index(INDEX_ENTRIES_KEY, RowExclusiveLock);
 	inserter->key_scan = compat_index_beginscan(inserter->table, inserter->key_index, SnapshotAny, 2);
-	MemoryContextSwitchTo(caller);
+	MemoryContextSwitchTo(old_context);
 }
 
 /*
- * Has the index no entry at all for this key, not even a dead one?  That is the
- * usual case, and far cheaper to tell than whose the key is.
+ * Does the key index have any entry for this key, even a dead one?  Usually it
+ * has none, and that is far cheaper to tell than whose the key is.
  */
 bool
-insert_key_is_unheard_of(Inserter *inserter, int64 stream_id, const char *key)
+insert_key_is_indexed(Inserter *inserter, int64 stream_id, const char *key)
 {
-	bool unheard_of = true;
+	bool found = false;
 	ScanKeyData keys[2];
-	MemoryContext caller;
+	MemoryContext old_context;
 
 	open_key_index(inserter);
 	key_int64(&keys[0], 1, BTEqualStrategyNumber, stream_id);
 	key_text(&keys[1], 2, BTEqualStrategyNumber, key);
 
 	/* A scan that has run to its end keeps no page pinned. */
-	caller = MemoryContextSwitchTo(inserter->context);
+	old_context = MemoryContextSwitchTo(inserter->context);
 	index_rescan(inserter->key_scan, keys, 2, NULL, 0);
 	while (index_getnext_tid(inserter->key_scan, ForwardScanDirection) != NULL)
-		unheard_of = false;
-	MemoryContextSwitchTo(caller);
-	return unheard_of;
+		found = true;
+	MemoryContextSwitchTo(old_context);
+	return found;
 }
 
-/* Returns a null pointer if it is not worth it. */
+/* Compress a payload, or return a null pointer if that is not worth it. */
 static Datum
 compress_payload(Datum payload, char method)
 {
@@ -127,7 +126,10 @@ compress_payload(Datum payload, char method)
 	return toast_compress_datum(payload, method);
 }
 
-/* The payloads, compressed where TOAST would else do it under the append lock. */
+/*
+ * Return the payloads, with those compressed that TOAST would otherwise
+ * compress under the append lock.  The array in "entries" is not changed.
+ */
 const Datum *
 insert_compress(const Inserter *inserter, const NewEntries *entries)
 {
@@ -152,51 +154,54 @@ insert_compress(const Inserter *inserter, const NewEntries *entries)
 }
 
 static void
-set_column(Row *row, int column, Datum value)
+advance(InsertCursor *cursor)
 {
-	row->values[column] = value;
-	row->nulls[column] = false;
-}
-
-static void
-advance(Position *position)
-{
-	position->seq++;
-	if (++position->n == position->call->count)
+	cursor->seq++;
+	if (++cursor->n == cursor->call->count)
 	{
-		position->call++;
-		position->n = 0;
+		cursor->call++;
+		cursor->n = 0;
 	}
 }
 
-/* A call's last entry has the seq that a retry returns, and is trimmed last. */
+/*
+ * The key goes with a call's last entry, which has the seq that a retry
+ * returns, and is trimmed last.
+ */
 static bool
-carries_key(const Position *position)
+carries_key(const InsertCursor *cursor)
 {
-	return position->call->key != NULL && position->n == position->call->count - 1;
+	return cursor->call->key != NULL && cursor->n == cursor->call->count - 1;
 }
 
 static HeapTuple
-form_entry(const Inserter *inserter, const Position *position)
+form_entry(const Inserter *inserter, const InsertCursor *cursor)
 {
-	const NewEntries *call = position->call;
-	Row row = {0};
+	const NewEntries *call = cursor->call;
+	Datum values[ENTRIES_COLUMNS] = {
+		[ENTRIES_STREAM_ID] = Int64GetDatum(cursor->stream_id),
+		[ENTRIES_SEQ] = Int64GetDatum(cursor->seq),
+		[ENTRIES_CREATED_AT] = TimestampTzGetDatum(cursor->now),
+	};
+	bool nulls[ENTRIES_COLUMNS];
 
-	memset(row.nulls, true, sizeof(row.nulls));
-	set_column(&row, ENTRIES_STREAM_ID, Int64GetDatum(position->stream_id));
-	set_column(&row, ENTRIES_SEQ, Int64GetDatum(position->seq));
-	set_column(&row, ENTRIES_CREATED_AT, TimestampTzGetDatum(position->now));
+	memset(nulls, true, sizeof(nulls));
+	nulls[ENTRIES_STREAM_ID] = nulls[ENTRIES_SEQ] = nulls[ENTRIES_CREATED_AT] = false;
 	if (call->values != NULL)
-		set_column(&row, call->column, call->values[position->n]);
-	if (carries_key(position))
 	{
-		set_column(&row, ENTRIES_KEY, CStringGetTextDatum(call->key));
-		set_column(&row, ENTRIES_BATCH_SIZE, Int32GetDatum(call->count));
+		values[call->column] = call->values[cursor->n];
+		nulls[call->column] = false;
 	}
-	return heap_form_tuple(RelationGetDescr(inserter->table), row.values, row.nulls);
+	if (carries_key(cursor))
+	{
+		values[ENTRIES_KEY] = CStringGetTextDatum(call->key);
+		values[ENTRIES_BATCH_SIZE] = Int32GetDatum(call->count);
+		nulls[ENTRIES_KEY] = nulls[ENTRIES_BATCH_SIZE] = false;
+	}
+	return heap_form_tuple(RelationGetDescr(inserter->table), values, nulls);
 }
 
-/* btinsert() does not look at its IndexInfo. */
+/* Insert into one of our two indexes.  btinsert() does not use its IndexInfo. */
 static void
 index_pair(Relation index, Relation table, int64 stream_id, Datum second, ItemPointer tid, IndexUniqueCheck check)
 {
@@ -207,36 +212,39 @@ index_pair(Relation index, Relation table, int64 stream_id, Datum second, ItemPo
 }
 
 /*
- * The append lock makes seq and key unique.  Checking a call's first seq and its
- * key all the same turns rows written behind our back into an error.
+ * Index one entry.  The append lock makes seq and key unique.  We have the
+ * index check a call's first seq and its key all the same, which turns rows
+ * written behind our back into an error.
  */
 static void
-index_entry(Inserter *inserter, const Position *position, ItemPointer tid)
+index_entry(Inserter *inserter, const InsertCursor *cursor, ItemPointer tid)
 {
-	index_pair(inserter->seq_index, inserter->table, position->stream_id, Int64GetDatum(position->seq), tid,
-			   position->n == 0 ? UNIQUE_CHECK_YES : UNIQUE_CHECK_NO);
-	if (carries_key(position))
+	index_pair(inserter->seq_index, inserter->table, cursor->stream_id, Int64GetDatum(cursor->seq), tid,
+			   cursor->n == 0 ? UNIQUE_CHECK_YES : UNIQUE_CHECK_NO);
+	if (carries_key(cursor))
 	{
 		open_key_index(inserter);
-		index_pair(inserter->key_index, inserter->table, position->stream_id,
-				   CStringGetTextDatum(position->call->key), tid, UNIQUE_CHECK_YES);
+		index_pair(inserter->key_index, inserter->table, cursor->stream_id,
+				   CStringGetTextDatum(cursor->call->key), tid, UNIQUE_CHECK_YES);
 	}
 }
 
-/* Inserts some of the entries from *position on, and moves it past them. */
+/*
+ * Insert as many entries as one heap_multi_insert() takes, and advance *cursor.
+ */
 static void
-insert_group(Inserter *inserter, Position *position, const NewEntries *end)
+insert_group(Inserter *inserter, InsertCursor *cursor, const NewEntries *end)
 {
 	/* A copy is not reference-counted, so the slots need only be freed. */
 	TupleDesc desc = CreateTupleDescCopy(RelationGetDescr(inserter->table));
 	TupleTableSlot *slots[MAX_GROUP_ROWS];
-	Position indexed = *position;
+	InsertCursor indexed = *cursor;
 	Size bytes = 0;
 	int count = 0;
 
-	for (; position->call < end && count < MAX_GROUP_ROWS && bytes < MAX_GROUP_BYTES; advance(position))
+	for (; cursor->call < end && count < MAX_GROUP_ROWS && bytes < MAX_GROUP_BYTES; advance(cursor))
 	{
-		HeapTuple tuple = form_entry(inserter, position);
+		HeapTuple tuple = form_entry(inserter, cursor);
 
 		bytes += tuple->t_len;
 		slots[count++] = ExecStoreHeapTuple(tuple, MakeSingleTupleTableSlot(desc, &TTSOpsHeapTuple), true);
@@ -250,32 +258,35 @@ insert_group(Inserter *inserter, Position *position, const NewEntries *end)
 			index_entry(inserter, &indexed, &slots[i]->tts_tid);
 }
 
-/* The caller holds the stream's append lock.  No call is empty. */
+/*
+ * Insert the entries of some calls, numbered from first_seq on.  No call is
+ * empty.  The caller holds the stream's append lock.
+ */
 void
 insert_entries(Inserter *inserter, int64 stream_id, int64 first_seq, TimestampTz now,
 			   const NewEntries *calls, int ncalls)
 {
-	Position position = {stream_id, first_seq, now, calls, 0};
+	InsertCursor cursor = {stream_id, first_seq, now, calls, 0};
 	MemoryContext scratch;
-	MemoryContext caller;
+	MemoryContext old_context;
 
 	if (ncalls == 1 && calls->count == 1 && !inserter->other_indexes)
 	{
-		HeapTuple tuple = form_entry(inserter, &position);
+		HeapTuple tuple = form_entry(inserter, &cursor);
 
 		heap_insert(inserter->table, tuple, GetCurrentCommandId(true), 0, NULL);
-		index_entry(inserter, &position, &tuple->t_self);
+		index_entry(inserter, &cursor, &tuple->t_self);
 		return;
 	}
 
 	scratch = AllocSetContextCreate(CurrentMemoryContext, "streams batch", ALLOCSET_DEFAULT_SIZES);
-	caller = MemoryContextSwitchTo(scratch);
-	while (position.call < calls + ncalls)
+	old_context = MemoryContextSwitchTo(scratch);
+	while (cursor.call < calls + ncalls)
 	{
 		CHECK_FOR_INTERRUPTS();
-		insert_group(inserter, &position, calls + ncalls);
+		insert_group(inserter, &cursor, calls + ncalls);
 		MemoryContextReset(scratch);
 	}
-	MemoryContextSwitchTo(caller);
+	MemoryContextSwitchTo(old_context);
 	MemoryContextDelete(scratch);
 }

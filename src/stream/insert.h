@@ -19,13 +19,14 @@ typedef struct NewEntries
 	const char *key;	 /* or NULL */
 } NewEntries;
 
+/* stream_entries and its indexes, kept open over any number of appends. */
 typedef struct Inserter
 {
 	Relation table;
 	Relation seq_index;
-	bool other_indexes; /* one that becomes ready later waits for our transaction */
+	bool other_indexes; /* users have added indexes to the table */
 
-	/* Opened for the first key. */
+	/* The key index is opened, in "context", only when an append has a key. */
 	MemoryContext context;
 	Relation key_index;
 	IndexScanDesc key_scan;
@@ -33,7 +34,7 @@ typedef struct Inserter
 
 extern void insert_begin(Inserter *inserter);
 extern const Datum *insert_compress(const Inserter *inserter, const NewEntries *entries);
-extern bool insert_key_is_unheard_of(Inserter *inserter, int64 stream_id, const char *key);
+extern bool insert_key_is_indexed(Inserter *inserter, int64 stream_id, const char *key);
 extern void insert_entries(Inserter *inserter, int64 stream_id, int64 first_seq, TimestampTz now,
 						   const NewEntries *calls, int ncalls);
 extern void insert_end(Inserter *inserter);

@@ -1,6 +1,10 @@
 /*
  * keys.c
  *	  What a retry key has been used for.
+ *
+ * An append with a key is made only once.  The key is stored with the append's
+ * last entry, and is free again when that entry is trimmed.  A repeat must have
+ * the same payloads as the first append, which is checked here.
  */
 #include "postgres.h"
 
@@ -29,28 +33,19 @@ typedef struct NewKey
 #define SH_DEFINE
 #include "lib/simplehash.h"
 
-struct NewKeys
-{
-	new_key_hash *table; /* made for the first key */
-};
-
+/* Add the key of an accepted append to the set, and return the set. */
 NewKeys *
-keys_begin(void)
-{
-	return palloc0(sizeof(NewKeys));
-}
-
-void
 keys_add(NewKeys *new_keys, const NewEntries *entries, int64 seq)
 {
 	NewKey *added;
 	bool found;
 
-	if (new_keys->table == NULL)
-		new_keys->table = new_key_create(CurrentMemoryContext, 8, NULL);
-	added = new_key_insert(new_keys->table, entries->key, &found);
+	if (new_keys == NULL)
+		new_keys = new_key_create(CurrentMemoryContext, 8, NULL);
+	added = new_key_insert(new_keys, entries->key, &found);
 	added->entries = entries;
 	added->seq = seq;
+	return new_keys;
 }
 
 static bool
@@ -59,6 +54,7 @@ same_bytes(Datum a, Datum b)
 	return DatumGetBool(DirectFunctionCall2(byteaeq, a, b));
 }
 
+/* Compare a retry with an earlier append of the same call. */
 static KeyState
 compare_with_new(const NewEntries *first, const NewEntries *retry)
 {
@@ -69,6 +65,7 @@ compare_with_new(const NewEntries *first, const NewEntries *retry)
 	return same ? KEY_SAME_DATA : KEY_OTHER_DATA;
 }
 
+/* Compare payload n of a retry with the scan's current entry. */
 static KeyState
 compare_with_row(const RowScan *rows, const NewEntries *retry, int64 n)
 {
@@ -77,7 +74,10 @@ compare_with_row(const RowScan *rows, const NewEntries *retry, int64 n)
 	return same ? KEY_SAME_DATA : KEY_OTHER_DATA;
 }
 
-/* Compares a batch with as much of it as is still kept.  If that is nothing, a trim has just committed. */
+/*
+ * Compare a retry with as much of the stored batch as is still kept.  If that
+ * is nothing, a trim has just committed, and the result is KEY_FREED.
+ */
 static KeyState
 compare_with_batch(int64 stream_id, int64 last_seq, const NewEntries *retry)
 {
@@ -93,7 +93,7 @@ compare_with_batch(int64 stream_id, int64 last_seq, const NewEntries *retry)
 }
 
 /*
- * Looks the key up in the table.  Returns false if its entry was trimmed during
+ * Look the key up in the table.  Returns false if its entry was trimmed during
  * the comparison: the trimming transaction may have used the key again.
  *
  * A dirty scan would miss both versions of an entry whose UPDATE commits during
@@ -125,20 +125,19 @@ find_stored(int64 stream_id, const NewEntries *entries, KeyUse *use)
 	return !found || use->state != KEY_FREED;
 }
 
-/* The caller holds the stream's append lock.  "new_keys" may be NULL. */
+/*
+ * Find out what the key of "entries" has been used for, in "new_keys" or in the
+ * table.  The caller holds the stream's append lock.
+ */
 KeyUse
 keys_find(Inserter *inserter, int64 stream_id, NewKeys *new_keys, const NewEntries *entries)
 {
+	const NewKey *first = new_keys != NULL ? new_key_lookup(new_keys, entries->key) : NULL;
 	KeyUse use;
 
-	if (new_keys != NULL && new_keys->table != NULL)
-	{
-		const NewKey *first = new_key_lookup(new_keys->table, entries->key);
-
-		if (first != NULL)
-			return (KeyUse){.state = compare_with_new(first->entries, entries), .seq = first->seq};
-	}
-	if (stream_id == ANY_STREAM_ID || insert_key_is_unheard_of(inserter, stream_id, entries->key))
+	if (first != NULL)
+		return (KeyUse){.state = compare_with_new(first->entries, entries), .seq = first->seq};
+	if (stream_id == ANY_STREAM_ID || !insert_key_is_indexed(inserter, stream_id, entries->key))
 		return (KeyUse){.state = KEY_UNUSED};
 	while (!find_stored(stream_id, entries, &use))
 		CHECK_FOR_INTERRUPTS();

@@ -10,24 +10,23 @@
 typedef enum KeyState
 {
 	KEY_UNUSED,
-	KEY_FREED, /* its entry was rolled back or trimmed */
-	KEY_OPEN,  /* another transaction has used it, and may yet roll back */
-	KEY_SAME_DATA,
+	KEY_FREED,	   /* its entry was rolled back or trimmed */
+	KEY_OPEN,	   /* another transaction has used it, and may yet roll back */
+	KEY_SAME_DATA, /* this append is a retry */
 	KEY_OTHER_DATA
 } KeyState;
 
 typedef struct KeyUse
 {
 	KeyState state;
-	int64 seq;			  /* that its call returned */
-	TransactionId writer; /* with KEY_OPEN */
+	int64 seq;			  /* what the first append with the key returned */
+	TransactionId writer; /* for KEY_OPEN: the transaction to wait for */
 } KeyUse;
 
-/* Keys of entries that are about to be inserted. */
-typedef struct NewKeys NewKeys;
+/* The keys of appends that are accepted but not yet inserted.  NULL is the empty set. */
+typedef struct new_key_hash NewKeys;
 
-extern NewKeys *keys_begin(void);
-extern void keys_add(NewKeys *new_keys, const NewEntries *entries, int64 seq);
+extern NewKeys *keys_add(NewKeys *new_keys, const NewEntries *entries, int64 seq);
 extern KeyUse keys_find(Inserter *inserter, int64 stream_id, NewKeys *new_keys, const NewEntries *entries);
 
 #endif /* STREAMS_KEYS_H */

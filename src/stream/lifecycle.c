@@ -16,7 +16,10 @@
 #include "stream/trim.h"
 #include "xact/transaction.h"
 
-/* Checks the name, which is the first argument, and returns it. */
+/*
+ * Check the stream's name, which is the first argument, and the grant, and
+ * begin the write.  Returns the name.
+ */
 static const char *
 begin_call(FunctionCallInfo fcinfo, Privilege privilege, const char *function)
 {
@@ -42,7 +45,10 @@ SQL_FUNCTION(stream_create)
 	PG_RETURN_BOOL(tail.created);
 }
 
-/* Retention looks at the stream once this commits, and works out the rest. */
+/*
+ * Make the stream due, so that retention applies the new settings after the
+ * commit.
+ */
 SQL_FUNCTION(stream_configure)
 {
 	const char *name = begin_call(fcinfo, PRIVILEGE_MANAGE, "stream_configure()");
@@ -54,13 +60,17 @@ SQL_FUNCTION(stream_configure)
 
 	settings_overwrite(&stream.settings, &given);
 
-	/* Changing it again would cost entries in every index. */
+	/* Changing due_at in each of many calls would cost entries in every index. */
 	if (!stream.own || stream.due_at > GetCurrentTimestamp())
 		stream.due_at = GetCurrentTimestamp();
 	catalog_update(&stream);
 	PG_RETURN_VOID();
 }
 
+/*
+ * Release the append lock, and raise ST001 unless the stream is open or still
+ * may be.
+ */
 static void
 unlock_and_require_open(Tail *tail)
 {
@@ -98,7 +108,10 @@ SQL_FUNCTION(stream_touch)
 	PG_RETURN_VOID();
 }
 
-/* Returns how many entries it removed.  The caller has locked the catalog row. */
+/*
+ * Trim, and return the number of entries removed.  The caller has locked the
+ * catalog row.
+ */
 static int64
 trim_before(Stream *stream, int64 before_seq)
 {
@@ -122,6 +135,10 @@ SQL_FUNCTION(stream_trim)
 	PG_RETURN_INT64(catalog_lock(name, ANY_STREAM_ID, &stream) ? trim_before(&stream, before_seq) : 0);
 }
 
+/*
+ * Trim what every consumer and group has finished, or nothing if there are
+ * none.
+ */
 SQL_FUNCTION(stream_trim_finished)
 {
 	const char *name = begin_call(fcinfo, PRIVILEGE_MANAGE, "stream_trim_finished()");
@@ -135,8 +152,9 @@ SQL_FUNCTION(stream_trim_finished)
 }
 
 /*
- * Removing the entries here would take long, and miss those that are still
- * open.  Retention sweeps them, with the checkpoints.
+ * Append a tombstone and free the name.  Removing the entries here would take
+ * long, and miss those that are still open.  Retention sweeps them, with the
+ * checkpoints.
  */
 SQL_FUNCTION(stream_delete)
 {

@@ -1,6 +1,6 @@
 /*
  * sequences.c
- *	  The extension's two sequences.
+ *	  The sequences that hold the last stream id and the retention gate.
  *
  * Both are driven by setval().  nextval() would change what lastval() returns
  * to the caller, and only on the rare append that creates a stream.  It also
@@ -24,20 +24,23 @@
 #include "stream/sequences.h"
 #include "xact/cache_generation.h"
 
-typedef struct Sequence
+typedef struct CachedSequence
 {
 	const char *name;
 	const char *name_at_0_1;
 	Oid relid;
 	uint64 version; /* of the catalog table, when relid was looked up */
-} Sequence;
+} CachedSequence;
 
-static Sequence last_id = {.name = "stream_last_id", .name_at_0_1 = "stream_last_id"};
-static Sequence activated = {.name = "stream_activations", .name_at_0_1 = "stream_activated"};
+static CachedSequence last_id = {.name = "stream_last_id", .name_at_0_1 = "stream_last_id"};
+static CachedSequence gate = {.name = "stream_activations", .name_at_0_1 = "stream_activated"};
 
-/* The sequences come and go with the catalog table, so its version serves. */
+/*
+ * Look up a sequence's OID.  The sequences come and go with the catalog table,
+ * so that table's version tells when to look again.
+ */
 static Oid
-sequence_oid(Sequence *sequence)
+sequence_oid(CachedSequence *sequence)
 {
 	Relation catalog = tables_open(TABLE_CATALOG, AccessShareLock);
 
@@ -51,11 +54,14 @@ sequence_oid(Sequence *sequence)
 }
 
 /*
- * As the bootstrap superuser; setval() runs no user code, and an abort restores
- * the user id.  A subscriber applies rows even if its sessions are read-only.
+ * Set a sequence, and return the value.
+ *
+ * This acts as the bootstrap superuser, which is safe since setval() runs no
+ * user code, and an abort restores the user id.  A logical replication worker
+ * may do it in a read-only transaction, since it applies rows there too.
  */
 static int64
-set_value(Sequence *sequence, int64 value)
+set_value(CachedSequence *sequence, int64 value)
 {
 	Oid relid = sequence_oid(sequence);
 	bool read_only = XactReadOnly;
@@ -72,11 +78,12 @@ set_value(Sequence *sequence, int64 value)
 }
 
 /*
- * Reads the sequence's one row; 0 if it was restarted.  pg_sequence_last_value()
- * would keep its lock to the end of the transaction, and so through a wait.
+ * Read a sequence's one row.  Returns 0 if the sequence was restarted.
+ * pg_sequence_last_value() would keep its lock to the end of the transaction,
+ * and so through a wait.
  */
 static int64
-get_value(Sequence *sequence)
+get_value(CachedSequence *sequence)
 {
 	Relation relation = relation_open(sequence_oid(sequence), AccessShareLock);
 	Buffer buffer = ReadBuffer(relation, 0);
@@ -94,13 +101,17 @@ get_value(Sequence *sequence)
 	return value;
 }
 
+/* Return the last stream id that was handed out. */
 int64
 sequences_last_id(void)
 {
 	return get_value(&last_id);
 }
 
-/* Returns 0 if no row has a higher id.  A new stream must not inherit rows whose catalog row was deleted by hand. */
+/*
+ * Return the highest stream id above "last" in any table, or 0.  A new stream
+ * must not inherit rows whose catalog row was deleted by hand.
+ */
 static int64
 highest_id_above(int64 last)
 {
@@ -111,8 +122,13 @@ highest_id_above(int64 last)
 }
 
 /*
- * The highest id that a row has, if it is above the sequence, else 0.  That can
- * be so only after rows were loaded, or the sequence was set back.
+ * Return the highest id that a row has, if it is above the sequence, and
+ * otherwise 0.
+ *
+ * That can be so only after rows were loaded, or the sequence was set back.  So
+ * once we have found no such row, we search again only when SQL may have
+ * changed a table, or the sequence is below the last id that shared memory saw.
+ * No lock is needed.
  */
 int64
 sequences_id_in_use(void)
@@ -135,7 +151,7 @@ sequences_id_in_use(void)
 	return highest;
 }
 
-/* The caller holds the id lock.  The result is above "in_use" too. */
+/* Hand out a stream id, above "in_use" too.  The caller holds the id lock. */
 int64
 sequences_next_id(int64 in_use)
 {
@@ -145,7 +161,9 @@ sequences_next_id(int64 in_use)
 	return databases_my_slot()->last_stream_id = set_value(&last_id, Max(last, in_use) + 1);
 }
 
-/* Makes sure that no new stream gets this id or a lower one. */
+/*
+ * Make sure that no new stream gets this id or a lower one.  Takes the id lock.
+ */
 void
 sequences_skip_id(int64 id)
 {
@@ -157,15 +175,15 @@ sequences_skip_id(int64 id)
 	brief_lock_release(&id_lock);
 }
 
-/* retention_gate.c gives the value its meaning. */
+/* Read the retention gate.  retention_gate.c gives the value its meaning. */
 int64
 sequences_activation(void)
 {
-	return get_value(&activated);
+	return get_value(&gate);
 }
 
 void
 sequences_set_activation(int64 value)
 {
-	(void) set_value(&activated, value);
+	(void) set_value(&gate, value);
 }

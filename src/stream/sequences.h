@@ -1,6 +1,6 @@
 /*
  * sequences.h
- *	  The extension's two sequences.
+ *	  The sequences that hold the last stream id and the retention gate.
  */
 #ifndef STREAMS_SEQUENCES_H
 #define STREAMS_SEQUENCES_H

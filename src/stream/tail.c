@@ -3,13 +3,13 @@
  *	  The end of a stream, under its append lock.
  *
  * Every entry is inserted here: lock, find the highest seq that is committed
- * or still may be, insert at the next, unlock.  Hence the invariant that
+ * or still may be, insert at the next, unlock.  This gives the invariant that
  * readers rest on: when an entry is inserted, every lower one that can ever
- * commit is in the index already.
+ * commit is in the index already.  The README argues the races.
  *
  * The lock is released at once, not at commit, so appends to one stream share
  * a WAL flush.  Nobody waits for a transaction to end while holding it.  Where
- * the answer depends on an open one, unlock, wait, and start again.
+ * the answer depends on an open transaction, we unlock, wait, and start again.
  */
 #include "postgres.h"
 
@@ -21,7 +21,6 @@
 #include "base/settings.h"
 #include "stream/changes.h"
 #include "stream/features.h"
-#include "stream/hint_origin.h"
 #include "stream/late_commits.h"
 #include "stream/rechecks.h"
 #include "stream/retention_gate.h"
@@ -29,14 +28,17 @@
 #include "xact/cache_generation.h"
 #include "xact/open_writers.h"
 
-typedef enum Finding
+typedef enum TailSearch
 {
 	TAIL_FOUND,
 	TAIL_MISSING,
-	TAIL_IN_FLUX
-} Finding;
+	TAIL_IN_FLUX /* the stream is being created or deleted; try again */
+} TailSearch;
 
-/* The caller has been through transaction_begin_write(). */
+/*
+ * Open the tables for writing.  The caller has called
+ * transaction_begin_write().
+ */
 void
 tail_begin(Tail *tail, const char *name, int64 required_id)
 {
@@ -62,6 +64,10 @@ current_origin(const Tail *tail)
 	return (TailOrigin){cache_generation(), tail->catalog_stamp, tail->entries_stamp};
 }
 
+/*
+ * Take the name's hint out of the tail cache, or start an empty one if the
+ * cache has none that holds.
+ */
 static void
 take_hint(Tail *tail)
 {
@@ -72,7 +78,10 @@ take_hint(Tail *tail)
 		tail->hint = (TailHint){.origin = origin, .history.newest = tail->hint.history.newest};
 }
 
-/* Of a predecessor of the same name, only its writers' age is of use. */
+/*
+ * Make the hint describe the tail that was just found.  Of a hint about an
+ * earlier stream of the same name, only the age of its writers is kept.
+ */
 static void
 point_hint_at_stream(Tail *tail)
 {
@@ -95,8 +104,10 @@ set_stream(Tail *tail, const Stream *stream)
 }
 
 /*
- * A scan of a range copies all of it that is on the index page, hundreds of
- * entries.  The hint is nearly always exact, so its own seq is tried first.
+ * Set tail->last by a dirty scan, which the hint bounds.
+ *
+ * A scan of a range copies all of the range that is on the index page, hundreds
+ * of entries.  The hint is nearly always exact, so its own seq is tried first.
  */
 static void
 search_last_entry(Tail *tail, const Stream *stream)
@@ -114,21 +125,26 @@ search_last_entry(Tail *tail, const Stream *stream)
 	entries_last_dirty(stream, at_most, &tail->last);
 }
 
-/* Finds the last entry of a stream that existed a moment ago. */
-static Finding
+/*
+ * Find the last entry of a stream whose catalog row we saw a moment ago.  With
+ * TAIL_IN_FLUX, *wait_for may be set to a transaction to wait for.
+ */
+static TailSearch
 find_last_entry(Tail *tail, const Stream *found, TransactionId *wait_for)
 {
 	TailOrigin origin;
 	Stream stream;
 
 	search_last_entry(tail, found);
+
+	/* If SQL may have updated an entry meanwhile, the dirty scan may have missed it. */
 	origin = current_origin(tail);
 	if (!hint_origin_holds(&tail->hint.origin, &origin))
 		entries_find_updated(found->id, PG_INT64_MAX, &tail->last);
 	if (tail->last.kind != ENTRY_NONE && !tail->last.blank)
 		return TAIL_FOUND;
 
-	/* A delete in progress. */
+	/* An open entry without a payload is the tombstone of a delete in progress. */
 	*wait_for = tail->last.writer;
 	if (TransactionIdIsValid(*wait_for))
 		return TAIL_IN_FLUX;
@@ -141,7 +157,10 @@ find_last_entry(Tail *tail, const Stream *found, TransactionId *wait_for)
 	return TAIL_FOUND;
 }
 
-/* The caller has the append lock on a name that is free. */
+/*
+ * Create the stream.  The caller holds the append lock, and found the name
+ * free.
+ */
 void
 tail_create(Tail *tail)
 {
@@ -156,7 +175,11 @@ tail_create(Tail *tail)
 	tail->created = true;
 }
 
-static Finding
+/*
+ * Find the stream and its last entry, from the hint if that is enough.  The
+ * caller holds the append lock.  *wait_for is as for find_last_entry().
+ */
+static TailSearch
 find_tail(Tail *tail, int options, TransactionId *wait_for)
 {
 	TransactionId creator;
@@ -197,9 +220,9 @@ find_tail(Tail *tail, int options, TransactionId *wait_for)
 }
 
 /*
- * Takes the append lock and finds the stream's end, in the latest state at any
- * isolation level.  Waits for a transaction that is creating or deleting the
- * stream.  Returns false, without the lock, if there is no such stream or
+ * Take the append lock and find the stream's end, in the latest state at any
+ * isolation level.  This waits for a transaction that is creating or deleting
+ * the stream.  Returns false, without the lock, if there is no such stream or
  * the options made it give up.
  */
 bool
@@ -211,20 +234,20 @@ tail_lock(Tail *tail, int options)
 	for (;;)
 	{
 		TransactionId wait_for = InvalidTransactionId;
-		Finding finding;
+		TailSearch result;
 
 		CHECK_FOR_INTERRUPTS();
 		tail->gave_up = !append_lock_acquire(&tail->lock, tail->name, !(options & TAIL_NO_QUEUE));
 		if (tail->gave_up)
 			return false;
 		take_hint(tail);
-		finding = find_tail(tail, options, &wait_for);
+		result = find_tail(tail, options, &wait_for);
 
 		/* Only our own append makes the hint appendable again. */
 		tail->hint.appendable = false;
-		if (finding == TAIL_FOUND)
+		if (result == TAIL_FOUND)
 		{
-			/* While the name is free, the hint stays that of its last stream: see reused_names.c. */
+			/* A free name keeps its last stream's hint, for find_row_by_hint() in catalog.c. */
 			if (tail->stream_id != ANY_STREAM_ID)
 				point_hint_at_stream(tail);
 			return true;
@@ -233,14 +256,15 @@ tail_lock(Tail *tail, int options)
 		tail->gave_up = TransactionIdIsValid(wait_for) && (options & TAIL_NO_WAIT);
 		tail->blocker = tail->gave_up ? wait_for : InvalidTransactionId;
 		tail_unlock_and_wait(tail, tail->gave_up ? InvalidTransactionId : wait_for);
-		if (finding == TAIL_MISSING || tail->gave_up)
+		if (result == TAIL_MISSING || tail->gave_up)
 			return false;
 	}
 }
 
 /*
- * tail_lock() for those who need to know whether the stream is closed: it also
- * waits out a close in progress.  Creates a missing stream, or raises ST004.
+ * Call tail_lock(), and also wait out a close in progress, so that tail->last
+ * says whether the stream is closed.  This creates a missing stream, or raises
+ * ST004 if an id was given.
  */
 void
 tail_lock_settled(Tail *tail)
@@ -255,6 +279,7 @@ tail_lock_settled(Tail *tail)
 	}
 }
 
+/* Put the hint back into the tail cache, and then release the append lock. */
 void
 tail_unlock(Tail *tail)
 {
@@ -264,7 +289,7 @@ tail_unlock(Tail *tail)
 	brief_lock_release(&tail->lock);
 }
 
-/* Waits for xid to end, if it is valid. */
+/* Unlock, and then wait for xid to end, if it is valid. */
 void
 tail_unlock_and_wait(Tail *tail, TransactionId xid)
 {
@@ -273,26 +298,23 @@ tail_unlock_and_wait(Tail *tail, TransactionId xid)
 		XactLockTableWait(xid, NULL, NULL, XLTW_None);
 }
 
+/*
+ * Insert entries behind the tail, tell everyone who must know, and bring the
+ * hint up to date.  Returns the last seq.  The caller holds the append lock.
+ */
 static int64
-count_entries(const NewEntries *calls, int ncalls)
-{
-	int64 count = 0;
-
-	for (int i = 0; i < ncalls; i++)
-		count += calls[i].count;
-	return count;
-}
-
-static int64
-append(Tail *tail, const NewEntries *calls, int ncalls, EntryKind kind)
+append_entries(Tail *tail, const NewEntries *calls, int ncalls, EntryKind kind)
 {
 	int64 first_seq = tail->last.seq + 1;
-	int64 last_seq = tail->last.seq + count_entries(calls, ncalls);
+	int64 last_seq = tail->last.seq;
 	bool retention_knows = !tail->limited || rechecks_request(tail->stream_id);
 	TimestampTz now;
 
 	Assert(append_lock_is_held(tail->name));
-	/* First, so that a failure halfway still wakes those who are behind us. */
+	for (int i = 0; i < ncalls; i++)
+		last_seq += calls[i].count;
+
+	/* This comes first, so that a failure halfway still wakes readers held up by us. */
 	changes_note_append(tail->name, tail->stream_id, first_seq, last_seq, calls->values == NULL);
 	open_writers_note(tail->stream_id);
 	now = GetCurrentTimestamp();
@@ -308,30 +330,38 @@ append(Tail *tail, const NewEntries *calls, int ncalls, EntryKind kind)
 	return tail->last.seq;
 }
 
-/* Returns the last seq.  The caller has checked that the stream is open. */
+/*
+ * Append payloads, and return the last seq.  The caller holds the append lock,
+ * and has checked that the stream is open.
+ */
 int64
 tail_append(Tail *tail, const NewEntries *calls, int ncalls)
 {
-	return append(tail, calls, ncalls, ENTRY_PAYLOAD);
+	return append_entries(tail, calls, ncalls, ENTRY_PAYLOAD);
 }
 
+/*
+ * Append the entry that closes the stream.  The conditions are those of
+ * tail_append().
+ */
 int64
 tail_append_end(Tail *tail, const char *status)
 {
 	Datum value = CStringGetTextDatum(status);
 	NewEntries entry = {.count = 1, .column = ENTRIES_END_STATUS, .values = &value};
 
-	return append(tail, &entry, 1, ENTRY_END);
+	return append_entries(tail, &entry, 1, ENTRY_END);
 }
 
 /*
- * The tombstone makes appenders wait for the outcome of a delete, without
- * their locking the catalog row.  The caller also marks that row.
+ * Append the last entry of a deleted stream, under the append lock.  The
+ * tombstone makes appenders wait for the outcome of a delete without their
+ * locking the catalog row.  The caller also calls catalog_mark_deleted().
  */
 void
 tail_append_tombstone(Tail *tail)
 {
 	NewEntries entry = {.count = 1};
 
-	(void) append(tail, &entry, 1, ENTRY_END);
+	(void) append_entries(tail, &entry, 1, ENTRY_END);
 }

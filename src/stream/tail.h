@@ -6,10 +6,9 @@
 #define STREAMS_TAIL_H
 
 #include "stream/append_lock.h"
-#include "stream/defaults.h"
 #include "stream/entries.h"
 #include "stream/insert.h"
-#include "stream/tail_cache.h"
+#include "stream/stream_settings.h"
 
 /* Options of tail_lock(). */
 #define TAIL_CREATE 0x01   /* create a missing stream, unless an id is given */
@@ -18,28 +17,33 @@
 #define TAIL_NO_QUEUE 0x08 /* give up rather than queue for the append lock */
 #define TAIL_RESERVE 0x10  /* as TAIL_CREATE, but leave the creating to tail_create() */
 
+/*
+ * A writer's handle on the end of a stream.  Between tail_begin() and
+ * tail_end() it can be locked and unlocked any number of times, also for
+ * different streams.
+ */
 typedef struct Tail
 {
 	/* Set by tail_begin(); all but the inserter may be replaced while unlocked. */
 	const char *name;
 	int64 required_id;
-	GivenSettings given;  /* for a new stream; they go before those of its prefix */
-	Interval default_ttl; /* and those before this */
+	GivenSettings given;  /* for a new stream; these override its prefix's settings */
+	Interval default_ttl; /* for a new stream that gets no ttl from either */
 	Inserter inserter;
 
 	/* Set by tail_lock(). */
-	int64 stream_id; /* ANY_STREAM_ID if the name is only reserved */
-	LastEntry last;	 /* the highest entry that is committed or still may be */
-	bool created;
-	bool gave_up;
+	int64 stream_id;	   /* ANY_STREAM_ID if the name is only reserved */
+	LastEntry last;		   /* the highest entry that is committed or still may be */
+	bool created;		   /* this call has created the stream */
+	bool gave_up;		   /* because of TAIL_NO_WAIT or TAIL_NO_QUEUE */
 	TransactionId blocker; /* what it gave up waiting for, if a transaction */
 
 	/* Private. */
 	LOCKTAG lock;
 	uint64 catalog_stamp;
 	uint64 entries_stamp;
-	TailHint hint;
-	bool committed; /* the stream's creation is */
+	TailHint hint;	/* taken out of the tail cache while we hold the lock */
+	bool committed; /* the stream's creation has committed */
 	bool limited;	/* retention must hear of appends, and may not have */
 	int32 grace_ms; /* see late_commits.c */
 } Tail;

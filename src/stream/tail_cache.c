@@ -17,16 +17,18 @@
 
 #include "base/common.h"
 #include "base/names.h"
+#include "rel/tables.h"
 #include "shmem/segment.h"
 #include "stream/tail_cache.h"
+#include "xact/cache_generation.h"
 
-/* Room for 16384 streams, in 8 MB.  Others pay two index look-ups more. */
+/* Room for 16384 streams, in 8 MB.  Any other pays two index look-ups more. */
 #define NUM_SETS 4096
 #define NUM_WAYS 4
 
 typedef struct CachedTail
 {
-	bool taken;
+	bool taken; /* by the append lock's holder, or by one that met an error */
 	TailHint hint;
 	char name[MAX_NAME_LENGTH + 1];
 } CachedTail;
@@ -58,6 +60,27 @@ tail_cache_shmem_attach(void *area, bool initialize)
 		shmem_init_lock(&sets[i].lock, TRANCHE_TAIL_CACHE);
 }
 
+/*
+ * Does a hint from "origin" still describe the tables?  A hint is void once SQL has
+ * changed or replaced one of them, and while SQL may be doing so.
+ */
+bool
+hint_origin_holds(const TailOrigin *origin, const TailOrigin *current)
+{
+	return current->generation != NO_GENERATION && current->catalog_stamp != 0 && current->entries_stamp != 0 &&
+		   memcmp(origin, current, sizeof(TailOrigin)) == 0;
+}
+
+/* This is hint_origin_holds() for callers that do not have the tables' stamps. */
+bool
+hint_origin_is_current(const TailOrigin *origin)
+{
+	TailOrigin current = {cache_generation(), tables_stamp(TABLE_CATALOG), tables_stamp(TABLE_ENTRIES)};
+
+	return hint_origin_holds(origin, &current);
+}
+
+/* Lock and return the set that a name of this database belongs to. */
 static CacheSet *
 lock_set(const char *name, uint32 *hash, LWLockMode mode)
 {
@@ -69,6 +92,10 @@ lock_set(const char *name, uint32 *hash, LWLockMode mode)
 	return set;
 }
 
+/*
+ * Return the way that has this name, or -1.  The caller holds the lock of the
+ * set.
+ */
 static int
 find_way(const CacheSet *set, const char *name, uint32 hash)
 {
@@ -79,23 +106,13 @@ find_way(const CacheSet *set, const char *name, uint32 hash)
 	return -1;
 }
 
+/* Remember the newest writer of a hint that the set does not keep. */
 static void
 note_evicted(CacheSet *set, const TailHint *hint)
 {
 	Assert(LWLockHeldByMeInMode(&set->lock, LW_EXCLUSIVE));
 	if (FullTransactionIdFollows(hint->history.newest, set->newest_evicted))
 		set->newest_evicted = hint->history.newest;
-}
-
-static int
-choose_way(CacheSet *set)
-{
-	for (int way = 0; way < NUM_WAYS; way++)
-		if (!OidIsValid(set->databases[way]))
-			return way;
-	set->next_victim = (set->next_victim + 1) % NUM_WAYS;
-	note_evicted(set, &set->tails[set->next_victim].hint);
-	return set->next_victim;
 }
 
 static void
@@ -107,7 +124,11 @@ copy_hint(const CacheSet *set, int way, TailHint *hint)
 		*hint = (TailHint){.history.newest = set->newest_evicted};
 }
 
-/* Even where these two return false, history.newest is set. */
+/*
+ * Copy a name's hint, even one that a writer has taken.  Returns false if there
+ * is none, but sets history.newest even then.  The caller checks the hint's
+ * origin.
+ */
 bool
 tail_cache_peek(const char *name, TailHint *hint)
 {
@@ -120,6 +141,11 @@ tail_cache_peek(const char *name, TailHint *hint)
 	return way >= 0;
 }
 
+/*
+ * Take a name's hint out, for the holder of its append lock.  Returns false if
+ * there is none, or the last holder did not put it back, but sets
+ * history.newest even then.
+ */
 bool
 tail_cache_take(const char *name, TailHint *hint)
 {
@@ -135,7 +161,10 @@ tail_cache_take(const char *name, TailHint *hint)
 	return found;
 }
 
-/* As tail_cache_peek(), but returns false while a writer has taken the hint, and may be inserting above it. */
+/*
+ * This is tail_cache_peek(), but returns false and sets nothing while a writer
+ * has taken the hint, and may be inserting above it.
+ */
 bool
 tail_cache_peek_at_rest(const char *name, TailHint *hint)
 {
@@ -150,17 +179,26 @@ tail_cache_peek_at_rest(const char *name, TailHint *hint)
 	return found;
 }
 
+/* Give the name a free way, or evict one in turn.  The caller has locked the set. */
 static int
 add_name(CacheSet *set, const char *name, uint32 hash)
 {
-	int way = choose_way(set);
+	int way = 0;
 
+	while (way < NUM_WAYS && OidIsValid(set->databases[way]))
+		way++;
+	if (way == NUM_WAYS)
+	{
+		way = set->next_victim = (set->next_victim + 1) % NUM_WAYS;
+		note_evicted(set, &set->tails[way].hint);
+	}
 	set->databases[way] = MyDatabaseId;
 	set->hashes[way] = hash;
 	strlcpy(set->tails[way].name, name, sizeof(set->tails[way].name));
 	return way;
 }
 
+/* Store a name's current hint.  The caller still holds the append lock. */
 void
 tail_cache_put(const char *name, const TailHint *hint)
 {
@@ -182,12 +220,16 @@ tail_cache_put(const char *name, const TailHint *hint)
 }
 
 /*
- * Called when consecutive seqs are rolled back, without the append lock.  If its
- * holder has the hint out, what it puts back is appendable only after an append
- * of its own, whose rollback comes here in turn.
+ * Note that consecutive seqs were rolled back.  This runs at abort, without the
+ * append lock, and cannot fail.
  *
- * If the seqs are still the last that were given out, the stream ends before
- * them.  The run tells that: anyone who used them again would have replaced it.
+ * If the lock's holder has the hint out, we do nothing.  The hint that it puts
+ * back is appendable only after an append of its own, whose rollback comes here
+ * in turn.
+ *
+ * If the seqs are still the last that were given out, the stream now ends
+ * before them.  The history's run tells whether they are: anyone who used them
+ * again would have replaced the run.
  */
 void
 tail_cache_roll_back(const char *name, FullTransactionId writer, int64 first_seq, int64 last_seq)

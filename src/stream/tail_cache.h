@@ -7,14 +7,18 @@
 
 #include "stream/tail_history.h"
 
-/* Which tables a hint is about.  One from others is void.  No padding. */
+/*
+ * The state of the tables that a hint describes.  It is compared with memcmp(),
+ * so it must have no padding.
+ */
 typedef struct TailOrigin
 {
-	uint64 generation;
-	uint64 catalog_stamp;
+	uint64 generation;	  /* from cache_generation() */
+	uint64 catalog_stamp; /* from tables_stamp() */
 	uint64 entries_stamp;
 } TailOrigin;
 
+/* What the cache knows of the last stream that had a name. */
 typedef struct TailHint
 {
 	TailOrigin origin;
@@ -35,6 +39,9 @@ typedef struct TailHint
 
 extern Size tail_cache_shmem_size(void);
 extern void tail_cache_shmem_attach(void *area, bool initialize);
+
+extern bool hint_origin_holds(const TailOrigin *origin, const TailOrigin *current);
+extern bool hint_origin_is_current(const TailOrigin *origin);
 
 extern bool tail_cache_peek(const char *name, TailHint *hint);
 extern bool tail_cache_peek_at_rest(const char *name, TailHint *hint);

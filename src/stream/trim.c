@@ -15,7 +15,7 @@
 
 #include "stream/trim.h"
 
-/* The end entry goes only with its stream. */
+/* Is the scan's current entry to go?  An end entry goes only with its stream. */
 static bool
 should_remove(const Stream *stream, const Trim *trim, const EntryScan *scan, TimestampTz created_at)
 {
@@ -25,7 +25,7 @@ should_remove(const Stream *stream, const Trim *trim, const EntryScan *scan, Tim
 		   (trim->by_age && created_at <= trim->created_by);
 }
 
-/* How many rows it has in the table and in TOAST. */
+/* How many rows does the current entry have, in the table and in TOAST? */
 static int64
 cost_of(const RowScan *rows)
 {
@@ -36,6 +36,7 @@ cost_of(const RowScan *rows)
 	return 1 + (int64) (toast_datum_size(rows->values[column]) / TOAST_MAX_CHUNK_SIZE);
 }
 
+/* Bring the stream's catalog row up to date, in memory, for one removed entry. */
 static void
 account_for(Stream *stream, int64 seq, TimestampTz created_at)
 {
@@ -49,7 +50,10 @@ account_for(Stream *stream, int64 seq, TimestampTz created_at)
 	stream->touched_at = Max(stream->touched_at, created_at);
 }
 
-/* Deletes the scan's current entry, and returns TM_Ok, TM_BeingModified, TM_Updated or TM_Deleted. */
+/*
+ * Delete the scan's current entry.  Returns TM_Ok, or else TM_BeingModified,
+ * TM_Updated or TM_Deleted if another transaction was first.
+ */
 static TM_Result
 remove_entry(Relation table, Stream *stream, Trim *trim, EntryScan *scan, TimestampTz created_at)
 {
@@ -68,7 +72,10 @@ remove_entry(Relation table, Stream *stream, Trim *trim, EntryScan *scan, Timest
 	return result;
 }
 
-/* Trims what a fresh snapshot shows.  Returns false if it stopped at an entry that has changed since. */
+/*
+ * Trim what a fresh snapshot shows.  Returns false if it stopped at an entry
+ * that has changed since the snapshot.
+ */
 static bool
 trim_with_snapshot(Relation table, Stream *stream, Trim *trim)
 {
@@ -99,10 +106,12 @@ trim_with_snapshot(Relation table, Stream *stream, Trim *trim)
 }
 
 /*
- * The caller has locked the catalog row, and stores *stream afterwards.
+ * Remove the entries that *trim asks for.  The caller has locked the catalog
+ * row, and stores *stream afterwards.
  *
- * That lock does not keep SQL from updating an entry, as when it is erased.  The
- * trim then goes on from that entry with a new snapshot, at any isolation level.
+ * The row lock does not keep SQL from updating an entry, as when a payload is
+ * erased.  The trim then goes on from that entry with a new snapshot, at any
+ * isolation level.
  */
 void
 trim_entries(Stream *stream, Trim *trim)
