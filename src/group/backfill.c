@@ -1,18 +1,21 @@
 /*
  * backfill.c
- *	  Marking the work in streams that were there before their group.
+ *	  Backfill: queueing the work in streams that were there before their
+ *	  group.
  *
- * It goes through the names under the prefix a step at a time: the first when
- * the group is created, and the rest by the retention worker, or by claims that
- * find too little.  It counts open streams and entries, whose writers may not
- * have known of the group.
+ * A row of stream_group_enrolments says how far that has got.  The backfill
+ * goes through the names under the group's prefix a step at a time: the first
+ * when the group is created, and the rest in the retention worker, or in claims
+ * that find too little.  It counts open streams and entries, whose writers may
+ * not have known of the group.
  *
- * Such writers can come until the group's invalidation is sent, after its
+ * Such writers can come until the group's invalidation is sent, just after its
  * commit.  So what the creating transaction does is provisional, and the first
- * step after it starts again.  A step can always be repeated.
+ * step after it starts again from the prefix.  A step can always be repeated.
  *
- * A transaction records how far it has got only as it commits.  Otherwise a claim
- * that stays open would hold the row, and every other would start from there.
+ * A transaction records how far it has got only as it commits.  Otherwise a
+ * claim that stays open would hold the row, and every other claim would start
+ * again from there.
  */
 #include "postgres.h"
 
@@ -28,7 +31,8 @@
 #include "group/ready_queue.h"
 #include "xact/transaction.h"
 
-typedef struct Backfill
+/* A row of stream_group_enrolments. */
+typedef struct BackfillRow
 {
 	bool provisional; /* it starts from the prefix, whatever the row says */
 	const char *next; /* the first name still to do, or NULL */
@@ -36,112 +40,124 @@ typedef struct Backfill
 	bool busy; /* another open transaction has written or locked it */
 	ItemPointerData tid;
 	TransactionId writer;
-} Backfill;
+} BackfillRow;
 
 /* How far this transaction has got with one group. */
-typedef struct Advance
+typedef struct BackfillProgress
 {
 	int64 group_id;
-	Backfill from;				   /* the row that it goes on from; its "next" is not kept */
+	BackfillRow from;			   /* the row that it goes on from; its "next" is not kept */
 	const char *next;			   /* the first name still to do, or NULL */
 	bool recordable;			   /* it has covered all from the row's name on, after every writer knew of the group */
 	SubTransactionId last_step_in; /* the highest in which it made a step */
-} Advance;
+} BackfillProgress;
 
 /* In TopTransactionContext. */
-static List *advances = NIL;
+static List *in_progress = NIL;
 
-static Backfill
-read_row(const Work *work, const RowScan *rows)
+static BackfillRow
+read_row(const GroupCall *call, const RowScan *rows)
 {
-	Backfill enrolment = {
+	BackfillRow backfill = {
 		.provisional = DatumGetBool(rows->values[BACKFILLS_PROVISIONAL]),
 		.next = rows->nulls[BACKFILLS_NEXT_NAME] ? NULL : TextDatumGetCString(rows->values[BACKFILLS_NEXT_NAME]),
 		.own = rows_is_own(rows),
-		.busy = work->visibility == SEE_DIRTY && rows_is_locked(rows),
+		.busy = call->visibility == SEE_DIRTY && rows_is_locked(rows),
 		.tid = rows->tid,
 		.writer = rows_raw_xmin(rows),
 	};
 
-	if (enrolment.provisional)
-		enrolment.next = work->group->prefix;
-	return enrolment;
+	if (backfill.provisional)
+		backfill.next = call->group->prefix;
+	return backfill;
 }
 
-/* Returns false if nothing is left to do.  After a restart there can be several rows, and the least advanced counts. */
+/*
+ * Returns false if the group's backfill is finished.  After a restart there can
+ * be several rows, and the least advanced one counts.
+ */
 static bool
-find(Work *work, Backfill *enrolment)
+find_row(GroupCall *call, BackfillRow *backfill)
 {
 	ScanKeyData key;
 	RowScan rows;
 
-	/* Keeps the table open, for the sake of the tid. */
-	(void) scan_cache_has_index(&work->scans, INDEX_BACKFILLS);
+	/* This keeps the table open, so that the TID of the row stays good. */
+	(void) scan_cache_has_index(&call->scans, INDEX_BACKFILLS);
 
-	enrolment->next = NULL;
-	key_int64(&key, 1, BTEqualStrategyNumber, work->group->id);
-	rows_begin(&rows, INDEX_BACKFILLS, work->visibility == SEE_DIRTY ? LATEST : work->scans.snapshot, 1, &key);
+	backfill->next = NULL;
+	key_int64(&key, 1, BTEqualStrategyNumber, call->group->id);
+	rows_begin(&rows, INDEX_BACKFILLS, call->visibility == SEE_DIRTY ? LATEST : call->scans.snapshot, 1, &key);
 	while (rows_next(&rows, ForwardScanDirection))
 	{
-		Backfill row = read_row(work, &rows);
+		BackfillRow row = read_row(call, &rows);
 
-		if (row.next != NULL && (enrolment->next == NULL || strcmp(row.next, enrolment->next) < 0))
-			*enrolment = row;
+		if (row.next != NULL && (backfill->next == NULL || strcmp(row.next, backfill->next) < 0))
+			*backfill = row;
 	}
 	rows_end(&rows);
-	return enrolment->next != NULL;
-}
-
-/* Does nothing if another transaction is in the way. */
-static void
-store(Work *work, Backfill *enrolment)
-{
-	Datum values[BACKFILLS_COLUMNS] = {
-		[BACKFILLS_GROUP_ID] = Int64GetDatum(work->group->id),
-		[BACKFILLS_PROVISIONAL] = BoolGetDatum(enrolment->provisional),
-		[BACKFILLS_NEXT_NAME] = enrolment->next == NULL ? (Datum) 0 : CStringGetTextDatum(enrolment->next),
-	};
-	const bool nulls[BACKFILLS_COLUMNS] = {[BACKFILLS_NEXT_NAME] = enrolment->next == NULL};
-
-	if (enrolment->next == NULL)
-		(void) scan_cache_delete(&work->scans, TABLE_BACKFILLS, &enrolment->tid, false);
-	else if (ItemPointerIsValid(&enrolment->tid))
-		(void) scan_cache_update(&work->scans, TABLE_BACKFILLS, values, nulls, &enrolment->tid, false);
-	else
-		scan_cache_insert(&work->scans, TABLE_BACKFILLS, values, nulls, &enrolment->tid);
-}
-
-/* The first name that may have work and no marker, or NULL. */
-const char *
-backfill_remainder(Work *work)
-{
-	Backfill enrolment;
-
-	return find(work, &enrolment) ? enrolment.next : NULL;
+	return backfill->next != NULL;
 }
 
 /*
- * Reads the current version of the row into *stream, or else a later one.  One
- * that is not committed yet counts.  Returns false if the stream is deleted.
+ * Inserts, updates or, at the end, deletes the row.  Does nothing if another
+ * transaction is in the way.
+ */
+static void
+store_row(GroupCall *call, BackfillRow *backfill)
+{
+	Datum values[BACKFILLS_COLUMNS] = {
+		[BACKFILLS_GROUP_ID] = Int64GetDatum(call->group->id),
+		[BACKFILLS_PROVISIONAL] = BoolGetDatum(backfill->provisional),
+		[BACKFILLS_NEXT_NAME] = backfill->next == NULL ? (Datum) 0 : CStringGetTextDatum(backfill->next),
+	};
+	const bool nulls[BACKFILLS_COLUMNS] = {[BACKFILLS_NEXT_NAME] = backfill->next == NULL};
+
+	if (backfill->next == NULL)
+		(void) scan_cache_delete(&call->scans, TABLE_BACKFILLS, &backfill->tid, false);
+	else if (ItemPointerIsValid(&backfill->tid))
+		(void) scan_cache_update(&call->scans, TABLE_BACKFILLS, values, nulls, &backfill->tid, false);
+	else
+		scan_cache_insert(&call->scans, TABLE_BACKFILLS, values, nulls, &backfill->tid);
+}
+
+/*
+ * Returns the first name that may have work and no item, or NULL if the
+ * backfill is finished.
+ */
+const char *
+backfill_remainder(GroupCall *call)
+{
+	BackfillRow backfill;
+
+	return find_row(call, &backfill) ? backfill.next : NULL;
+}
+
+/*
+ * Reads the catalog row that the scan is at into *stream, or a later version if
+ * there is one.  A stream that is not committed yet counts.  Returns false if
+ * the stream is deleted.
  */
 static bool
-read_stream(Work *work, const RowScan *rows, Stream *stream)
+read_stream(GroupCall *call, const RowScan *rows, Stream *stream)
 {
 	HeapTupleHeader header = rows_header(rows);
 
 	catalog_read_row(rows, stream);
-	if (work->visibility == SEE_DIRTY && (header->t_infomask & (HEAP_XMAX_INVALID | HEAP_UPDATED)) != HEAP_XMAX_INVALID)
-		(void) work_find_stream(work, stream->id, SEE_DIRTY, stream);
+	if (call->visibility == SEE_DIRTY && (header->t_infomask & (HEAP_XMAX_INVALID | HEAP_UPDATED)) != HEAP_XMAX_INVALID)
+		(void) group_call_find_stream(call, stream->id, SEE_DIRTY, stream);
 	return stream->name != NULL;
 }
 
 /*
- * Visits the group's streams by name, up to "limit" of them.  Returns the name
- * to go on from, or NULL at the end.  A dirty scan could miss a row that is
- * being updated, so but for the views this goes through all versions.
+ * Visits up to "limit" of the group's streams, by name.  Returns the name to go
+ * on from, or NULL at the end.
+ *
+ * A dirty scan could miss a row that is being updated, so unless the call has a
+ * snapshot to show, this goes through all versions.
  */
 const char *
-backfill_walk(Work *work, const char *from, int64 limit, StreamVisitor visitor, void *arg)
+backfill_walk(GroupCall *call, const char *from, int64 limit, StreamVisitor visitor, void *arg)
 {
 	MemoryContext caller = CurrentMemoryContext;
 	MemoryContext scratch = AllocSetContextCreate(caller, "streams enrolment", ALLOCSET_DEFAULT_SIZES);
@@ -153,17 +169,17 @@ backfill_walk(Work *work, const char *from, int64 limit, StreamVisitor visitor, 
 
 	initStringInfo(&last_name);
 	key_text(&key, 1, BTGreaterEqualStrategyNumber, from);
-	if (work->visibility == SEE_DIRTY)
+	if (call->visibility == SEE_DIRTY)
 		rows_begin_unvacuumed(&rows, INDEX_CATALOG_NAME, 1, &key);
 	else
-		rows_begin(&rows, INDEX_CATALOG_NAME, work->scans.snapshot, 1, &key);
+		rows_begin(&rows, INDEX_CATALOG_NAME, call->scans.snapshot, 1, &key);
 
 	while (next == NULL && rows_next(&rows, ForwardScanDirection))
 	{
 		char *name = TextDatumGetCString(rows.values[CATALOG_NAME]);
 		Stream stream;
 
-		if (!has_prefix(name, work->group->prefix))
+		if (!has_prefix(name, call->group->prefix))
 			break;
 		if (limit <= 0 && strcmp(name, last_name.data) != 0)
 			next = pstrdup(name);
@@ -171,7 +187,7 @@ backfill_walk(Work *work, const char *from, int64 limit, StreamVisitor visitor, 
 		{
 			last_id = DatumGetInt64(rows.values[CATALOG_ID]);
 			MemoryContextSwitchTo(scratch);
-			limit = !read_stream(work, &rows, &stream) || visitor(work, &stream, arg) ? limit - 1 : 0;
+			limit = !read_stream(call, &rows, &stream) || visitor(call, &stream, arg) ? limit - 1 : 0;
 			MemoryContextSwitchTo(caller);
 			MemoryContextReset(scratch);
 		}
@@ -184,155 +200,168 @@ backfill_walk(Work *work, const char *from, int64 limit, StreamVisitor visitor, 
 	return next;
 }
 
-/* Counts *wanted down if it adds a marker.  That keeps the stream's place in line. */
+/*
+ * A StreamVisitor that queues a stream if it has work, as of its first entry,
+ * and counts *wanted down if it does.
+ */
 static bool
-enrol(Work *work, const Stream *stream, void *wanted)
+queue_stream(GroupCall *call, const Stream *stream, void *wanted)
 {
-	NextEntry next = {.created_at = work->now};
-	Position progress;
-	ReadyItem marker;
+	NextEntry next = {.created_at = call->now};
+	Position position;
+	ReadyItem item;
 
-	position_find(work, stream->id, &progress);
-	if (progress.exists && !TransactionIdIsValid(progress.changer))
+	position_find(call, stream->id, &position);
+	if (position.exists && !TransactionIdIsValid(position.changer))
 	{
-		if (progress.due_at != IDLE)
+		if (position.due_at != NOT_QUEUED)
 			return true;
 	}
 	else
-		progress.seq = work_first_position(work, stream);
+		position.seq = group_call_first_position(call, stream);
 
-	if (!work_next_entry(work, stream->id, stream->name, progress.seq, &next) && stream->trimmed_seq <= progress.seq)
+	if (!group_call_next_entry(call, stream->id, stream->name, position.seq, &next) && stream->trimmed_seq <= position.seq)
 		return true;
-	marker = (ReadyItem){work->group->id, Min(next.created_at, work->now), stream->id, progress.seq};
-	return !ready_queue_ensure(&work->scans, &marker) || --*(int64 *) wanted > 0;
+	item = (ReadyItem){call->group->id, Min(next.created_at, call->now), stream->id, position.seq};
+	return !ready_queue_ensure(&call->scans, &item) || --*(int64 *) wanted > 0;
 }
 
 static bool
-is_same_row(Backfill *a, Backfill *b)
+is_same_row(BackfillRow *a, BackfillRow *b)
 {
 	return ItemPointerEquals(&a->tid, &b->tid) && a->writer == b->writer;
 }
 
 /*
- * Returns this transaction's advance, brought into line with the row.  If another
- * has recorded less than we have done, we go on all the same.  But the enrolment
- * may have been started again in between, so we can then record nothing.
+ * Returns how far this transaction has got with the group, brought into line
+ * with the row.
+ *
+ * If another transaction has recorded less than we have done, we go on from our
+ * own place.  But the backfill may have been started again in between, so we
+ * can then record nothing.
  */
-static Advance *
-advance_from(const Work *work, Backfill *row)
+static BackfillProgress *
+progress_from(const GroupCall *call, BackfillRow *row)
 {
 	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
-	Advance *advance = NULL;
+	BackfillProgress *done = NULL;
 	ListCell *cell;
 
-	foreach(cell, advances)
-		if (((Advance *) lfirst(cell))->group_id == work->group->id)
-			advance = lfirst(cell);
+	foreach(cell, in_progress)
+		if (((BackfillProgress *) lfirst(cell))->group_id == call->group->id)
+			done = lfirst(cell);
 
-	if (advance != NULL && !is_same_row(&advance->from, row) && !row->provisional &&
-		(advance->next == NULL || strcmp(advance->next, row->next) > 0))
-		advance->recordable = false;
-	else if (advance == NULL || !is_same_row(&advance->from, row))
+	if (done != NULL && !is_same_row(&done->from, row) && !row->provisional &&
+		(done->next == NULL || strcmp(done->next, row->next) > 0))
+		done->recordable = false;
+	else if (done == NULL || !is_same_row(&done->from, row))
 	{
-		if (advance == NULL)
-			advances = lappend(advances, advance = palloc(sizeof(Advance)));
-		*advance = (Advance){work->group->id, *row, pstrdup(row->next)};
-		advance->recordable = !row->busy && (!row->provisional || (!row->own && group_changes_are_announced(work->group->id, false)));
+		if (done == NULL)
+			in_progress = lappend(in_progress, done = palloc(sizeof(BackfillProgress)));
+		*done = (BackfillProgress){call->group->id, *row, pstrdup(row->next)};
+		done->recordable = !row->busy && (!row->provisional || (!row->own && group_changes_are_announced(call->group->id, false)));
 	}
 	MemoryContextSwitchTo(caller);
-	return advance;
+	return done;
 }
 
-/* Goes on until "wanted" markers are added, or for one step's worth of streams. */
+/* Goes on until "wanted" streams are queued, or for BACKFILL_STEP streams. */
 BackfillStep
-backfill_step(Work *work, int64 wanted)
+backfill_step(GroupCall *call, int64 wanted)
 {
-	Advance *advance;
+	BackfillProgress *done;
 	const char *next;
-	Backfill row;
+	BackfillRow row;
 
-	if (!find(work, &row))
+	if (!find_row(call, &row))
 		return BACKFILL_OVER;
-	advance = advance_from(work, &row);
-	if (advance->next == NULL)
+	done = progress_from(call, &row);
+	if (done->next == NULL)
 		return BACKFILL_OVER;
 
-	advance->last_step_in = Max(advance->last_step_in, GetCurrentSubTransactionId());
-	next = backfill_walk(work, advance->next, BACKFILL_STEP, enrol, &wanted);
-	advance->next = next == NULL ? NULL : MemoryContextStrdup(TopTransactionContext, next);
-	return advance->recordable ? BACKFILL_RECORDED : BACKFILL_UNRECORDED;
+	done->last_step_in = Max(done->last_step_in, GetCurrentSubTransactionId());
+	next = backfill_walk(call, done->next, BACKFILL_STEP, queue_stream, &wanted);
+	done->next = next == NULL ? NULL : MemoryContextStrdup(TopTransactionContext, next);
+	return done->recordable ? BACKFILL_RECORDED : BACKFILL_UNRECORDED;
 }
 
-/* Writes the advance to its row, unless that has changed meanwhile. */
+/*
+ * Writes this transaction's progress to the row that it began from, unless that
+ * has changed meanwhile.
+ */
 static void
-record(Advance *advance)
+record_progress(BackfillProgress *done)
 {
-	const StreamGroup *group = tables_exist() ? group_list_find_id(advance->group_id) : NULL;
-	Backfill row;
-	Work work;
+	const StreamGroup *group = tables_exist() ? group_list_find_id(done->group_id) : NULL;
+	BackfillRow row;
+	GroupCall call;
 
 	if (group == NULL)
 		return;
-	work_begin(&work, group, LATEST);
-	if (find(&work, &row) && is_same_row(&advance->from, &row))
+	group_call_begin(&call, group, LATEST);
+	if (find_row(&call, &row) && is_same_row(&done->from, &row))
 	{
 		row.provisional = false;
-		row.next = advance->next;
-		store(&work, &row);
+		row.next = done->next;
+		store_row(&call, &row);
 	}
-	work_end(&work);
+	group_call_end(&call);
 }
 
 void
 backfill_pre_commit(void)
 {
-	List *ended = advances;
+	List *ended = in_progress;
 	ListCell *cell;
 
-	advances = NIL;
+	in_progress = NIL;
 	if (ended == NIL)
 		return;
 
 	PushActiveSnapshot(GetLatestSnapshot());
 	foreach(cell, ended)
-		if (((Advance *) lfirst(cell))->recordable)
-			record(lfirst(cell));
+		if (((BackfillProgress *) lfirst(cell))->recordable)
+			record_progress(lfirst(cell));
 	PopActiveSnapshot();
 }
 
-/* The markers that an advance has added may have been rolled back. */
+/* Forgets progress whose items may have been rolled back. */
 void
 backfill_at_subabort(SubTransactionId subxact)
 {
 	ListCell *cell;
 
-	foreach(cell, advances)
-		if (((Advance *) lfirst(cell))->last_step_in >= subxact)
-			advances = foreach_delete_current(advances, cell);
+	foreach(cell, in_progress)
+		if (((BackfillProgress *) lfirst(cell))->last_step_in >= subxact)
+			in_progress = foreach_delete_current(in_progress, cell);
 }
 
 void
 backfill_at_end(XactEvent event)
 {
-	advances = NIL;
+	in_progress = NIL;
 }
 
-/* Starts it, or starts it again. */
+/* Starts the group's backfill, or starts it again from the prefix. */
 void
-backfill_begin(Work *work)
+backfill_begin(GroupCall *call)
 {
-	CachedScan *probe = scan_cache_seek_id(&work->scans, INDEX_BACKFILLS, SEE_DIRTY, work->group->id);
-	Backfill enrolment = {.provisional = true, .next = work->group->prefix};
+	CachedScan *scan = scan_cache_seek_id(&call->scans, INDEX_BACKFILLS, SEE_DIRTY, call->group->id);
+	BackfillRow backfill = {.provisional = true, .next = call->group->prefix};
 
-	while (cached_next(probe, ForwardScanDirection))
-		if (cached_is_settled(probe))
-			(void) scan_cache_delete(&work->scans, TABLE_BACKFILLS, &probe->rows.tid, false);
-	store(work, &enrolment);
-	group_changes_alert(work->group->id);
-	transaction_schedule_retention(work->now);
+	while (cached_next(scan, ForwardScanDirection))
+		if (cached_is_settled(scan))
+			(void) scan_cache_delete(&call->scans, TABLE_BACKFILLS, &scan->rows.tid, false);
+	store_row(call, &backfill);
+	group_changes_alert(call->group->id);
+	transaction_schedule_retention(call->now);
 }
 
-/* Comes before a trim or a delete, so that a group that has not got there yet knows what it has missed. */
+/*
+ * The callback before a trim or a delete.  It queues the stream for each group
+ * whose backfill has not got there yet, so that the group knows what it has
+ * missed.
+ */
 void
 backfill_add_stream(const Stream *stream)
 {
@@ -343,12 +372,12 @@ backfill_add_stream(const Stream *stream)
 	{
 		int64 wanted = 1;
 		const char *remainder;
-		Work work;
+		GroupCall call;
 
-		work_begin(&work, lfirst(cell), LATEST);
-		remainder = backfill_remainder(&work);
+		group_call_begin(&call, lfirst(cell), LATEST);
+		remainder = backfill_remainder(&call);
 		if (remainder != NULL && strcmp(stream->name, remainder) >= 0)
-			(void) enrol(&work, stream, &wanted);
-		work_end(&work);
+			(void) queue_stream(&call, stream, &wanted);
+		group_call_end(&call);
 	}
 }

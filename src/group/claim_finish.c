@@ -1,10 +1,11 @@
 /*
  * claim_finish.c
- *	  The ways in which streams leave a claim.
+ *	  The ways in which streams leave a claim: acknowledgement, failure,
+ *	  release, expiry and seek.
  *
- * Each acts only on a position that still names the claim, and writes it.  That
- * is what makes an effect happen once.  Calls on different streams of a claim
- * do not wait for each other.
+ * Each acts only on a position that still names the claim, and writes that
+ * position.  This is what makes an effect happen once.  Calls on different
+ * streams of one claim do not wait for each other.
  */
 #include "postgres.h"
 
@@ -16,6 +17,7 @@
 #include "group/claim_parts.h"
 #include "group/position.h"
 
+/* Raises ST006. */
 void
 claim_finish_raise_over(void)
 {
@@ -34,14 +36,14 @@ claim_finish_raise_over(void)
  * ST006 tells a worker to do.
  */
 static void
-unlock_and_wait(Work *work, const pg_uuid_t *id, TransactionId xid)
+unlock_and_wait(GroupCall *call, const pg_uuid_t *id, TransactionId xid)
 {
 	MemoryContext context = CurrentMemoryContext;
 
 	claims_unlock(id);
 	PG_TRY();
 	{
-		scan_cache_wait_for(&work->scans, xid);
+		scan_cache_wait_for(&call->scans, xid);
 	}
 	PG_CATCH();
 	{
@@ -63,63 +65,72 @@ unlock_and_wait(Work *work, const pg_uuid_t *id, TransactionId xid)
 
 /* Locks the claim, once no other transaction is ending it.  Raises ST006 if it is over. */
 static void
-open_claim(Work *work, const pg_uuid_t *id, bool with_runs, Claim *claim)
+open_claim(GroupCall *call, const pg_uuid_t *id, bool with_runs, Claim *claim)
 {
 	for (;;)
 	{
 		claims_lock(id);
-		if (!claims_find(&work->scans, id, with_runs, claim) || claim->revoked)
+		if (!claims_find(&call->scans, id, with_runs, claim) || claim->revoked)
 			claim_finish_raise_over();
 		if (!TransactionIdIsValid(claim->changer))
 			return;
-		unlock_and_wait(work, id, claim->changer);
+		unlock_and_wait(call, id, claim->changer);
 	}
 }
 
-/* The caller has ended the claim.  Finds the next of its streams that it still held. */
+/*
+ * Moves to the next stream that a claim, which the caller has ended, was still
+ * holding.
+ */
 static bool
-next_part_left(Work *work, const Claim *claim, Part *part, Position *progress)
+next_part_left(GroupCall *call, const Claim *claim, ClaimPart *part, Position *position)
 {
 	while (claim_next_part(claim, part))
 	{
-		position_find_settled(work, part->stream_id, &claim->id, progress);
-		if (position_is_in(progress, &claim->id))
+		position_find_settled(call, part->stream_id, &claim->id, position);
+		if (position_is_in(position, &claim->id))
 			return true;
 	}
 	return false;
 }
 
-/* Nobody else changes the position of a claimed stream without the claim's lock. */
+/*
+ * Puts a claimed stream back in the queue.  Nobody else changes its position
+ * without the claim's lock, unless the group has been dropped.
+ */
 static void
-requeue(Work *work, Position *progress, TimestampTz ready_at)
+requeue_or_raise(GroupCall *call, Position *position, TimestampTz ready_at)
 {
-	if (!position_requeue(work, progress, ready_at, true))
+	if (!position_requeue(call, position, ready_at, true))
 		claim_finish_raise_over();
 }
 
-/* Worth it where a claim's streams are many, and have most of the ids between them. */
+/*
+ * Reads an index ahead for the claim's streams, if they are many and have most
+ * of the ids between them.
+ */
 static void
-read_ahead(Work *work, IndexId index, Visibility visibility, const Claim *claim)
+read_ahead(GroupCall *call, IndexId index, Visibility visibility, const Claim *claim)
 {
 	int64 first_id = PG_INT64_MAX;
 	int64 last_id = 0;
 
 	if (claim->count < MIN_READ_AHEAD)
 		return;
-	for (const Run *run = claim->runs; run < claim->runs + claim->count; run++)
+	for (const SeqRun *run = claim->runs; run < claim->runs + claim->count; run++)
 	{
 		first_id = Min(first_id, run->stream_id);
 		last_id = Max(last_id, run->stream_id);
 	}
 	if (first_id > 0 && (last_id - first_id) / 4 < claim->count)
-		scan_cache_read_ahead(&work->scans, index, visibility, index == INDEX_POSITIONS ? claim->group_id : 0, first_id, last_id);
+		scan_cache_read_ahead(&call->scans, index, visibility, index == INDEX_POSITIONS ? claim->group_id : 0, first_id, last_id);
 }
 
 /* A stream that is still in a claim which is being ended. */
 typedef struct Remainder
 {
-	Part part;
-	Position progress;
+	ClaimPart part;
+	Position position;
 } Remainder;
 
 /*
@@ -128,25 +139,25 @@ typedef struct Remainder
  * of one.  The caller holds the claim's lock or has ended it, so no other can begin to.
  */
 static int
-find_remainders(Work *work, const Claim *claim, Remainder *left, TransactionId *user)
+find_remainders(GroupCall *call, const Claim *claim, Remainder *left, TransactionId *user)
 {
-	Part part = {0};
+	ClaimPart part = {0};
 	int count = 0;
 
 	*user = InvalidTransactionId;
-	if (scan_cache_has_index(&work->scans, INDEX_POSITIONS))
-		read_ahead(work, INDEX_POSITIONS, SEE_DIRTY, claim);
+	if (scan_cache_has_index(&call->scans, INDEX_POSITIONS))
+		read_ahead(call, INDEX_POSITIONS, SEE_DIRTY, claim);
 	while (!TransactionIdIsValid(*user) && claim_next_part(claim, &part))
 	{
-		Position *progress = &left[count].progress;
+		Position *position = &left[count].position;
 
-		position_find_again(work, part.stream_id, progress);
-		if (position_may_be_in(progress, &claim->id))
-			*user = progress->changer;
-		if (position_is_in(progress, &claim->id))
+		position_find_again(call, part.stream_id, position);
+		if (position_may_be_in(position, &claim->id))
+			*user = position->changer;
+		if (position_is_in(position, &claim->id))
 			left[count++].part = part;
 	}
-	scan_cache_end_read_ahead(&work->scans, INDEX_POSITIONS, SEE_DIRTY);
+	scan_cache_end_read_ahead(&call->scans, INDEX_POSITIONS, SEE_DIRTY);
 	return TransactionIdIsValid(*user) ? -1 : count;
 }
 
@@ -162,48 +173,52 @@ allocate_remainders(const Claim *claim)
  * it can read ahead when it begins.
  */
 static int64
-hand_back(Work *work, const Claim *claim, Remainder *left, int count, bool acknowledge, TimestampTz ready_at)
+hand_back(GroupCall *call, const Claim *claim, Remainder *left, int count, bool acknowledge, TimestampTz ready_at)
 {
 	Remainder *end = left + count;
 	int64 entries = 0;
 
 	for (Remainder *each = left; each < end; each++)
 	{
-		entries += part_count(&each->part, each->progress.seq, each->part.last_seq);
+		entries += part_count(&each->part, each->position.seq, each->part.last_seq);
 		if (acknowledge)
-			each->progress.seq = each->part.last_seq;
-		if (!position_leave(work, &each->progress, true))
+			each->position.seq = each->part.last_seq;
+		if (!position_leave(call, &each->position, true))
 			claim_finish_raise_over();
 	}
 
-	read_ahead(work, INDEX_READY_STREAM, SEE_DIRTY, claim);
+	read_ahead(call, INDEX_READY_STREAM, SEE_DIRTY, claim);
 	for (Remainder *each = left; each < end; each++)
-		position_unmark(work, &each->progress);
-	scan_cache_end_read_ahead(&work->scans, INDEX_READY_STREAM, SEE_DIRTY);
+		position_dequeue(call, &each->position);
+	scan_cache_end_read_ahead(&call->scans, INDEX_READY_STREAM, SEE_DIRTY);
 
-	read_ahead(work, INDEX_ENTRIES_SEQ, SEE_VERSIONS, claim);
-	read_ahead(work, INDEX_CATALOG_ID, SEE_DIRTY, claim);
+	read_ahead(call, INDEX_ENTRIES_SEQ, SEE_VERSIONS, claim);
+	read_ahead(call, INDEX_CATALOG_ID, SEE_DIRTY, claim);
 	for (Remainder *each = left; each < end; each++)
 	{
 		char name[MAX_NAME_LENGTH + 1];
 
 		text_to_cstring_buffer((const text *) DatumGetPointer(each->part.stream), name, sizeof(name));
-		each->progress.stream_name = name;
-		position_line_up(work, &each->progress, ready_at);
+		each->position.stream_name = name;
+		position_enqueue(call, &each->position, ready_at);
 	}
-	scan_cache_end_read_ahead(&work->scans, INDEX_ENTRIES_SEQ, SEE_VERSIONS);
-	scan_cache_end_read_ahead(&work->scans, INDEX_CATALOG_ID, SEE_DIRTY);
+	scan_cache_end_read_ahead(&call->scans, INDEX_ENTRIES_SEQ, SEE_VERSIONS);
+	scan_cache_end_read_ahead(&call->scans, INDEX_CATALOG_ID, SEE_DIRTY);
 
 	pfree(left);
 	return entries;
 }
 
 /*
+ * Acknowledges or releases all that is left of a claim, and returns how many
+ * entries that was.
+ *
  * A transaction that has acknowledged a part may go on to end the claim itself.
- * So we wait for it before we touch the claim's row, which it would then wait for.
+ * So we wait for it before we touch the claim's row, for which it would then
+ * wait in turn.
  */
 static int64
-end_claim(Work *work, const pg_uuid_t *id, bool acknowledge, TimestampTz ready_at)
+end_claim(GroupCall *call, const pg_uuid_t *id, bool acknowledge, TimestampTz ready_at)
 {
 	TransactionId user;
 	Remainder *left;
@@ -212,54 +227,58 @@ end_claim(Work *work, const pg_uuid_t *id, bool acknowledge, TimestampTz ready_a
 
 	for (;;)
 	{
-		open_claim(work, id, true, &claim);
+		open_claim(call, id, true, &claim);
 		left = allocate_remainders(&claim);
-		count = find_remainders(work, &claim, left, &user);
+		count = find_remainders(call, &claim, left, &user);
 		if (count >= 0)
 			break;
 		pfree(left);
-		unlock_and_wait(work, id, user);
+		unlock_and_wait(call, id, user);
 	}
-	claims_end(work, &claim);
+	claims_end(call, &claim);
 	claims_unlock(id);
 	claim_parts_forget(id);
-	return hand_back(work, &claim, left, count, acknowledge, ready_at);
+	return hand_back(call, &claim, left, count, acknowledge, ready_at);
 }
 
 int64
-claim_finish_ack_all(Work *work, const pg_uuid_t *id)
+claim_finish_ack_all(GroupCall *call, const pg_uuid_t *id)
 {
-	return end_claim(work, id, true, work->now);
+	return end_claim(call, id, true, call->now);
 }
 
 int64
-claim_finish_release(Work *work, const pg_uuid_t *id, TimestampTz ready_at)
+claim_finish_release(GroupCall *call, const pg_uuid_t *id, TimestampTz ready_at)
 {
-	return end_claim(work, id, false, ready_at);
+	return end_claim(call, id, false, ready_at);
 }
 
-/* Locks the claim, once no other transaction has this stream's position.  "seq" may be NO_SEQ. */
-static Part
-open_part(Work *work, const pg_uuid_t *id, const char *stream, int64 seq, Position *progress)
+/*
+ * Locks the claim, once no other open transaction has written this stream's
+ * position, and finds that position.  Raises ST006 if the stream, or "seq" in
+ * it, has left the claim.  "seq" may be NO_SEQ.
+ */
+static ClaimPart
+open_part(GroupCall *call, const pg_uuid_t *id, const char *stream, int64 seq, Position *position)
 {
 	Claim claim;
-	Part part;
+	ClaimPart part;
 
 	for (;;)
 	{
-		open_claim(work, id, !claim_parts_are_cached(id), &claim);
+		open_claim(call, id, !claim_parts_are_cached(id), &claim);
 		if (!claim_parts_find(&claim, stream, &part))
 			ereport(ERROR,
 					errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 					errmsg("the claim has no entries of stream \"%s\"", stream));
-		position_find(work, part.stream_id, progress);
-		progress->stream_name = stream;
-		if (!TransactionIdIsValid(progress->changer) || !position_may_be_in(progress, id))
+		position_find(call, part.stream_id, position);
+		position->stream_name = stream;
+		if (!TransactionIdIsValid(position->changer) || !position_may_be_in(position, id))
 			break;
-		unlock_and_wait(work, id, progress->changer);
+		unlock_and_wait(call, id, position->changer);
 	}
 
-	if (!position_is_in(progress, id) || (seq != NO_SEQ && seq <= progress->seq))
+	if (!position_is_in(position, id) || (seq != NO_SEQ && seq <= position->seq))
 		ereport(ERROR,
 				errcode(ERRCODE_CLAIM_OVER),
 				errmsg("these entries of stream \"%s\" have left the claim", stream),
@@ -269,7 +288,7 @@ open_part(Work *work, const pg_uuid_t *id, const char *stream, int64 seq, Positi
 }
 
 NORETURN static void
-raise_not_claimed(const char *stream, int64 seq, const Part *part)
+raise_not_claimed(const char *stream, int64 seq, const ClaimPart *part)
 {
 	ereport(ERROR,
 			errcode(ERRCODE_INVALID_PARAMETER_VALUE),
@@ -278,76 +297,92 @@ raise_not_claimed(const char *stream, int64 seq, const Part *part)
 					  (long long) part->runs[0].first_seq, (long long) part->last_seq));
 }
 
-/* "through_seq" may be NO_SEQ, for the whole part. */
+/*
+ * Acknowledges one stream's entries up to "through_seq", or all of them for
+ * NO_SEQ. Returns how many.
+ */
 int64
-claim_finish_ack_part(Work *work, const pg_uuid_t *id, const char *stream, int64 through_seq)
+claim_finish_ack_part(GroupCall *call, const pg_uuid_t *id, const char *stream, int64 through_seq)
 {
-	Position progress;
-	Part part = open_part(work, id, stream, through_seq, &progress);
+	Position position;
+	ClaimPart part = open_part(call, id, stream, through_seq, &position);
 	int64 through = through_seq == NO_SEQ ? part.last_seq : through_seq;
-	int64 count = part_count(&part, progress.seq, through);
+	int64 count = part_count(&part, position.seq, through);
 
 	if (through > part.last_seq)
 		raise_not_claimed(stream, through, &part);
 
-	progress.seq = through;
+	position.seq = through;
 	if (through == part.last_seq)
-		requeue(work, &progress, work->now);
-	else if (!position_store(work, &progress, true))
+		requeue_or_raise(call, &position, call->now);
+	else if (!position_store(call, &position, true))
 		claim_finish_raise_over();
 	claims_unlock(id);
 	return count;
 }
 
-/* Fills in the stream's id. */
+/*
+ * Counts a failure, takes its stream out of the claim, and fills in the
+ * report's stream id.  Returns true if that was the entry's last attempt.
+ */
 bool
-claim_finish_fail(Work *work, const pg_uuid_t *id, FailureReport *report)
+claim_finish_fail(GroupCall *call, const pg_uuid_t *id, FailureReport *report)
 {
-	Position progress;
-	Part part = open_part(work, id, report->stream, report->seq, &progress);
+	Position position;
+	ClaimPart part = open_part(call, id, report->stream, report->seq, &position);
 	bool last;
 
 	if (part_count(&part, report->seq - 1, report->seq) == 0)
 		raise_not_claimed(report->stream, report->seq, &part);
 
-	/* Writing the position keeps the claim from expiring, so a dead letter needs no lock. */
-	progress.failing = true;
-	if (!position_store(work, &progress, true))
+	/*
+	 * Writing the position keeps the claim from expiring, so a dead letter
+	 * needs no lock.
+	 */
+	position.failing = true;
+	if (!position_store(call, &position, true))
 		claim_finish_raise_over();
 	claims_unlock(id);
 
 	report->stream_id = part.stream_id;
-	last = failures_count(work, report);
-	requeue(work, &progress, work->now);
+	last = failures_count(call, report);
+	requeue_or_raise(call, &position, call->now);
 	return last;
 }
 
-/* An acknowledgement that is open may yet be rolled back, so the claim is extended all the same. */
+/*
+ * Moves a claim's deadline.  An acknowledgement that is still open may yet be
+ * rolled back, so the claim is extended all the same.
+ */
 void
-claim_finish_extend(Work *work, const pg_uuid_t *id, TimestampTz deadline)
+claim_finish_extend(GroupCall *call, const pg_uuid_t *id, TimestampTz deadline)
 {
 	Claim claim;
 
 	claims_lock(id);
-	if (!claims_find(&work->scans, id, false, &claim) || claim.revoked)
+	if (!claims_find(&call->scans, id, false, &claim) || claim.revoked)
 		claim_finish_raise_over();
-	claims_extend(work, &claim, deadline);
+	claims_extend(call, &claim, deadline);
 	claims_unlock(id);
 }
 
 /*
- * The caller has revoked the claim.  Nobody can tell which entry was to blame,
- * unless the claim had just the one that was suspect already.
+ * Puts the streams of an expired claim, which the caller has revoked, back in
+ * the queue.
+ *
+ * Nobody can tell which entry was to blame, so all become suspect, and each
+ * will be claimed alone.  Only if the claim had nothing but a suspect entry
+ * does its expiry count as that entry's failure.
  */
 void
-claim_finish_expire(Work *work, const Claim *claim, TimestampTz deadline)
+claim_finish_expire(GroupCall *call, const Claim *claim, TimestampTz deadline)
 {
-	Position progress;
-	Part part = {0};
+	Position position;
+	ClaimPart part = {0};
 
-	while (next_part_left(work, claim, &part, &progress))
+	while (next_part_left(call, claim, &part, &position))
 	{
-		if (part.last_seq <= progress.suspect_seq)
+		if (part.last_seq <= position.suspect_seq)
 		{
 			FailureReport report = {
 				.stream = TextDatumGetCString(part.stream),
@@ -358,17 +393,20 @@ claim_finish_expire(Work *work, const Claim *claim, TimestampTz deadline)
 				.retry_in = USUAL_BACK_OFF,
 			};
 
-			progress.failing = true;
-			(void) failures_count(work, &report);
+			position.failing = true;
+			(void) failures_count(call, &report);
 		}
-		progress.suspect_seq = Max(progress.suspect_seq, part.last_seq);
-		requeue(work, &progress, deadline);
+		position.suspect_seq = Max(position.suspect_seq, part.last_seq);
+		requeue_or_raise(call, &position, deadline);
 	}
 }
 
-/* Its other streams come again, uncounted.  Returns false if there is no such claim. */
+/*
+ * Ends the claim that holds a stream which is to be moved.  Its other streams
+ * come again, uncounted.  Returns false if there is no such claim.
+ */
 static bool
-take_back(Work *work, pg_uuid_t id)
+revoke_for_seek(GroupCall *call, pg_uuid_t id)
 {
 	TransactionId user;
 	Remainder *left;
@@ -377,70 +415,74 @@ take_back(Work *work, pg_uuid_t id)
 	int count;
 
 	claims_lock(&id);
-	found = claims_find(&work->scans, &id, true, &claim);
+	found = claims_find(&call->scans, &id, true, &claim);
 	if (!found || TransactionIdIsValid(claim.changer))
 	{
 		claims_unlock(&id);
-		scan_cache_wait_for(&work->scans, claim.changer);
+		scan_cache_wait_for(&call->scans, claim.changer);
 		return found;
 	}
-	claims_revoke(work, &claim);
+	claims_revoke(call, &claim);
 	claims_unlock(&id);
 
 	/* The worker now gets ST006 without waiting for us, so we can wait for it. */
 	left = allocate_remainders(&claim);
-	while ((count = find_remainders(work, &claim, left, &user)) < 0)
-		scan_cache_wait_for(&work->scans, user);
-	(void) hand_back(work, &claim, left, count, false, work->now);
+	while ((count = find_remainders(call, &claim, left, &user)) < 0)
+		scan_cache_wait_for(&call->scans, user);
+	(void) hand_back(call, &claim, left, count, false, call->now);
 	return true;
 }
 
-/* Writes the position, once no claim holds the stream. */
+/* Writes the stream's position, after ending any claim that holds it. */
 static void
-seize(Work *work, const Stream *stream, Position *progress)
+lock_unclaimed_position(GroupCall *call, const Stream *stream, Position *position)
 {
 	for (;;)
 	{
 		pg_uuid_t id;
 
 		CHECK_FOR_INTERRUPTS();
-		position_find_settled(work, stream->id, NULL, progress);
-		if (progress->state == POSITION_CLAIMED)
+		position_find_settled(call, stream->id, NULL, position);
+		if (position->state == POSITION_CLAIMED)
 		{
-			id = progress->claim;
-			if (take_back(work, id))
+			id = position->claim;
+			if (revoke_for_seek(call, id))
 				continue;
 
 			/* The claim has just ended, or else its row was lost. */
-			position_find_settled(work, stream->id, NULL, progress);
-			if (!position_is_in(progress, &id))
+			position_find_settled(call, stream->id, NULL, position);
+			if (!position_is_in(position, &id))
 				continue;
 		}
-		if (!progress->exists)
-			position_set_first(work, stream, progress);
-		if (position_store(work, progress, true))
+		if (!position->exists)
+			position_set_first(call, stream, position);
+		if (position_store(call, position, true))
 			return;
 	}
 }
 
-/* What was trimmed before the group got to it counts as missed, wherever it goes now. */
+/*
+ * Moves the group to "seq" in a stream, and clears its failures there.  Entries
+ * that were trimmed before the group got to them count as missed, wherever it
+ * goes now.
+ */
 void
-claim_finish_seek(Work *work, const Stream *stream, int64 seq)
+claim_finish_seek(GroupCall *call, const Stream *stream, int64 seq)
 {
-	Position progress;
+	Position position;
 	Stream latest;
 
-	seize(work, stream, &progress);
+	lock_unclaimed_position(call, stream, &position);
 
 	/* A sweep begins after the delete has committed, so it will find our row. */
-	if (!work_find_stream(work, stream->id, SEE_DIRTY, &latest) || latest.name == NULL)
+	if (!group_call_find_stream(call, stream->id, SEE_DIRTY, &latest) || latest.name == NULL)
 		raise_gone(stream->name, ANY_STREAM_ID);
 
-	if (stream->trimmed_seq > progress.seq)
-		work->missed += stream->trimmed_seq - progress.seq - failures_buried(work, stream->id, progress.seq, stream->trimmed_seq);
-	failures_clear(work, stream->id, PG_INT64_MAX);
-	progress.seq = seq;
-	progress.suspect_seq = 0;
-	progress.failing = false;
-	requeue(work, &progress, work->now);
+	if (stream->trimmed_seq > position.seq)
+		call->missed += stream->trimmed_seq - position.seq - failures_buried(call, stream->id, position.seq, stream->trimmed_seq);
+	failures_clear(call, stream->id, PG_INT64_MAX);
+	position.seq = seq;
+	position.suspect_seq = 0;
+	position.failing = false;
+	requeue_or_raise(call, &position, call->now);
 }

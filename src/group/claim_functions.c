@@ -24,22 +24,24 @@
 /* A longer error is cut: reporting a failure must not fail. */
 #define MAX_ERROR_BYTES (1024 * 1024)
 
-typedef struct ClaimCall
+typedef struct ClaimOutput
 {
 	ReadResult result;
-	Order order;
-} ClaimCall;
+	ClaimRequest request;
+} ClaimOutput;
 
+/* An EntryReceiver that adds a row to the result of stream_claim. */
 static bool
 receive_entry(void *arg, Datum stream, const EntryScan *scan, int64 attempt, bool suspect)
 {
-	ClaimCall *call = arg;
-	const Datum extra[MAX_EXTRA_COLUMNS] = {UUIDPGetDatum(&call->order.claim), Int64GetDatum(attempt), BoolGetDatum(suspect)};
+	ClaimOutput *output = arg;
+	const Datum extra[MAX_EXTRA_COLUMNS] = {UUIDPGetDatum(&output->request.claim), Int64GetDatum(attempt), BoolGetDatum(suspect)};
 
-	read_result_add_entry(&call->result, stream, scan, extra);
-	return call->result.bytes < MAX_RESULT_BYTES;
+	read_result_add_entry(&output->result, stream, scan, extra);
+	return output->result.bytes < MAX_RESULT_BYTES;
 }
 
+/* Returns an interval argument in microseconds. */
 static int64
 duration_argument(FunctionCallInfo fcinfo, int n, const char *what)
 {
@@ -48,7 +50,10 @@ duration_argument(FunctionCallInfo fcinfo, int n, const char *what)
 	return interval_microseconds(&interval);
 }
 
-/* With none, a claim would be another's as soon as it was made. */
+/*
+ * Returns a lease in microseconds.  With none, a claim would be another's as
+ * soon as it was made.
+ */
 static int64
 lease_argument(FunctionCallInfo fcinfo, int n)
 {
@@ -90,15 +95,15 @@ static Datum
 claim(PG_FUNCTION_ARGS)
 {
 	const char *name = name_argument(fcinfo, 0, "group name");
-	ClaimCall call = {.order = {.receive = receive_entry, .arg = &call, .max_streams = PG_INT64_MAX}};
+	ClaimOutput output = {.request = {.receive = receive_entry, .arg = &output, .max_streams = PG_INT64_MAX}};
 	const StreamGroup *group;
-	Work work;
+	GroupCall call;
 
-	call.order.max_entries = limit_argument(fcinfo, 1, NULL);
-	call.order.lease = lease_argument(fcinfo, 2);
+	output.request.max_entries = limit_argument(fcinfo, 1, NULL);
+	output.request.lease = lease_argument(fcinfo, 2);
 	if (!PG_ARGISNULL(3))
-		call.order.max_streams = checked_number(PG_GETARG_INT64(3), 1, "max_streams", NULL);
-	read_result_begin(&call.result, fcinfo, call.order.max_entries);
+		output.request.max_streams = checked_number(PG_GETARG_INT64(3), 1, "max_streams", NULL);
+	read_result_begin(&output.result, fcinfo, output.request.max_entries);
 
 	group = groups_find_to_consume(name);
 	transaction_begin_attempt("stream_claim()");
@@ -115,12 +120,12 @@ claim(PG_FUNCTION_ARGS)
 				errdetail("A subscriber cannot tell whether missing entries were rolled back or are still to come."),
 				errhint("Claim on the publisher, or drop the subscription first."));
 	retention_gate_note_write();
-	call.order.claim = new_claim_id();
+	output.request.claim = new_claim_id();
 
 	joined_tables_push_snapshot();
-	work_begin(&work, group, GetActiveSnapshot());
-	dispatch_claim(&work, &call.order);
-	work_end(&work);
+	group_call_begin(&call, group, GetActiveSnapshot());
+	dispatch_claim(&call, &output.request);
+	group_call_end(&call);
 	PopActiveSnapshot();
 	return (Datum) 0;
 }
@@ -130,9 +135,12 @@ SQL_FUNCTION(stream_claim)
 	return handover_call(fcinfo, "stream_claim", claim, 1);
 }
 
-/* Checks the claim, which is the first argument, and begins work on its group. */
+/*
+ * Checks the caller and the claim, which is the first argument, and begins a
+ * call on the claim's group.
+ */
 static const pg_uuid_t *
-begin_call(FunctionCallInfo fcinfo, const char *function, Work *work)
+begin_call(FunctionCallInfo fcinfo, const char *function, GroupCall *call)
 {
 	const pg_uuid_t *id;
 	int64 group_id;
@@ -142,10 +150,10 @@ begin_call(FunctionCallInfo fcinfo, const char *function, Work *work)
 	transaction_begin_write(function);
 	retention_gate_note_write();
 
-	work_begin(work, NULL, LATEST);
-	if (!claims_find_group(&work->scans, id, &group_id) || (work->group = group_list_find_id(group_id)) == NULL)
+	group_call_begin(call, NULL, LATEST);
+	if (!claims_find_group(&call->scans, id, &group_id) || (call->group = group_list_find_id(group_id)) == NULL)
 		claim_finish_raise_over();
-	if (!access_allowed(PRIVILEGE_CONSUME, work->group->prefix))
+	if (!access_allowed(PRIVILEGE_CONSUME, call->group->prefix))
 		ereport(ERROR,
 				errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
 				errmsg("permission denied for this claim"),
@@ -160,19 +168,20 @@ SQL_FUNCTION(stream_ack)
 	int64 through_seq = seq_argument(fcinfo, 2, "through_seq", stream);
 	const pg_uuid_t *id;
 	int64 count;
-	Work work;
+	GroupCall call;
 
 	if (stream == NULL && through_seq != NO_SEQ)
 		ereport(ERROR,
 				errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("through_seq needs a stream"));
 
-	id = begin_call(fcinfo, "stream_ack()", &work);
-	count = stream == NULL ? claim_finish_ack_all(&work, id) : claim_finish_ack_part(&work, id, stream, through_seq);
-	work_end(&work);
+	id = begin_call(fcinfo, "stream_ack()", &call);
+	count = stream == NULL ? claim_finish_ack_all(&call, id) : claim_finish_ack_part(&call, id, stream, through_seq);
+	group_call_end(&call);
 	PG_RETURN_INT64(count);
 }
 
+/* Returns the error text of stream_fail, cut between characters, or NULL. */
 static const char *
 error_argument(FunctionCallInfo fcinfo, int n)
 {
@@ -189,7 +198,7 @@ SQL_FUNCTION(stream_fail)
 	FailureReport report = {.stream = name_argument(fcinfo, 1, "stream name"), .error = error_argument(fcinfo, 3)};
 	const pg_uuid_t *id;
 	bool last;
-	Work work;
+	GroupCall call;
 
 	require_argument(fcinfo, 2, "seq");
 	require_argument(fcinfo, 5, "give_up");
@@ -197,31 +206,31 @@ SQL_FUNCTION(stream_fail)
 	report.retry_in = PG_ARGISNULL(4) ? USUAL_BACK_OFF : duration_argument(fcinfo, 4, "retry_in");
 	report.give_up = PG_GETARG_BOOL(5);
 
-	id = begin_call(fcinfo, "stream_fail()", &work);
-	report.at = work.now;
-	last = claim_finish_fail(&work, id, &report);
-	work_end(&work);
+	id = begin_call(fcinfo, "stream_fail()", &call);
+	report.at = call.now;
+	last = claim_finish_fail(&call, id, &report);
+	group_call_end(&call);
 	PG_RETURN_BOOL(last);
 }
 
 SQL_FUNCTION(stream_release)
 {
 	int64 retry_in = duration_argument(fcinfo, 1, "retry_in");
-	Work work;
-	const pg_uuid_t *id = begin_call(fcinfo, "stream_release()", &work);
-	int64 count = claim_finish_release(&work, id, work.now + retry_in);
+	GroupCall call;
+	const pg_uuid_t *id = begin_call(fcinfo, "stream_release()", &call);
+	int64 count = claim_finish_release(&call, id, call.now + retry_in);
 
-	work_end(&work);
+	group_call_end(&call);
 	PG_RETURN_INT64(count);
 }
 
 SQL_FUNCTION(stream_extend)
 {
 	int64 lease = lease_argument(fcinfo, 1);
-	Work work;
-	const pg_uuid_t *id = begin_call(fcinfo, "stream_extend()", &work);
+	GroupCall call;
+	const pg_uuid_t *id = begin_call(fcinfo, "stream_extend()", &call);
 
-	claim_finish_extend(&work, id, work.now + lease);
-	work_end(&work);
-	PG_RETURN_TIMESTAMPTZ(work.now + lease);
+	claim_finish_extend(&call, id, call.now + lease);
+	group_call_end(&call);
+	PG_RETURN_TIMESTAMPTZ(call.now + lease);
 }

@@ -15,15 +15,22 @@
 #include "base/names.h"
 #include "group/claim_parts.h"
 
-/* With fewer runs than this, reading the row costs less than the rest of the call. */
+/*
+ * With fewer runs than this, reading the row costs less than the rest of the
+ * call.
+ */
 #define WIDE_CLAIM 200
 
+/*
+ * A backend that works on more wide claims than this in turn reads their rows
+ * again.
+ */
 #define MAX_CACHED_CLAIMS 8
 
 typedef struct NamedPart
 {
 	const char *stream;
-	Part part;
+	ClaimPart part;
 	char status;
 } NamedPart;
 
@@ -56,6 +63,7 @@ find_cached(const pg_uuid_t *id)
 	return NULL;
 }
 
+/* Frees a place in the cache.  "claim" may be NULL. */
 static void
 evict(CachedClaim *claim)
 {
@@ -66,20 +74,23 @@ evict(CachedClaim *claim)
 	}
 }
 
-/* The context outlives the call only once it is complete, so an error leaks nothing. */
+/*
+ * Builds the hash table of a claim.  Its memory context outlives the call only
+ * once it is complete, so an error leaks nothing.
+ */
 static CachedClaim *
 add_to_cache(const Claim *claim)
 {
 	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "streams claim", ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(context);
 	named_part_hash *parts = named_part_create(context, claim->count, NULL);
-	Run *runs = memcpy(palloc(claim->count * sizeof(Run)), claim->runs, claim->count * sizeof(Run));
+	SeqRun *runs = memcpy(palloc(claim->count * sizeof(SeqRun)), claim->runs, claim->count * sizeof(SeqRun));
 	CachedClaim *place = &cached[next_victim];
-	Part part = {0};
+	ClaimPart part = {0};
 	bool found;
 
 	while (claim_next_part(claim, &part))
-		named_part_insert(parts, TextDatumGetCString(part.stream), &found)->part = (Part){
+		named_part_insert(parts, TextDatumGetCString(part.stream), &found)->part = (ClaimPart){
 			.stream_id = part.stream_id,
 			.last_seq = part.last_seq,
 			.runs = runs + (part.runs - claim->runs),
@@ -94,16 +105,20 @@ add_to_cache(const Claim *claim)
 	return place;
 }
 
-/* If so, claim_parts_find() does without the claim's runs. */
+/* If the claim is cached, claim_parts_find() does not need its runs. */
 bool
 claim_parts_are_cached(const pg_uuid_t *id)
 {
 	return find_cached(id) != NULL;
 }
 
-/* Goes by the name that the stream had when it was claimed, so it never finds a successor.  part->stream is not to be used. */
+/*
+ * Finds a stream's part by the name that the stream had when it was claimed,
+ * and so never that of a later stream of that name.  The result's "stream" is
+ * not to be used.
+ */
 bool
-claim_parts_find(const Claim *claim, const char *stream, Part *part)
+claim_parts_find(const Claim *claim, const char *stream, ClaimPart *part)
 {
 	const CachedClaim *known = find_cached(&claim->id);
 	Size length = strlen(stream);
@@ -119,7 +134,7 @@ claim_parts_find(const Claim *claim, const char *stream, Part *part)
 		return named != NULL;
 	}
 
-	for (*part = (Part){0}; claim_next_part(claim, part);)
+	for (*part = (ClaimPart){0}; claim_next_part(claim, part);)
 	{
 		const text *name = (const text *) DatumGetPointer(part->stream);
 

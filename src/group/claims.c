@@ -2,12 +2,14 @@
  * claims.c
  *	  Rows of stream_group_claims and stream_group_leases.
  *
- * A claim's row is written once and deleted at its end.  Its deadline is in
- * rows of their own, which an extension only adds to and clears as far as it
- * can.  So no row stands between an extension and the handler's transaction.
+ * A claim's row, with its first deadline, is written once and deleted at the
+ * claim's end.  An extension adds a row to the leases, and clears older ones as
+ * far as it can without waiting.  So an extension and the handler's transaction
+ * never meet on a row.
  *
- * The claim's lock is held over one decision, never over a wait for a
- * transaction.  It keeps a claim from expiring in the middle of a call on it.
+ * A claim's lock is an advisory lock that is held over one decision about the
+ * claim, and never while waiting for a transaction.  It keeps a claim from
+ * expiring in the middle of a call on it.
  */
 #include "postgres.h"
 
@@ -19,7 +21,7 @@
 #include "group/claims.h"
 #include "group/group_changes.h"
 
-/* pg_locks.objsubid, like those of append_lock.c. */
+/* The objsubid of a claim's lock in pg_locks. */
 #define CLAIM_LOCK_CLASS 0x5357
 
 #define NUMBERS_PER_RUN 3
@@ -30,6 +32,10 @@ grow(void *array, Size size)
 	return array == NULL ? palloc(size) : repalloc(array, size);
 }
 
+/*
+ * Adds an entry to a claim that is being made.  The entries of one stream come
+ * together, in order.
+ */
 void
 claim_add_entry(Claim *claim, int64 stream_id, Datum stream, int64 seq)
 {
@@ -44,16 +50,19 @@ claim_add_entry(Claim *claim, int64 stream_id, Datum stream, int64 seq)
 	if (claim->count == claim->capacity)
 	{
 		claim->capacity = Max(claim->capacity * 2, 16);
-		claim->runs = grow(claim->runs, claim->capacity * sizeof(Run));
+		claim->runs = grow(claim->runs, claim->capacity * sizeof(SeqRun));
 		claim->streams = grow(claim->streams, claim->capacity * sizeof(Datum));
 	}
-	claim->runs[claim->count] = (Run){stream_id, seq, seq};
+	claim->runs[claim->count] = (SeqRun){stream_id, seq, seq};
 	claim->streams[claim->count++] = stream;
 }
 
-/* Begin with a part of all zeroes. */
+/*
+ * Moves to the claim's next stream.  The caller starts with a part of all
+ * zeroes.
+ */
 bool
-claim_next_part(const Claim *claim, Part *part)
+claim_next_part(const Claim *claim, ClaimPart *part)
 {
 	int first = part->runs == NULL ? 0 : (int) (part->runs - claim->runs) + part->count;
 	int end = first;
@@ -63,7 +72,7 @@ claim_next_part(const Claim *claim, Part *part)
 		return false;
 	while (end < claim->count && claim->runs[end].stream_id == claim->runs[first].stream_id)
 		end++;
-	*part = (Part){
+	*part = (ClaimPart){
 		.stream_id = claim->runs[first].stream_id,
 		.last_seq = claim->runs[end - 1].last_seq,
 		.stream = claim->streams[first],
@@ -73,13 +82,13 @@ claim_next_part(const Claim *claim, Part *part)
 	return true;
 }
 
-/* How many of its entries are in this range. */
+/* Returns how many of the part's entries lie above "after", up to "through". */
 int64
-part_count(const Part *part, int64 after, int64 through)
+part_count(const ClaimPart *part, int64 after, int64 through)
 {
 	int64 count = 0;
 
-	for (const Run *run = part->runs; run < part->runs + part->count; run++)
+	for (const SeqRun *run = part->runs; run < part->runs + part->count; run++)
 		count += Max(Min(run->last_seq, through) - Max(run->first_seq - 1, after), 0);
 	return count;
 }
@@ -95,7 +104,7 @@ lock_tag(const pg_uuid_t *id)
 	return tag;
 }
 
-/* An error releases it. */
+/* Takes the claim's lock.  An error releases it. */
 void
 claims_lock(const pg_uuid_t *id)
 {
@@ -120,6 +129,7 @@ assert_locked(const Claim *claim)
 	Assert(compat_lock_is_held(&tag, ExclusiveLock));
 }
 
+/* Starts a scan of an index that begins with a claim's id. */
 static CachedScan *
 seek(ScanCache *scans, IndexId index, Visibility visibility, const pg_uuid_t *id)
 {
@@ -130,7 +140,7 @@ seek(ScanCache *scans, IndexId index, Visibility visibility, const pg_uuid_t *id
 }
 
 static void
-insert_lease(Work *work, const Claim *claim, TimestampTz deadline)
+insert_lease(GroupCall *call, const Claim *claim, TimestampTz deadline)
 {
 	Datum values[LEASES_COLUMNS] = {
 		[LEASES_GROUP_ID] = Int64GetDatum(claim->group_id),
@@ -141,61 +151,70 @@ insert_lease(Work *work, const Claim *claim, TimestampTz deadline)
 	ItemPointerData tid;
 
 	group_changes_add(claim->group_id, LIST_LEASES, deadline);
-	scan_cache_insert(&work->scans, TABLE_LEASES, values, nulls, &tid);
+	scan_cache_insert(&call->scans, TABLE_LEASES, values, nulls, &tid);
 }
 
-/* Deletes the current row, unless another transaction is at it. */
+/*
+ * Deletes the lease that the scan is at, unless another transaction has written
+ * or locked it.
+ */
 void
-claims_delete_lease(Work *work, CachedScan *probe)
+claims_delete_lease(GroupCall *call, CachedScan *scan)
 {
-	if (!cached_is_settled(probe))
+	if (!cached_is_settled(scan))
 		return;
-	group_changes_take(work->group->id, LIST_LEASES, cached_int64(probe, LEASES_DEADLINE));
-	(void) scan_cache_delete(&work->scans, TABLE_LEASES, &probe->rows.tid, false);
+	group_changes_take(call->group->id, LIST_LEASES, cached_int64(scan, LEASES_DEADLINE));
+	(void) scan_cache_delete(&call->scans, TABLE_LEASES, &scan->rows.tid, false);
 }
 
 static void
-delete_leases(Work *work, const Claim *claim)
+delete_leases(GroupCall *call, const Claim *claim)
 {
-	CachedScan *probe = seek(&work->scans, INDEX_LEASES_CLAIM, SEE_DIRTY, &claim->id);
+	CachedScan *scan = seek(&call->scans, INDEX_LEASES_CLAIM, SEE_DIRTY, &claim->id);
 
-	while (cached_next(probe, ForwardScanDirection))
-		claims_delete_lease(work, probe);
+	while (cached_next(scan, ForwardScanDirection))
+		claims_delete_lease(call, scan);
 }
 
+/*
+ * Returns a claim's deadline: the latest of its committed leases or, if it has
+ * none, the one in its own row.
+ */
 Lease
-claims_lease(Work *work, const pg_uuid_t *id)
+claims_lease(GroupCall *call, const pg_uuid_t *id)
 {
-	CachedScan *probe = seek(&work->scans, INDEX_LEASES_CLAIM, work->visibility, id);
+	CachedScan *scan = seek(&call->scans, INDEX_LEASES_CLAIM, call->visibility, id);
 	Lease lease = {.deadline = DT_NOBEGIN};
 
-	while (cached_next(probe, ForwardScanDirection))
+	while (cached_next(scan, ForwardScanDirection))
 	{
-		if (TransactionIdIsValid(probe->inserter))
-			lease.extender = probe->inserter;
+		if (TransactionIdIsValid(scan->inserter))
+			lease.extender = scan->inserter;
 		else
-			lease.deadline = Max(lease.deadline, cached_int64(probe, LEASES_DEADLINE));
+			lease.deadline = Max(lease.deadline, cached_int64(scan, LEASES_DEADLINE));
 	}
 	lease.has_rows = lease.deadline != DT_NOBEGIN;
 	if (lease.has_rows)
 		return lease;
 
-	probe = seek(&work->scans, INDEX_CLAIMS, work->visibility, id);
-	if (cached_next(probe, ForwardScanDirection) && rows_has_value(&probe->rows, CLAIMS_DEADLINE))
-		lease.deadline = cached_int64(probe, CLAIMS_DEADLINE);
+	scan = seek(&call->scans, INDEX_CLAIMS, call->visibility, id);
+	if (cached_next(scan, ForwardScanDirection) && rows_has_value(&scan->rows, CLAIMS_DEADLINE))
+		lease.deadline = cached_int64(scan, CLAIMS_DEADLINE);
 	return lease;
 }
 
+/* Gives the claim a new deadline.  The caller holds its lock. */
 void
-claims_extend(Work *work, const Claim *claim, TimestampTz deadline)
+claims_extend(GroupCall *call, const Claim *claim, TimestampTz deadline)
 {
 	assert_locked(claim);
-	delete_leases(work, claim);
-	insert_lease(work, claim, deadline);
+	delete_leases(call, claim);
+	insert_lease(call, claim, deadline);
 }
 
+/* Stores a claim that has just been made. */
 void
-claims_insert(Work *work, Claim *claim, TimestampTz deadline)
+claims_insert(GroupCall *call, Claim *claim, TimestampTz deadline)
 {
 	Datum *numbers = palloc((Size) claim->count * NUMBERS_PER_RUN * sizeof(Datum));
 	Datum values[CLAIMS_COLUMNS] = {
@@ -210,15 +229,16 @@ claims_insert(Work *work, Claim *claim, TimestampTz deadline)
 		numbers[i] = Int64GetDatum(((const int64 *) claim->runs)[i]);
 	values[CLAIMS_RUNS] = PointerGetDatum(construct_array(numbers, claim->count * NUMBERS_PER_RUN, INT8OID,
 														  sizeof(int64), FLOAT8PASSBYVAL, TYPALIGN_DOUBLE));
-	scan_cache_insert(&work->scans, TABLE_CLAIMS, values, nulls, &claim->tid);
+	scan_cache_insert(&call->scans, TABLE_CLAIMS, values, nulls, &claim->tid);
 
 	/* Until the update to 0.3.0, the table has no column for the deadline. */
 	if (tables_have_index(INDEX_CLAIMS_DUE))
 		group_changes_add(claim->group_id, LIST_CLAIMS, deadline);
 	else
-		insert_lease(work, claim, deadline);
+		insert_lease(call, claim, deadline);
 }
 
+/* Copies the runs and the streams' names out of the row. */
 static void
 read_runs(const RowScan *rows, Claim *claim)
 {
@@ -230,64 +250,75 @@ read_runs(const RowScan *rows, Claim *claim)
 		ereport(ERROR,
 				errcode(ERRCODE_DATA_CORRUPTED),
 				errmsg("a row of stream_group_claims has runs that do not match its streams"));
-	claim->runs = (Run *) ARR_DATA_PTR(runs);
+	claim->runs = (SeqRun *) ARR_DATA_PTR(runs);
 }
 
+/* Finds the group of a claim that is committed or our own. */
 bool
 claims_find_group(ScanCache *scans, const pg_uuid_t *id, int64 *group_id)
 {
-	CachedScan *probe = seek(scans, INDEX_CLAIMS, SEE_DIRTY, id);
+	CachedScan *scan = seek(scans, INDEX_CLAIMS, SEE_DIRTY, id);
 
-	if (!cached_next(probe, ForwardScanDirection) || TransactionIdIsValid(probe->inserter))
+	if (!cached_next(scan, ForwardScanDirection) || TransactionIdIsValid(scan->inserter))
 		return false;
-	*group_id = cached_int64(probe, CLAIMS_GROUP_ID);
+	*group_id = cached_int64(scan, CLAIMS_GROUP_ID);
 	return true;
 }
 
-/* Even "with_runs", they are not read if another transaction has the row: they could be gone from TOAST. */
+/*
+ * Finds a claim, also one that an open transaction is making or ending.  Even
+ * "with_runs", its runs are not read in that case, since they could be gone
+ * from TOAST.
+ */
 bool
 claims_find(ScanCache *scans, const pg_uuid_t *id, bool with_runs, Claim *claim)
 {
-	CachedScan *probe = seek(scans, INDEX_CLAIMS, SEE_DIRTY, id);
+	CachedScan *scan = seek(scans, INDEX_CLAIMS, SEE_DIRTY, id);
 	bool found = false;
 
 	*claim = (Claim){.id = *id};
-	while (cached_next(probe, ForwardScanDirection))
+	while (cached_next(scan, ForwardScanDirection))
 	{
-		const RowScan *rows = &probe->rows;
+		const RowScan *rows = &scan->rows;
 
 		found = true;
-		claim->group_id = cached_int64(probe, CLAIMS_GROUP_ID);
-		claim->changer = TransactionIdIsValid(probe->deleter) ? probe->deleter : probe->inserter;
+		claim->group_id = cached_int64(scan, CLAIMS_GROUP_ID);
+		claim->changer = TransactionIdIsValid(scan->deleter) ? scan->deleter : scan->inserter;
 		claim->revoked |= rows->nulls[CLAIMS_RUNS] || rows->nulls[CLAIMS_STREAMS];
-		claim->first_deadline = rows_has_value(rows, CLAIMS_DEADLINE) ? cached_int64(probe, CLAIMS_DEADLINE) : NEVER;
+		claim->first_deadline = rows_has_value(rows, CLAIMS_DEADLINE) ? cached_int64(scan, CLAIMS_DEADLINE) : NEVER;
 		claim->own = rows_is_own(rows);
 		claim->tid = rows->tid;
-		if (with_runs && cached_is_settled(probe) && !claim->revoked)
+		if (with_runs && cached_is_settled(scan) && !claim->revoked)
 			read_runs(rows, claim);
 	}
 	return found;
 }
 
-/* Only a user's row lock could make these wait. */
+/*
+ * Deletes a claim's row and its leases.  The caller holds the claim's lock, so
+ * only a user's row lock could make this wait.
+ */
 void
-claims_end(Work *work, Claim *claim)
+claims_end(GroupCall *call, Claim *claim)
 {
 	assert_locked(claim);
 	group_changes_take(claim->group_id, LIST_CLAIMS, claim->first_deadline);
-	if (!scan_cache_delete(&work->scans, TABLE_CLAIMS, &claim->tid, true))
+	if (!scan_cache_delete(&call->scans, TABLE_CLAIMS, &claim->tid, true))
 		ereport(ERROR,
 				errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
 				errmsg("could not end a claim whose row was changed concurrently"));
-	delete_leases(work, claim);
+	delete_leases(call, claim);
 }
 
 /*
- * Leaves a version without runs, which a dirty scan shows until this transaction
- * ends, deleted or not.  It tells the claim's worker not to wait for us.
+ * Ends a claim against its worker's will.  The caller holds the claim's lock.
+ *
+ * This first writes a version of the row without runs, which a dirty scan shows
+ * until our transaction ends.  It tells the worker to raise ST006 at once,
+ * where it would otherwise wait for us.
  */
 void
-claims_revoke(Work *work, Claim *claim)
+claims_revoke(GroupCall *call, Claim *claim)
 {
 	Datum values[CLAIMS_COLUMNS] = {
 		[CLAIMS_CLAIM] = UUIDPGetDatum(&claim->id),
@@ -298,6 +329,6 @@ claims_revoke(Work *work, Claim *claim)
 
 	assert_locked(claim);
 	group_changes_take(claim->group_id, LIST_CLAIMS, claim->first_deadline);
-	(void) scan_cache_update(&work->scans, TABLE_CLAIMS, values, nulls, &claim->tid, true);
-	claims_end(work, claim);
+	(void) scan_cache_update(&call->scans, TABLE_CLAIMS, values, nulls, &claim->tid, true);
+	claims_end(call, claim);
 }

@@ -7,29 +7,35 @@
 
 #include "utils/uuid.h"
 
-#include "group/work.h"
+#include "group/group_call.h"
 
-/* Consecutive entries of one stream.  It has no padding, and is stored as it is. */
-typedef struct Run
+/*
+ * Consecutive entries of one stream.  It has no padding, and is stored as it
+ * is.
+ */
+typedef struct SeqRun
 {
 	int64 stream_id;
 	int64 first_seq;
 	int64 last_seq;
-} Run;
+} SeqRun;
 
-/* What was handed out.  How much of it is left, the positions say. */
+/*
+ * What one call of stream_claim has handed out.  The positions say how much of
+ * that is left.
+ */
 typedef struct Claim
 {
 	pg_uuid_t id;
 	int64 group_id;
 	int count;
-	Run *runs;		/* those of a stream follow each other */
+	SeqRun *runs;	/* those of a stream follow each other */
 	Datum *streams; /* for each run, the name that its stream had */
 
 	TimestampTz first_deadline; /* the one in its row, or NEVER */
 
 	TransactionId changer; /* another open transaction is making or ending it */
-	bool revoked;		   /* against its worker's will */
+	bool revoked;		   /* it is being ended against its worker's will */
 	bool own;			   /* this transaction made it */
 	ItemPointerData tid;
 
@@ -37,16 +43,16 @@ typedef struct Claim
 } Claim;
 
 /* A claim's runs in one stream. */
-typedef struct Part
+typedef struct ClaimPart
 {
 	int64 stream_id;
 	int64 last_seq;
 	Datum stream;
-	const Run *runs;
+	const SeqRun *runs;
 	int count;
-} Part;
+} ClaimPart;
 
-/* What the leases of a claim say together. */
+/* When a claim expires. */
 typedef struct Lease
 {
 	TimestampTz deadline;
@@ -55,20 +61,23 @@ typedef struct Lease
 } Lease;
 
 extern void claim_add_entry(Claim *claim, int64 stream_id, Datum stream, int64 seq);
-extern bool claim_next_part(const Claim *claim, Part *part);
-extern int64 part_count(const Part *part, int64 after, int64 through);
+extern bool claim_next_part(const Claim *claim, ClaimPart *part);
+extern int64 part_count(const ClaimPart *part, int64 after, int64 through);
 
-extern void claims_insert(Work *work, Claim *claim, TimestampTz deadline);
+extern void claims_insert(GroupCall *call, Claim *claim, TimestampTz deadline);
 extern bool claims_find_group(ScanCache *scans, const pg_uuid_t *id, int64 *group_id);
 extern bool claims_find(ScanCache *scans, const pg_uuid_t *id, bool with_runs, Claim *claim);
-extern Lease claims_lease(Work *work, const pg_uuid_t *id);
-extern void claims_delete_lease(Work *work, CachedScan *probe);
+extern Lease claims_lease(GroupCall *call, const pg_uuid_t *id);
+extern void claims_delete_lease(GroupCall *call, CachedScan *scan);
 
-/* The caller of the rest holds the claim's lock, and has found the claim under it. */
+/*
+ * To extend, end or revoke a claim, the caller takes its lock, and finds the
+ * claim under that lock.
+ */
 extern void claims_lock(const pg_uuid_t *id);
 extern void claims_unlock(const pg_uuid_t *id);
-extern void claims_extend(Work *work, const Claim *claim, TimestampTz deadline);
-extern void claims_end(Work *work, Claim *claim);
-extern void claims_revoke(Work *work, Claim *claim);
+extern void claims_extend(GroupCall *call, const Claim *claim, TimestampTz deadline);
+extern void claims_end(GroupCall *call, Claim *claim);
+extern void claims_revoke(GroupCall *call, Claim *claim);
 
 #endif /* STREAMS_CLAIMS_H */

@@ -5,8 +5,8 @@
 #ifndef STREAMS_CLOCK_REPAIR_H
 #define STREAMS_CLOCK_REPAIR_H
 
-#include "group/work.h"
+#include "group/group_call.h"
 
-extern bool clock_repair(Work *work, bool write, bool *held);
+extern bool clock_repair(GroupCall *call, bool write, bool *held);
 
 #endif /* STREAMS_CLOCK_REPAIR_H */

@@ -16,7 +16,10 @@
 #include "group/clock_steps.h"
 #include "shmem/segment.h"
 
-/* The shared reading is renewed no more often, so that it is rarely written.  A smaller step may go unnoticed. */
+/*
+ * The shared reading is renewed no more often, so that it is rarely written.  A
+ * smaller step may go unnoticed.
+ */
 #define RENEW_AFTER (USECS_PER_SEC / 4)
 
 /* A past event whose time is further ahead than this is from before a step. */
@@ -49,7 +52,10 @@ clock_steps_shmem_attach(void *area, bool initialize)
 	pg_atomic_init_u64(&steps->noticed_at, pg_atomic_read_u64(&steps->reading));
 }
 
-/* Returns the time of day.  The shared reading is fetched first, so only a step can put it ahead of ours. */
+/*
+ * Returns the time of day.  The shared reading is fetched first, so only a step
+ * can put it ahead of ours.
+ */
 TimestampTz
 clock_steps_now(void)
 {

@@ -19,13 +19,19 @@
 #include "group/dead_letters.h"
 #include "stream/appender.h"
 
-/* The most that a text value can hold, less room for the rest of the letter. */
+/*
+ * Would the letter, with so many more bytes and its closing part, still fit a
+ * text value?
+ */
 static bool
 has_room(const StringInfoData *json, Size bytes)
 {
 	return bytes < MaxAllocSize - 1024 - json->len;
 }
 
+/*
+ * Adds a JSON member with a string, or null.  Returns false if it may not fit.
+ */
 static bool
 add_text(StringInfo json, const char *key, const char *value)
 {
@@ -55,7 +61,10 @@ add_bytes(StringInfo json, const bytea *bytes)
 	appendStringInfoChar(json, '"');
 }
 
-/* An entry that has been trimmed meanwhile has none. */
+/*
+ * Adds the entry's data, bytes or end status.  The data is null if the entry
+ * has been trimmed meanwhile.
+ */
 static bool
 add_payload(StringInfo json, const DeadLetter *letter)
 {
@@ -75,7 +84,10 @@ add_payload(StringInfo json, const DeadLetter *letter)
 	return fits;
 }
 
-/* Returns false if the letter is too large for a text value. */
+/*
+ * Puts the letter's JSON together.  Returns false if it is too large for a text
+ * value.
+ */
 static bool
 compose(StringInfo json, const StreamGroup *group, const DeadLetter *letter)
 {
@@ -91,7 +103,10 @@ compose(StringInfo json, const StreamGroup *group, const DeadLetter *letter)
 	return true;
 }
 
-/* The obstacles do not name the dead letters' stream, which not everyone who sees them may know of. */
+/*
+ * Appends the letter, or says in *result why not.  The reasons do not name the
+ * dead letters' stream, which not everyone who sees them may know of.
+ */
 static void
 append_letter(const StreamGroup *group, const DeadLetter *letter, LetterResult *result)
 {
@@ -121,7 +136,10 @@ append_letter(const StreamGroup *group, const DeadLetter *letter, LetterResult *
 		result->obstacle = refusal.sqlstate == ERRCODE_STREAM_CLOSED ? "its stream is closed" : "another transaction holds its stream";
 }
 
-/* A letter copies an entry of the group's to another stream, on the grants of the role that chose that stream. */
+/*
+ * A letter copies one of the group's entries to another stream.  Does the role
+ * that chose that stream still have the grants for that?
+ */
 static bool
 is_still_allowed(const StreamGroup *group)
 {
@@ -130,6 +148,10 @@ is_still_allowed(const StreamGroup *group)
 			access_role_allowed(group->dead_letters_role, PRIVILEGE_CONSUME, group->prefix));
 }
 
+/*
+ * Has a user added an index to the table?  The lock that this keeps stops them
+ * from doing so now.
+ */
 static bool
 has_index_of_users(TableId id)
 {
@@ -140,6 +162,10 @@ has_index_of_users(TableId id)
 	return found;
 }
 
+/*
+ * As append_letter(), but any error other than a cancel becomes the result's
+ * obstacle.
+ */
 static void
 append_in_subtransaction(const StreamGroup *group, const DeadLetter *letter, LetterResult *result)
 {
@@ -174,6 +200,11 @@ append_in_subtransaction(const StreamGroup *group, const DeadLetter *letter, Let
 	CurrentResourceOwner = owner;
 }
 
+/*
+ * Appends a dead letter, and leaves its memory in the current context.  An
+ * index that a user has added can refuse it with any error, which must not fail
+ * the claim that came across the letter.
+ */
 LetterResult
 dead_letters_write(const StreamGroup *group, const DeadLetter *letter)
 {
@@ -182,7 +213,10 @@ dead_letters_write(const StreamGroup *group, const DeadLetter *letter)
 	if (!is_still_allowed(group))
 		return (LetterResult){.obstacle = "the role that set dead_letters no longer has the grants for it", .stops_all = true};
 
-	/* Each subtransaction takes an xid, and over 64 in one transaction slow down every backend's snapshots. */
+	/*
+	 * Each subtransaction takes an xid, and over 64 in one transaction slow
+	 * down every backend's snapshots.
+	 */
 	if (has_index_of_users(TABLE_ENTRIES) || has_index_of_users(TABLE_CATALOG))
 		append_in_subtransaction(group, letter, &result);
 	else

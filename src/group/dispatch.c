@@ -2,10 +2,14 @@
  * dispatch.c
  *	  Choosing the entries of a claim.
  *
- * It walks the markers that are due, oldest first, from the floor on.  Markers
- * and positions are read in their latest state, and streams and entries as the
- * statement's snapshot shows them.  A waiter makes the same walk, and writes
+ * A claim walks the items of the ready queue that are due, oldest first, from
+ * the low-water mark on.  It reads items and positions in their latest state,
+ * and streams and entries as the statement's snapshot shows them.  A waiter
+ * makes the same walk to learn whether a claim would find anything, and writes
  * nothing.  Neither ever waits for another transaction.
+ *
+ * An item is a position's own if both have the same "due_at".  Any other is a
+ * spare, as when several writers queue a stream at once.
  */
 #include "postgres.h"
 
@@ -25,30 +29,33 @@
 #include "group/position.h"
 #include "group/ready_queue.h"
 
-/* A waiter that passes this many needless markers has a claim clear them. */
+/* A waiter that passes this many spare items has a claim clear them. */
 #define MAX_SPARES 100
 
 /* A claim ends once it has failed this many entries that its caller could not be sent. */
 #define MAX_UNSENDABLE 256
 
 /* When a waiter looks again behind a transaction whose end may not wake it. */
-#define LOOK_AGAIN_HELD_MS 1000
-#define LOOK_AGAIN_UNSURE_MS 20
+#define RECHECK_HELD_MS 1000
+#define RECHECK_UNSURE_MS 20
 
-/* Streams whose ids are this close are neighbours, and so many are read ahead. */
+/*
+ * Streams whose ids are this close are neighbours.  Along a run of neighbours,
+ * the catalog is read ahead for this many ids.
+ */
 #define NEAR 16
 #define STREAMS_AHEAD 100
 
-typedef struct Walk
+typedef struct QueueWalk
 {
-	Work *work;
-	const Order *order; /* NULL for a waiter */
+	GroupCall *call;
+	const ClaimRequest *request; /* NULL for a waiter */
 	Claim claim;
 	int64 entries;
 	int64 streams;
 	bool done; /* the claim is full, or the waiter has found something */
 	bool more; /* the claim has left something */
-	int spares;
+	int spare_items;
 	ClientEncoding client_encoding;
 	int unsendable;
 	TimestampTz reached;
@@ -58,406 +65,472 @@ typedef struct Walk
 	int64 last_id;
 	int64 read_ahead_to;
 
-	/* The marker in hand. */
-	LowWaterScan floor;
-	CachedScan *probe;
-	ReadyItem marker;
-	Position progress;
+	/* The item that is being visited, with its position and its stream. */
+	LowWaterScan mark;
+	CachedScan *queue;
+	ReadyItem item;
+	Position position;
 	Stream stream;
-	EntryScan scan;
-	bool scanning;
-} Walk;
+	EntryScan entry_scan;
+	bool entry_scan_is_open;
+} QueueWalk;
 
+/*
+ * Leaves the current item for when that transaction has ended or, without an
+ * xid, for the next walk.
+ */
 static void
-hold(Walk *walk, TransactionId xid)
+hold_item(QueueWalk *walk, TransactionId xid)
 {
-	low_water_hold(&walk->floor, xid, walk->marker.due_at);
+	low_water_hold(&walk->mark, xid, walk->item.due_at);
 }
 
-/* Are there entries beyond the position, or misses to count?  In this order, since a trim may commit in between. */
+/*
+ * Does the stream have entries beyond the position, or trimmed ones to count as
+ * missed?  The entries are looked at first, since a trim may commit in between.
+ */
 static bool
-has_work_left(Walk *walk)
+has_work_left(QueueWalk *walk)
 {
 	NextEntry next;
 	Stream latest;
 
-	return work_next_entry(walk->work, walk->marker.stream_id, walk->progress.stream_name, walk->progress.seq, &next) ||
-		   (work_find_stream(walk->work, walk->marker.stream_id, SEE_DIRTY, &latest) &&
-			latest.trimmed_seq > walk->progress.seq);
+	return group_call_next_entry(walk->call, walk->item.stream_id, walk->position.stream_name, walk->position.seq, &next) ||
+		   (group_call_find_stream(walk->call, walk->item.stream_id, SEE_DIRTY, &latest) &&
+			latest.trimmed_seq > walk->position.seq);
 }
 
 /*
- * Deletes a marker that stands for no work of its own.  A writer may have
- * relied on it, so one is left if the stream has work.
+ * Deletes an item that stands for no work of its own.  A writer may have relied
+ * on it, so one is left if the stream has work.
  */
 static void
-remove_spare(Walk *walk)
+remove_spare(QueueWalk *walk)
 {
-	Work *work = walk->work;
-	ReadyItem *marker = &walk->marker;
+	GroupCall *call = walk->call;
+	ReadyItem *item = &walk->item;
 
-	if (walk->order == NULL || !ready_queue_delete(&work->scans, walk->probe))
+	if (walk->request == NULL || !ready_queue_delete(&call->scans, walk->queue))
 	{
-		low_water_pin(&walk->floor, marker->due_at);
-		walk->done = walk->order == NULL && ++walk->spares >= MAX_SPARES;
+		low_water_pin(&walk->mark, item->due_at);
+		walk->done = walk->request == NULL && ++walk->spare_items >= MAX_SPARES;
 		return;
 	}
-	marker->after_seq = walk->progress.seq;
-	if (has_work_left(walk) && ready_queue_ensure(&work->scans, marker))
-		low_water_pin(&walk->floor, marker->due_at);
+	item->after_seq = walk->position.seq;
+	if (has_work_left(walk) && ready_queue_ensure(&call->scans, item))
+		low_water_pin(&walk->mark, item->due_at);
 }
 
-/* The snapshot has no such stream: it is newer, or was rolled back or deleted by hand. */
+/*
+ * Deals with an item whose stream the snapshot does not show.  That stream is
+ * newer, or was rolled back or deleted by hand.
+ */
 static void
-pass_unknown(Walk *walk)
+pass_unknown(QueueWalk *walk)
 {
-	CachedScan *probe = scan_cache_seek_id(&walk->work->scans, INDEX_CATALOG_ID, SEE_DIRTY, walk->marker.stream_id);
+	CachedScan *scan = scan_cache_seek_id(&walk->call->scans, INDEX_CATALOG_ID, SEE_DIRTY, walk->item.stream_id);
 
-	if (cached_next(probe, ForwardScanDirection))
-		hold(walk, probe->inserter);
-	else if (catalog_find_id(walk->marker.stream_id, LATEST, &walk->stream))
-		hold(walk, InvalidTransactionId);
-	else if (walk->order != NULL)
-		(void) ready_queue_delete(&walk->work->scans, walk->probe);
+	if (cached_next(scan, ForwardScanDirection))
+		hold_item(walk, scan->inserter);
+	else if (catalog_find_id(walk->item.stream_id, LATEST, &walk->stream))
+		hold_item(walk, InvalidTransactionId);
+	else if (walk->request != NULL)
+		(void) ready_queue_delete(&walk->call->scans, walk->queue);
 	else
-		low_water_pin(&walk->floor, walk->marker.due_at);
+		low_water_pin(&walk->mark, walk->item.due_at);
 }
 
-/* Writes the position, and makes the marker its own. */
+/*
+ * Writes the position in this state, and makes the current item its own.
+ * Returns false if another transaction was quicker.
+ */
 static bool
-seize(Walk *walk, PositionState state)
+lock_position(QueueWalk *walk, PositionState state)
 {
-	Position *progress = &walk->progress;
-	bool is_new = !progress->exists;
+	Position *position = &walk->position;
+	bool is_new = !position->exists;
 
-	/* Others pass the marker from now on, so an abort must bring the floor back, even in mid-walk. */
-	ready_queue_note_taken(walk->marker.group_id, walk->marker.due_at);
-	progress->state = state;
-	progress->due_at = walk->marker.due_at;
-	if (!position_store(walk->work, progress, false))
+	/*
+	 * Others pass the item from now on, so an abort must bring the mark back,
+	 * even in mid-walk.
+	 */
+	ready_queue_note_taken(walk->item.group_id, walk->item.due_at);
+	position->state = state;
+	position->due_at = walk->item.due_at;
+	if (!position_store(walk->call, position, false))
 	{
-		hold(walk, InvalidTransactionId);
+		hold_item(walk, InvalidTransactionId);
 		return false;
 	}
 
-	/* A sweep may have removed both the marker and an earlier position. */
-	if (is_new && !cached_still_stands(walk->probe))
+	/* A sweep may have removed both the item and an earlier position. */
+	if (is_new && !cached_still_stands(walk->queue))
 	{
-		(void) scan_cache_delete(&walk->work->scans, TABLE_POSITIONS, &progress->tid, true);
-		hold(walk, InvalidTransactionId);
+		(void) scan_cache_delete(&walk->call->scans, TABLE_POSITIONS, &position->tid, true);
+		hold_item(walk, InvalidTransactionId);
 		return false;
 	}
 	return true;
 }
 
-/* The snapshot shows nothing that could be claimed. */
+/*
+ * Deals with a stream in which the snapshot shows nothing that could be claimed
+ * now.
+ */
 static void
-pass_empty(Walk *walk)
+pass_empty(QueueWalk *walk)
 {
 	NextEntry next;
 
-	if (work_next_entry(walk->work, walk->stream.id, walk->stream.name, walk->progress.seq, &next))
-		hold(walk, next.writer);
-	else if (walk->progress.due_at == IDLE || walk->order == NULL)
+	if (group_call_next_entry(walk->call, walk->stream.id, walk->stream.name, walk->position.seq, &next))
+		hold_item(walk, next.writer);
+	else if (walk->position.due_at == NOT_QUEUED || walk->request == NULL)
 		remove_spare(walk);
-	else if (!position_requeue(walk->work, &walk->progress, walk->work->now, false))
-		hold(walk, InvalidTransactionId);
+	else if (!position_requeue(walk->call, &walk->position, walk->call->now, false))
+		hold_item(walk, InvalidTransactionId);
 }
 
-/* The number of the attempt at this entry, or 0 if it is not to be made now. */
+/*
+ * Returns the number of the attempt at this entry, or 0 if none is to be made
+ * now.  *failure keeps the stream's next failure between calls.
+ */
 static int64
-attempt_at(Walk *walk, int64 seq, Failure *failure)
+attempt_at(QueueWalk *walk, int64 seq, Failure *failure)
 {
-	if (failure->seq < seq && !failures_next(walk->work, walk->stream.id, seq - 1, failure))
+	if (failure->seq < seq && !failures_next(walk->call, walk->stream.id, seq - 1, failure))
 		failure->seq = PG_INT64_MAX;
 	if (failure->seq != seq)
 		return 1;
-	return failure->given_up || failure->due_at > walk->work->now ? 0 : failure->attempts + 1;
+	return failure->given_up || failure->due_at > walk->call->now ? 0 : failure->attempts + 1;
 }
 
-/* From the scan's current entry on. */
+/*
+ * Adds a stream's entries to the claim, from the scan's current one on.  A
+ * suspect entry fills the claim.
+ */
 static void
-deliver(Walk *walk, EntryScan *scan, int64 attempt, Failure *failure)
+deliver(QueueWalk *walk, EntryScan *entry_scan, int64 attempt, Failure *failure)
 {
-	const Order *order = walk->order;
+	const ClaimRequest *request = walk->request;
 	Datum name = CStringGetTextDatum(walk->stream.name);
-	bool suspect = scan->seq <= walk->progress.suspect_seq;
+	bool suspect = entry_scan->seq <= walk->position.suspect_seq;
 
 	do
 	{
-		claim_add_entry(&walk->claim, walk->stream.id, name, scan->seq);
-		walk->done = !order->receive(order->arg, name, scan, attempt, suspect) || suspect ||
-					 ++walk->entries >= order->max_entries;
-	} while (!walk->done && entries_next(scan) && entries_fit_client(scan, &walk->client_encoding) &&
-			 (attempt = attempt_at(walk, scan->seq, failure)) > 0);
-	walk->done |= ++walk->streams >= order->max_streams;
+		claim_add_entry(&walk->claim, walk->stream.id, name, entry_scan->seq);
+		walk->done = !request->receive(request->arg, name, entry_scan, attempt, suspect) || suspect ||
+					 ++walk->entries >= request->max_entries;
+	} while (!walk->done && entries_next(entry_scan) && entries_fit_client(entry_scan, &walk->client_encoding) &&
+			 (attempt = attempt_at(walk, entry_scan->seq, failure)) > 0);
+	walk->done |= ++walk->streams >= request->max_streams;
 }
 
 /* Could the claim's caller be sent the scan's current entry, and its stream's name? */
 static bool
-is_sendable(const Walk *walk)
+is_sendable(const QueueWalk *walk)
 {
 	const ClientEncoding *encoding = &walk->client_encoding;
 
-	return !encoding->restricts || (entries_fit_client(&walk->scan, encoding) &&
+	return !encoding->restricts || (entries_fit_client(&walk->entry_scan, encoding) &&
 									client_encoding_holds(encoding, walk->stream.name, (int) strlen(walk->stream.name)));
 }
 
-/* Sending the entry would fail the claim's statement, and so every later claim.  It counts as the entry's failure. */
+/*
+ * Counts a failure of an entry that the caller could not be sent.  Returning it
+ * would fail this claim's statement, and so every later one's.
+ */
 static void
-fail_unsendable(Walk *walk)
+fail_unsendable(QueueWalk *walk)
 {
 	FailureReport report = {
 		.stream = walk->stream.name,
 		.stream_id = walk->stream.id,
-		.seq = walk->scan.seq,
+		.seq = walk->entry_scan.seq,
 		.error = psprintf("the entry cannot be sent in the claimer's encoding \"%s\"", pg_get_client_encoding_name()),
-		.at = walk->work->now,
+		.at = walk->call->now,
 		.retry_in = USUAL_BACK_OFF,
 	};
 
-	if (!seize(walk, POSITION_READY))
+	if (!lock_position(walk, POSITION_READY))
 		return;
-	walk->progress.failing = true;
-	(void) failures_count(walk->work, &report);
-	(void) position_requeue(walk->work, &walk->progress, walk->work->now, true);
+	walk->position.failing = true;
+	(void) failures_count(walk->call, &report);
+	(void) position_requeue(walk->call, &walk->position, walk->call->now, true);
 	walk->done = ++walk->unsendable >= MAX_UNSENDABLE;
 }
 
+/*
+ * Claims the current stream's next entries, if it has any that may be claimed
+ * now.
+ */
 static void
-take_entries(Walk *walk)
+take_entries(QueueWalk *walk)
 {
-	Position *progress = &walk->progress;
-	Failure failure = {.seq = progress->failing ? 0 : PG_INT64_MAX};
+	Position *position = &walk->position;
+	Failure failure = {.seq = position->failing ? 0 : PG_INT64_MAX};
 	int64 attempt = 0;
-	EntryScan *scan = &walk->scan;
+	EntryScan *entry_scan = &walk->entry_scan;
 
-	if (walk->scanning)
-		entries_restart(scan, &walk->stream, progress->seq);
+	if (walk->entry_scan_is_open)
+		entries_restart(entry_scan, &walk->stream, position->seq);
 	else
-		entries_begin(scan, walk->work->scans.snapshot, &walk->stream, progress->seq, false);
-	walk->scanning = true;
-	if (entries_next(scan))
-		attempt = attempt_at(walk, scan->seq, &failure);
+		entries_begin(entry_scan, walk->call->scans.snapshot, &walk->stream, position->seq, false);
+	walk->entry_scan_is_open = true;
+	if (entries_next(entry_scan))
+		attempt = attempt_at(walk, entry_scan->seq, &failure);
 
 	if (attempt == 0)
 		pass_empty(walk);
-	else if (walk->order == NULL || (scan->seq <= progress->suspect_seq && walk->streams > 0))
+	else if (walk->request == NULL || (entry_scan->seq <= position->suspect_seq && walk->streams > 0))
 	{
 		/* A suspect entry goes alone, so it waits for the next claim. */
-		low_water_pin(&walk->floor, walk->marker.due_at);
+		low_water_pin(&walk->mark, walk->item.due_at);
 		walk->done = walk->more = true;
 	}
 	else if (!is_sendable(walk))
 		fail_unsendable(walk);
 	else
 	{
-		progress->claim = walk->claim.id;
-		if (seize(walk, POSITION_CLAIMED))
-			deliver(walk, scan, attempt, &failure);
+		position->claim = walk->claim.id;
+		if (lock_position(walk, POSITION_CLAIMED))
+			deliver(walk, entry_scan, attempt, &failure);
 	}
 }
 
-/* For a stream with failures, or one that was trimmed past the position. */
+/*
+ * As take_entries(), for a stream that has failures or was trimmed past the
+ * position.
+ */
 static void
-catch_up_and_take(Walk *walk)
+catch_up_and_take(QueueWalk *walk)
 {
-	Work *work = walk->work;
-	Position *progress = &walk->progress;
+	GroupCall *call = walk->call;
+	Position *position = &walk->position;
 
-	if (walk->order == NULL)
+	if (walk->request == NULL)
 	{
-		low_water_pin(&walk->floor, walk->marker.due_at);
+		low_water_pin(&walk->mark, walk->item.due_at);
 		walk->done = true;
 	}
-	else if (seize(walk, POSITION_READY))
+	else if (lock_position(walk, POSITION_READY))
 	{
-		if (position_advance(work, &walk->stream, progress, work->now) > work->now)
-			(void) position_requeue(work, progress, work->now, true);
-		else if (position_store(work, progress, true))
+		if (position_advance(call, &walk->stream, position, call->now) > call->now)
+			(void) position_requeue(call, position, call->now, true);
+		else if (position_store(call, position, true))
 			take_entries(walk);
 	}
 }
 
-/* Its effects on the last entry would be hidden from the statement that gets the next. */
+/*
+ * Was the position written by a transaction that our snapshot does not show?
+ * The stream must then wait for the next claim, whose statement will see what
+ * the handler did for the previous entry.
+ */
 static bool
-is_newer_than_snapshot(const Walk *walk)
+is_newer_than_snapshot(const QueueWalk *walk)
 {
-	TransactionId writer = walk->progress.writer;
+	TransactionId writer = walk->position.writer;
 
-	return walk->progress.exists && !TransactionIdIsCurrentTransactionId(writer) &&
-		   XidInMVCCSnapshot(writer, walk->work->scans.snapshot);
+	return walk->position.exists && !TransactionIdIsCurrentTransactionId(writer) &&
+		   XidInMVCCSnapshot(writer, walk->call->scans.snapshot);
 }
 
-/* What the snapshot shows was in the index before, so reading ahead misses nothing. */
+/*
+ * Finds the current item's stream with the snapshot.  Any row that the snapshot
+ * shows was in the index before the read-ahead, so that misses nothing.
+ */
 static bool
-find_stream(Walk *walk)
+find_stream(QueueWalk *walk)
 {
-	int64 id = walk->marker.stream_id;
+	int64 id = walk->item.stream_id;
 
 	walk->neighbours = id > 0 && id - walk->last_id > -NEAR && id - walk->last_id < NEAR ? walk->neighbours + 1 : 0;
 	walk->last_id = id;
 	if (walk->neighbours >= MIN_READ_AHEAD && id > walk->read_ahead_to && id < PG_INT64_MAX - STREAMS_AHEAD)
 	{
 		walk->read_ahead_to = id + STREAMS_AHEAD;
-		scan_cache_read_ahead(&walk->work->scans, INDEX_CATALOG_ID, SEE_SNAPSHOT, 0, id, walk->read_ahead_to);
+		scan_cache_read_ahead(&walk->call->scans, INDEX_CATALOG_ID, SEE_SNAPSHOT, 0, id, walk->read_ahead_to);
 	}
-	return work_find_stream(walk->work, id, SEE_SNAPSHOT, &walk->stream);
+	return group_call_find_stream(walk->call, id, SEE_SNAPSHOT, &walk->stream);
 }
 
 /*
- * A claimed stream's own marker is left behind, since the end of the claim
+ * Decides what to do with one item.
+ *
+ * A claimed stream's own item is left behind, since the end of the claim
  * replaces it.  So is that of a deleted stream, which only the sweep needs.
  */
 static void
-visit_marker(Walk *walk)
+visit_item(QueueWalk *walk)
 {
-	Work *work = walk->work;
-	Position *progress = &walk->progress;
+	GroupCall *call = walk->call;
+	Position *position = &walk->position;
 	bool is_own;
 
-	position_find(work, walk->marker.stream_id, progress);
-	is_own = progress->due_at == walk->marker.due_at;
-	if (is_own && progress->state == POSITION_CLAIMED)
+	position_find(call, walk->item.stream_id, position);
+	is_own = position->due_at == walk->item.due_at;
+	if (is_own && position->state == POSITION_CLAIMED)
 		return;
 
-	if (TransactionIdIsValid(progress->changer))
-		hold(walk, progress->changer);
-	else if (!is_own && progress->due_at != IDLE)
+	if (TransactionIdIsValid(position->changer))
+		hold_item(walk, position->changer);
+	else if (!is_own && position->due_at != NOT_QUEUED)
 		remove_spare(walk);
 	else if (is_newer_than_snapshot(walk))
-		hold(walk, InvalidTransactionId);
+		hold_item(walk, InvalidTransactionId);
 	else if (!find_stream(walk))
 		pass_unknown(walk);
 	else if (walk->stream.name != NULL)
 	{
-		progress->stream_name = walk->stream.name;
-		if (!progress->exists && walk->marker.after_seq > 0)
-			position_set_first(work, &walk->stream, progress);
-		if (progress->failing || walk->stream.trimmed_seq > progress->seq)
+		position->stream_name = walk->stream.name;
+		if (!position->exists && walk->item.after_seq > 0)
+			position_set_first(call, &walk->stream, position);
+		if (position->failing || walk->stream.trimmed_seq > position->seq)
 			catch_up_and_take(walk);
 		else
 			take_entries(walk);
 	}
 }
 
-/* Leaves in walk->reached the time of the first marker that it has not visited, if that is of use. */
+/*
+ * Visits the items that are due by "until".  Sets walk->reached to the time of
+ * the first one that it has not visited, or NEVER.
+ */
 static void
-walk_markers(Walk *walk, TimestampTz until)
+walk_items(QueueWalk *walk, TimestampTz until)
 {
-	int64 group_id = walk->work->group->id;
-	TimestampTz last = walk->order != NULL ? until : FIRST_LETTER_MARKER - 1;
+	int64 group_id = walk->call->group->id;
+	TimestampTz last = walk->request != NULL ? until : FIRST_LETTER_ITEM - 1;
 
-	group_changes_begin_scan(&walk->floor, group_id, LIST_READY, tables_stamp(TABLE_READY));
-	walk->probe = ready_queue_seek_due(&walk->work->scans, group_id, walk->floor.from, last);
+	group_changes_begin_scan(&walk->mark, group_id, LIST_READY, tables_stamp(TABLE_READY));
+	walk->queue = ready_queue_seek_due(&walk->call->scans, group_id, walk->mark.from, last);
 
 	walk->reached = NEVER;
-	while (cached_next(walk->probe, ForwardScanDirection))
+	while (cached_next(walk->queue, ForwardScanDirection))
 	{
-		walk->marker = ready_queue_read(walk->probe);
-		if (walk->done || walk->marker.due_at > until)
+		walk->item = ready_queue_read(walk->queue);
+		if (walk->done || walk->item.due_at > until)
 		{
-			walk->reached = walk->marker.due_at;
+			walk->reached = walk->item.due_at;
 			break;
 		}
-		if (cached_is_settled(walk->probe))
-			visit_marker(walk);
+		if (cached_is_settled(walk->queue))
+			visit_item(walk);
 	}
-	if (walk->scanning)
-		entries_end(&walk->scan);
-	walk->scanning = false;
-	group_changes_end_scan(&walk->floor, group_id, LIST_READY, Min(walk->reached, last));
+	if (walk->entry_scan_is_open)
+		entries_end(&walk->entry_scan);
+	walk->entry_scan_is_open = false;
+	group_changes_end_scan(&walk->mark, group_id, LIST_READY, Min(walk->reached, last));
 }
 
-/* An empty claim means that nothing is ready, so it enrols for as long as that takes. */
+/*
+ * Fills a claim from the queue, from an expired claim, or by backfilling.  An
+ * empty claim means that nothing is ready, so this backfills for as long as
+ * that takes.
+ */
 static void
-fill_claim(Walk *walk)
+fill_claim(QueueWalk *walk)
 {
-	Work *work = walk->work;
-	bool may_enrol = true;
+	GroupCall *call = walk->call;
+	bool may_backfill = true;
 
 	for (;;)
 	{
-		Expiry expiry = expiry_find(work, true);
+		Expiry expiry = expiry_find(call, true);
 		int unsendable = walk->unsendable;
 		int64 wanted;
 
 		CHECK_FOR_INTERRUPTS();
-		walk_markers(walk, expiry.found ? expiry.deadline : work->now);
-		wanted = Min(walk->order->max_entries - walk->entries, walk->order->max_streams - walk->streams);
+		walk_items(walk, expiry.found ? expiry.deadline : call->now);
+		wanted = Min(walk->request->max_entries - walk->entries, walk->request->max_streams - walk->streams);
 		walk->more |= (expiry.found && walk->streams > 0) || walk->reached != NEVER;
 		if (walk->done)
 			return;
 		if (walk->streams == 0 && walk->unsendable > unsendable)
 			continue; /* a dead letter may have freed its stream's next entry */
 		if (expiry.found && walk->streams == 0)
-			expiry_enforce(work, &expiry.claim);
-		else if (expiry.found || !may_enrol || backfill_step(work, wanted) == BACKFILL_OVER)
+			expiry_enforce(call, &expiry.claim);
+		else if (expiry.found || !may_backfill || backfill_step(call, wanted) == BACKFILL_OVER)
 			return;
 		else
-			may_enrol = walk->streams == 0;
+			may_backfill = walk->streams == 0;
 	}
 }
 
+/*
+ * Makes a claim, passes its entries to the request's receiver, and wakes a
+ * waiter if it leaves work behind.
+ */
 void
-dispatch_claim(Work *work, const Order *order)
+dispatch_claim(GroupCall *call, const ClaimRequest *request)
 {
-	Walk walk = {.work = work, .order = order, .claim = {.id = order->claim, .group_id = work->group->id}};
+	QueueWalk walk = {.call = call, .request = request, .claim = {.id = request->claim, .group_id = call->group->id}};
 	bool held = false;
 
 	walk.client_encoding = client_encoding_of_result();
-	walk.more = clock_repair(work, true, &held);
-	walk.more |= letter_retries_run(work) <= work->now;
+	walk.more = clock_repair(call, true, &held);
+	walk.more |= letter_retries_run(call) <= call->now;
 	fill_claim(&walk);
 	if (walk.streams > 0)
-		claims_insert(work, &walk.claim, work->now + order->lease);
+		claims_insert(call, &walk.claim, call->now + request->lease);
 	if (walk.more)
-		group_waiters_wake(work->group->id, DT_NOBEGIN);
+		group_waiters_wake(call->group->id, DT_NOBEGIN);
 }
 
+/*
+ * A StreamVisitor that sets *found, and ends the walk, at a stream that has
+ * work and no item yet.
+ */
 static bool
-note_unmarked_work(Work *work, const Stream *stream, void *found)
+note_unqueued_work(GroupCall *call, const Stream *stream, void *found)
 {
-	Position progress;
+	Position position;
 	NextEntry next;
 
-	position_find(work, stream->id, &progress);
-	if (progress.due_at != IDLE || TransactionIdIsValid(progress.changer))
+	position_find(call, stream->id, &position);
+	if (position.due_at != NOT_QUEUED || TransactionIdIsValid(position.changer))
 		return true;
-	if (!progress.exists)
-		progress.seq = work_first_position(work, stream);
-	*(bool *) found |= work_next_entry(work, stream->id, stream->name, progress.seq, &next) && !TransactionIdIsValid(next.writer);
+	if (!position.exists)
+		position.seq = group_call_first_position(call, stream);
+	*(bool *) found |= group_call_next_entry(call, stream->id, stream->name, position.seq, &next) && !TransactionIdIsValid(next.writer);
 	return !*(bool *) found;
 }
 
-/* Would a claim find something, or have work to do?  If not, when that could change, and whether any commit could change it. */
+/*
+ * Would a claim find entries, or have other work to do?  If not, sets
+ * *check_again to when that could change by itself, and *held if the end of any
+ * open transaction could change it.
+ */
 bool
-dispatch_is_ready(Work *work, TimestampTz *look_again, bool *held)
+dispatch_is_ready(GroupCall *call, TimestampTz *check_again, bool *held)
 {
-	Walk walk = {.work = work};
+	QueueWalk walk = {.call = call};
 	const char *remainder;
 	TimestampTz next_letter;
 	Expiry expiry;
 
-	walk_markers(&walk, work->now);
+	walk_items(&walk, call->now);
 	if (walk.done)
 		return true;
-	expiry = expiry_find(work, false);
+	expiry = expiry_find(call, false);
 	*held = false;
-	next_letter = letter_retries_next(work, held);
-	if (expiry.found || next_letter <= work->now || clock_repair(work, false, held))
+	next_letter = letter_retries_next(call, held);
+	if (expiry.found || next_letter <= call->now || clock_repair(call, false, held))
 		return true;
 
-	/* If more than a step is left, a claim is to find out. */
-	remainder = backfill_remainder(work);
-	if (remainder != NULL && (backfill_walk(work, remainder, BACKFILL_STEP, note_unmarked_work, &walk.done) != NULL || walk.done))
+	/*
+	 * A waiter looks through one step of the backfill.  If more is left, it has
+	 * a claim do the rest.
+	 */
+	remainder = backfill_remainder(call);
+	if (remainder != NULL && (backfill_walk(call, remainder, BACKFILL_STEP, note_unqueued_work, &walk.done) != NULL || walk.done))
 		return true;
 
-	*look_again = Min(Min(walk.reached, expiry.deadline), next_letter);
-	*held |= walk.floor.held || expiry.held || remainder != NULL;
-	if (walk.floor.unsure)
-		*look_again = Min(*look_again, TimestampTzPlusMilliseconds(work->now, LOOK_AGAIN_UNSURE_MS));
+	*check_again = Min(Min(walk.reached, expiry.deadline), next_letter);
+	*held |= walk.mark.held || expiry.held || remainder != NULL;
+	if (walk.mark.unsure)
+		*check_again = Min(*check_again, TimestampTzPlusMilliseconds(call->now, RECHECK_UNSURE_MS));
 	else if (*held)
-		*look_again = Min(*look_again, TimestampTzPlusMilliseconds(work->now, LOOK_AGAIN_HELD_MS));
+		*check_again = Min(*check_again, TimestampTzPlusMilliseconds(call->now, RECHECK_HELD_MS));
 	return false;
 }

@@ -9,9 +9,10 @@
 #include "stream/entries.h"
 
 /* Takes the scan's current entry.  Returns false if the result has no room for another. */
-typedef bool (*EntryReceiver)(void *arg, Datum stream, const EntryScan *scan, int64 attempt, bool suspect);
+typedef bool (*EntryReceiver)(void *arg, Datum stream, const EntryScan *entry_scan, int64 attempt, bool suspect);
 
-typedef struct Order
+/* What stream_claim asks for. */
+typedef struct ClaimRequest
 {
 	pg_uuid_t claim;
 	int64 max_entries;
@@ -19,10 +20,10 @@ typedef struct Order
 	int64 lease; /* microseconds */
 	EntryReceiver receive;
 	void *arg;
-} Order;
+} ClaimRequest;
 
-/* Both go by the snapshot of the work. */
-extern void dispatch_claim(Work *work, const Order *order);
-extern bool dispatch_is_ready(Work *work, TimestampTz *look_again, bool *held);
+/* Both read streams and entries with the call's snapshot. */
+extern void dispatch_claim(GroupCall *call, const ClaimRequest *request);
+extern bool dispatch_is_ready(GroupCall *call, TimestampTz *check_again, bool *held);
 
 #endif /* STREAMS_DISPATCH_H */

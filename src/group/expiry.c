@@ -2,8 +2,10 @@
  * expiry.c
  *	  Finding and ending the claims whose lease has run out.
  *
- * No process watches the clock.  An expired claim stays good until another
- * claim has nothing older to take.
+ * No process watches the clock.  Each stream_claim looks for a claim that is
+ * past its deadline, and ends it once there is no older work to take.  Until
+ * then, the expired claim's worker can still finish it. check_claim() is where
+ * expiry is decided.
  */
 #include "postgres.h"
 
@@ -12,52 +14,61 @@
 #include "group/group_changes.h"
 #include "group/position.h"
 
-typedef enum Verdict
+typedef enum ClaimStatus
 {
 	CLAIM_GONE,
 	CLAIM_RUNNING,
 	CLAIM_IN_USE, /* an open transaction has made, extended or used it */
 	CLAIM_EMPTY,  /* expired, with nothing left */
 	CLAIM_EXPIRED
-} Verdict;
+} ClaimStatus;
 
-typedef struct Inquiry
+typedef struct ClaimCheck
 {
 	Claim claim;
 	Lease lease;
 	TransactionId user; /* for CLAIM_IN_USE, unless it is our own transaction */
-} Inquiry;
+} ClaimCheck;
 
-/* The caller holds the claim's lock. */
-static Verdict
-inquire(Work *work, const pg_uuid_t *id, Inquiry *inquiry)
+/*
+ * Decides whether a claim has expired.  The caller holds the claim's lock.
+ *
+ * A claim that an open transaction has made, extended or acknowledged a part of
+ * does not expire, because that transaction may be about to commit the work.
+ */
+static ClaimStatus
+check_claim(GroupCall *call, const pg_uuid_t *id, ClaimCheck *check)
 {
-	Claim *claim = &inquiry->claim;
-	Verdict verdict = CLAIM_EMPTY;
-	Position progress;
-	Part part = {0};
+	Claim *claim = &check->claim;
+	ClaimStatus status = CLAIM_EMPTY;
+	Position position;
+	ClaimPart part = {0};
 
-	if (!claims_find(&work->scans, id, true, claim))
+	if (!claims_find(&call->scans, id, true, claim))
 		return CLAIM_GONE;
-	inquiry->lease = claims_lease(work, id);
-	inquiry->user = TransactionIdIsValid(claim->changer) ? claim->changer : inquiry->lease.extender;
-	if (TransactionIdIsValid(inquiry->user) || claim->own)
+	check->lease = claims_lease(call, id);
+	check->user = TransactionIdIsValid(claim->changer) ? claim->changer : check->lease.extender;
+	if (TransactionIdIsValid(check->user) || claim->own)
 		return CLAIM_IN_USE;
-	if (inquiry->lease.deadline > work->now)
+	if (check->lease.deadline > call->now)
 		return CLAIM_RUNNING;
 
 	while (claim_next_part(claim, &part))
 	{
-		position_find(work, part.stream_id, &progress);
-		inquiry->user = progress.changer;
-		if (TransactionIdIsValid(progress.changer) && position_may_be_in(&progress, id))
+		position_find(call, part.stream_id, &position);
+		check->user = position.changer;
+		if (TransactionIdIsValid(position.changer) && position_may_be_in(&position, id))
 			return CLAIM_IN_USE;
-		if (position_is_in(&progress, id))
-			verdict = CLAIM_EXPIRED;
+		if (position_is_in(&position, id))
+			status = CLAIM_EXPIRED;
 	}
-	return verdict;
+	return status;
 }
 
+/*
+ * One of the two lists of deadlines: those that claims were made with, and
+ * those of extensions.
+ */
 typedef struct DeadlineList
 {
 	WalkedList list;
@@ -71,86 +82,105 @@ static const DeadlineList deadline_lists[] = {
 	{LIST_LEASES, INDEX_LEASES_DUE, LEASES_CLAIM, LEASES_DEADLINE},
 };
 
+/*
+ * Checks the claim whose deadline the scan is at, which has passed.  With
+ * "tidy", removes a claim that has nothing left, and a lease that no longer
+ * counts.
+ */
 static bool
-examine(Work *work, const DeadlineList *list, CachedScan *probe, LowWaterScan *mark, bool tidy)
+is_expired(GroupCall *call, const DeadlineList *list, CachedScan *scan, LowWaterScan *mark, bool tidy)
 {
-	pg_uuid_t id = *DatumGetUUIDP(probe->rows.values[list->claim_column]);
-	TimestampTz deadline = cached_int64(probe, list->deadline_column);
-	Inquiry inquiry = {0};
-	Verdict verdict;
+	pg_uuid_t id = *DatumGetUUIDP(scan->rows.values[list->claim_column]);
+	TimestampTz deadline = cached_int64(scan, list->deadline_column);
+	ClaimCheck check = {0};
+	ClaimStatus status;
 
 	claims_lock(&id);
-	verdict = inquire(work, &id, &inquiry);
-	if (verdict == CLAIM_EMPTY && tidy)
-		claims_revoke(work, &inquiry.claim);
-	else if ((verdict == CLAIM_GONE || verdict == CLAIM_RUNNING) && tidy && list->list == LIST_LEASES)
-		claims_delete_lease(work, probe);
+	status = check_claim(call, &id, &check);
+	if (status == CLAIM_EMPTY && tidy)
+		claims_revoke(call, &check.claim);
+	else if ((status == CLAIM_GONE || status == CLAIM_RUNNING) && tidy && list->list == LIST_LEASES)
+		claims_delete_lease(call, scan);
 	claims_unlock(&id);
 
 	/* From its first extension on, a claim is watched through its lease. */
-	if (list->list == LIST_CLAIMS && inquiry.lease.has_rows)
+	if (list->list == LIST_CLAIMS && check.lease.has_rows)
 		return false;
 
-	/* A claim of our own transaction needs neither, since our commit lowers the mark to its deadline. */
-	if (verdict == CLAIM_IN_USE && TransactionIdIsValid(inquiry.user))
-		low_water_hold(mark, inquiry.user, deadline);
-	else if (verdict != CLAIM_IN_USE)
+	/*
+	 * A claim of our own transaction needs neither a hold nor a pin, since our
+	 * commit lowers the mark to its deadline.
+	 */
+	if (status == CLAIM_IN_USE && TransactionIdIsValid(check.user))
+		low_water_hold(mark, check.user, deadline);
+	else if (status != CLAIM_IN_USE)
 		low_water_pin(mark, deadline);
-	return verdict == CLAIM_EXPIRED;
+	return status == CLAIM_EXPIRED;
 }
 
+/*
+ * Puts the list's first claim that has expired, or else its next deadline, in
+ * *expiry, if that is earlier than what is there.
+ */
 static void
-search_list(Work *work, const DeadlineList *list, bool tidy, Expiry *expiry)
+search_list(GroupCall *call, const DeadlineList *list, bool tidy, Expiry *expiry)
 {
 	TimestampTz reached = NEVER;
 	ScanKeyData keys[2];
 	LowWaterScan mark;
-	CachedScan *probe;
+	CachedScan *scan;
 
-	group_changes_begin_scan(&mark, work->group->id, list->list, tables_stamp(tables_table_of(list->index)));
+	group_changes_begin_scan(&mark, call->group->id, list->list, tables_stamp(tables_table_of(list->index)));
 	expiry->held |= mark.held;
-	if (mark.from == NEVER || !scan_cache_has_index(&work->scans, list->index))
+	if (mark.from == NEVER || !scan_cache_has_index(&call->scans, list->index))
 		return;
 
-	key_int64(&keys[0], 1, BTEqualStrategyNumber, work->group->id);
+	key_int64(&keys[0], 1, BTEqualStrategyNumber, call->group->id);
 	key_int64(&keys[1], 2, BTGreaterEqualStrategyNumber, mark.from);
-	probe = scan_cache_seek(&work->scans, list->index, SEE_DIRTY, 2, keys);
-	while (reached == NEVER && cached_next(probe, ForwardScanDirection))
+	scan = scan_cache_seek(&call->scans, list->index, SEE_DIRTY, 2, keys);
+	while (reached == NEVER && cached_next(scan, ForwardScanDirection))
 	{
-		TimestampTz deadline = cached_int64(probe, list->deadline_column);
+		TimestampTz deadline = cached_int64(scan, list->deadline_column);
 
-		if (!cached_is_settled(probe) || (deadline <= work->now && !examine(work, list, probe, &mark, tidy)))
+		if (!cached_is_settled(scan) || (deadline <= call->now && !is_expired(call, list, scan, &mark, tidy)))
 			continue;
 		reached = deadline;
 		if (deadline < expiry->deadline)
-			*expiry = (Expiry){deadline <= work->now, *DatumGetUUIDP(probe->rows.values[list->claim_column]), deadline, expiry->held};
+			*expiry = (Expiry){deadline <= call->now, *DatumGetUUIDP(scan->rows.values[list->claim_column]), deadline, expiry->held};
 	}
-	group_changes_end_scan(&mark, work->group->id, list->list, reached);
+	group_changes_end_scan(&mark, call->group->id, list->list, reached);
 	expiry->held |= mark.held;
 }
 
+/*
+ * Finds the claim that has been expired longest or, if none has, the next
+ * deadline.  A waiter, which may not write, passes false for "tidy".
+ */
 Expiry
-expiry_find(Work *work, bool tidy)
+expiry_find(GroupCall *call, bool tidy)
 {
 	Expiry expiry = {.deadline = NEVER};
 
 	for (int i = 0; i < (int) lengthof(deadline_lists); i++)
-		search_list(work, &deadline_lists[i], tidy, &expiry);
+		search_list(call, &deadline_lists[i], tidy, &expiry);
 	return expiry;
 }
 
-/* Does nothing if the claim has been used or extended since it was found. */
+/*
+ * Ends a claim that expiry_find() has returned, unless it has been used or
+ * extended since.
+ */
 void
-expiry_enforce(Work *work, const pg_uuid_t *id)
+expiry_enforce(GroupCall *call, const pg_uuid_t *id)
 {
-	Inquiry inquiry;
+	ClaimCheck check;
 	bool expired;
 
 	claims_lock(id);
-	expired = inquire(work, id, &inquiry) == CLAIM_EXPIRED;
+	expired = check_claim(call, id, &check) == CLAIM_EXPIRED;
 	if (expired)
-		claims_revoke(work, &inquiry.claim);
+		claims_revoke(call, &check.claim);
 	claims_unlock(id);
 	if (expired)
-		claim_finish_expire(work, &inquiry.claim, inquiry.lease.deadline);
+		claim_finish_expire(call, &check.claim, check.lease.deadline);
 }

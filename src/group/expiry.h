@@ -7,17 +7,17 @@
 
 #include "utils/uuid.h"
 
-#include "group/work.h"
+#include "group/group_call.h"
 
 typedef struct Expiry
 {
-	bool found;
+	bool found; /* "claim" has expired */
 	pg_uuid_t claim;
-	TimestampTz deadline; /* its own, or else the next to come, or NEVER */
+	TimestampTz deadline; /* that claim's, or else the next to come, or NEVER */
 	bool held;			  /* an open transaction keeps a claim from expiring */
 } Expiry;
 
-extern Expiry expiry_find(Work *work, bool tidy);
-extern void expiry_enforce(Work *work, const pg_uuid_t *id);
+extern Expiry expiry_find(GroupCall *call, bool tidy);
+extern void expiry_enforce(GroupCall *call, const pg_uuid_t *id);
 
 #endif /* STREAMS_EXPIRY_H */

@@ -1,10 +1,10 @@
 /*
  * failures.c
- *	  Rows of stream_group_failures.
+ *	  Rows of stream_group_failures: entries that have failed, until their
+ *	  group is past them.
  *
- * A failure acknowledges nothing before it, so a stream can have several, and
- * one that is given up can lie ahead of the position.  Each row stays until the
- * position has passed it.
+ * A failure acknowledges nothing before it.  So a stream can have several, and
+ * one that is given up can lie ahead of the position.
  */
 #include "postgres.h"
 
@@ -18,37 +18,47 @@
 #define FIRST_BACK_OFF USECS_PER_SEC
 #define MAX_BACK_OFF (5 * USECS_PER_MINUTE)
 
-/* These surround the reason why a dead letter is not written yet, in front of the entry's own error. */
-#define BURIAL_PREFIX "could not write the dead letter: "
-#define BURIAL_SEPARATOR "; the error was: "
+/*
+ * These surround the reason why a dead letter is not written yet, in front of
+ * the entry's own error.
+ */
+#define OBSTACLE_PREFIX "could not write the dead letter: "
+#define OBSTACLE_SEPARATOR "; the error was: "
 
+/*
+ * The error of a user's index can quote the whole letter, so that reason is
+ * cut.
+ */
 #define MAX_OBSTACLE_BYTES 256
 
 static CachedScan *
-seek(Work *work, int64 stream_id, StrategyNumber strategy, int64 seq)
+seek(GroupCall *call, int64 stream_id, StrategyNumber strategy, int64 seq)
 {
 	ScanKeyData keys[3];
 
 	key_int64(&keys[0], 1, BTEqualStrategyNumber, stream_id);
-	key_int64(&keys[1], 2, BTEqualStrategyNumber, work->group->id);
+	key_int64(&keys[1], 2, BTEqualStrategyNumber, call->group->id);
 	key_int64(&keys[2], 3, strategy, seq);
-	return scan_cache_seek(&work->scans, INDEX_FAILURES, work->visibility, 3, keys);
+	return scan_cache_seek(&call->scans, INDEX_FAILURES, call->visibility, 3, keys);
 }
 
-/* Finds the first one above "after".  Its error, which can be large, is left to failures_error(). */
+/*
+ * Finds the stream's first failure above "after".  Its error, which can be
+ * large, is left to failures_error().
+ */
 bool
-failures_next(Work *work, int64 stream_id, int64 after, Failure *failure)
+failures_next(GroupCall *call, int64 stream_id, int64 after, Failure *failure)
 {
-	CachedScan *probe = seek(work, stream_id, BTGreaterStrategyNumber, after);
-	const RowScan *rows = &probe->rows;
+	CachedScan *scan = seek(call, stream_id, BTGreaterStrategyNumber, after);
+	const RowScan *rows = &scan->rows;
 
-	if (!cached_next(probe, ForwardScanDirection))
+	if (!cached_next(scan, ForwardScanDirection))
 		return false;
 	*failure = (Failure){
 		.stream_id = stream_id,
-		.seq = cached_int64(probe, FAILURES_SEQ),
-		.attempts = cached_int64(probe, FAILURES_ATTEMPTS),
-		.due_at = cached_int64(probe, FAILURES_DUE_AT),
+		.seq = cached_int64(scan, FAILURES_SEQ),
+		.attempts = cached_int64(scan, FAILURES_ATTEMPTS),
+		.due_at = cached_int64(scan, FAILURES_DUE_AT),
 		.given_up = DatumGetBool(rows->values[FAILURES_GIVEN_UP]),
 		.buried = DatumGetBool(rows->values[FAILURES_BURIED]),
 		.tid = rows->tid,
@@ -56,45 +66,50 @@ failures_next(Work *work, int64 stream_id, int64 after, Failure *failure)
 	return true;
 }
 
-/* Returns NULL if none was given. */
+/* Returns the failure's error, or NULL if none was given. */
 const char *
-failures_error(Work *work, const Failure *failure)
+failures_error(GroupCall *call, const Failure *failure)
 {
-	CachedScan *probe = seek(work, failure->stream_id, BTEqualStrategyNumber, failure->seq);
+	CachedScan *scan = seek(call, failure->stream_id, BTEqualStrategyNumber, failure->seq);
 
-	if (!cached_next(probe, ForwardScanDirection) || probe->rows.nulls[FAILURES_ERROR])
+	if (!cached_next(scan, ForwardScanDirection) || scan->rows.nulls[FAILURES_ERROR])
 		return NULL;
-	return TextDatumGetCString(probe->rows.values[FAILURES_ERROR]);
+	return TextDatumGetCString(scan->rows.values[FAILURES_ERROR]);
 }
 
-/* How many entries in this range are dead letters already. */
+/*
+ * Returns how many entries above "after", up to "through", are dead letters
+ * already.
+ */
 int64
-failures_buried(Work *work, int64 stream_id, int64 after, int64 through)
+failures_buried(GroupCall *call, int64 stream_id, int64 after, int64 through)
 {
-	CachedScan *probe = seek(work, stream_id, BTGreaterStrategyNumber, after);
+	CachedScan *scan = seek(call, stream_id, BTGreaterStrategyNumber, after);
 	int64 count = 0;
 
-	while (cached_next(probe, ForwardScanDirection) && cached_int64(probe, FAILURES_SEQ) <= through)
-		count += DatumGetBool(probe->rows.values[FAILURES_BURIED]) ? 1 : 0;
+	while (cached_next(scan, ForwardScanDirection) && cached_int64(scan, FAILURES_SEQ) <= through)
+		count += DatumGetBool(scan->rows.values[FAILURES_BURIED]) ? 1 : 0;
 	return count;
 }
 
+/* Deletes the stream's failures up to this seq. */
 void
-failures_clear(Work *work, int64 stream_id, int64 through)
+failures_clear(GroupCall *call, int64 stream_id, int64 through)
 {
-	CachedScan *probe = seek(work, stream_id, BTLessEqualStrategyNumber, through);
+	CachedScan *scan = seek(call, stream_id, BTLessEqualStrategyNumber, through);
 
-	while (cached_next(probe, ForwardScanDirection))
-		if (cached_is_settled(probe))
-			(void) scan_cache_delete(&work->scans, TABLE_FAILURES, &probe->rows.tid, true);
+	while (cached_next(scan, ForwardScanDirection))
+		if (cached_is_settled(scan))
+			(void) scan_cache_delete(&call->scans, TABLE_FAILURES, &scan->rows.tid, true);
 }
 
+/* Updates the failure's row, or inserts one. */
 static void
-store(Work *work, Failure *failure, const char *error)
+store(GroupCall *call, Failure *failure, const char *error)
 {
 	Datum values[FAILURES_COLUMNS] = {
 		[FAILURES_STREAM_ID] = Int64GetDatum(failure->stream_id),
-		[FAILURES_GROUP_ID] = Int64GetDatum(work->group->id),
+		[FAILURES_GROUP_ID] = Int64GetDatum(call->group->id),
 		[FAILURES_SEQ] = Int64GetDatum(failure->seq),
 		[FAILURES_ATTEMPTS] = Int64GetDatum(failure->attempts),
 		[FAILURES_DUE_AT] = TimestampTzGetDatum(failure->due_at),
@@ -105,29 +120,33 @@ store(Work *work, Failure *failure, const char *error)
 	const bool nulls[FAILURES_COLUMNS] = {[FAILURES_ERROR] = error == NULL};
 
 	if (!ItemPointerIsValid(&failure->tid) ||
-		!scan_cache_update(&work->scans, TABLE_FAILURES, values, nulls, &failure->tid, true))
-		scan_cache_insert(&work->scans, TABLE_FAILURES, values, nulls, &failure->tid);
+		!scan_cache_update(&call->scans, TABLE_FAILURES, values, nulls, &failure->tid, true))
+		scan_cache_insert(&call->scans, TABLE_FAILURES, values, nulls, &failure->tid);
 }
 
+/*
+ * Puts the reason why a dead letter is not written yet in front of the entry's
+ * own error, which may be NULL.
+ */
 static const char *
 with_obstacle(const char *error, const char *obstacle)
 {
-	const char *separator = strstr(obstacle, BURIAL_SEPARATOR);
+	const char *separator = strstr(obstacle, OBSTACLE_SEPARATOR);
 	int length = pg_mbcliplen(obstacle, (int) (separator != NULL ? (Size) (separator - obstacle) : strlen(obstacle)), MAX_OBSTACLE_BYTES);
 
-	return psprintf(BURIAL_PREFIX "%.*s%s%s", length, obstacle, error != NULL ? BURIAL_SEPARATOR : "", error != NULL ? error : "");
+	return psprintf(OBSTACLE_PREFIX "%.*s%s%s", length, obstacle, error != NULL ? OBSTACLE_SEPARATOR : "", error != NULL ? error : "");
 }
 
-/* Takes off what an earlier try at burying has put in front. */
+/* Takes off what with_obstacle() has put in front. */
 static const char *
 own_error(const char *error)
 {
 	const char *separator;
 
-	if (error == NULL || !has_prefix(error, BURIAL_PREFIX))
+	if (error == NULL || !has_prefix(error, OBSTACLE_PREFIX))
 		return error;
-	separator = strstr(error, BURIAL_SEPARATOR);
-	return separator == NULL ? NULL : separator + strlen(BURIAL_SEPARATOR);
+	separator = strstr(error, OBSTACLE_SEPARATOR);
+	return separator == NULL ? NULL : separator + strlen(OBSTACLE_SEPARATOR);
 }
 
 /*
@@ -136,21 +155,21 @@ own_error(const char *error)
  * report, this is a retry, and the error is the stored one.
  */
 static LetterResult
-bury(Work *work, Failure *failure, const char *stream, const FailureReport *report)
+give_up(GroupCall *call, Failure *failure, const char *stream, const FailureReport *report)
 {
 	MemoryContext scratch = AllocSetContextCreate(CurrentMemoryContext, "streams dead letter", ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(scratch);
-	const char *error = report != NULL ? report->error : own_error(failures_error(work, failure));
+	const char *error = report != NULL ? report->error : own_error(failures_error(call, failure));
 	LetterResult result = {0};
 
 	failure->due_at = NEVER;
-	if (work->group->dead_letters != NULL)
+	if (call->group->dead_letters != NULL)
 	{
-		result = dead_letters_write(work->group, &(DeadLetter){stream, failure->stream_id, failure->seq, failure->attempts, error});
+		result = dead_letters_write(call->group, &(DeadLetter){stream, failure->stream_id, failure->seq, failure->attempts, error});
 		failure->buried = result.obstacle == NULL;
-		failure->due_at = work->now + (failure->buried ? 0 : LETTER_RETRY);
+		failure->due_at = call->now + (failure->buried ? 0 : LETTER_RETRY);
 	}
-	store(work, failure, result.obstacle != NULL ? with_obstacle(error, result.obstacle) : error);
+	store(call, failure, result.obstacle != NULL ? with_obstacle(error, result.obstacle) : error);
 
 	MemoryContextSwitchTo(caller);
 	result.obstacle = result.obstacle == NULL ? NULL : pstrdup(result.obstacle);
@@ -158,13 +177,17 @@ bury(Work *work, Failure *failure, const char *stream, const FailureReport *repo
 	return result;
 }
 
-/* Tries again to write the dead letter.  If the group has no place for one any more, parks the entry. */
+/*
+ * Tries again to write the dead letter.  If the group has no place for one any
+ * more, parks the entry.
+ */
 LetterResult
-failures_retry_letter(Work *work, Failure *failure, const char *stream)
+failures_retry_letter(GroupCall *call, Failure *failure, const char *stream)
 {
-	return bury(work, failure, stream, NULL);
+	return give_up(call, failure, stream, NULL);
 }
 
+/* Returns the delay after so many failed attempts, in microseconds. */
 static int64
 back_off(int64 attempts)
 {
@@ -175,22 +198,25 @@ back_off(int64 attempts)
 	return Min(delay, MAX_BACK_OFF);
 }
 
-/* Returns true if it was the entry's last attempt. */
+/*
+ * Records a failure, and gives the entry up if that was its last attempt.
+ * Returns true if it was.
+ */
 bool
-failures_count(Work *work, const FailureReport *report)
+failures_count(GroupCall *call, const FailureReport *report)
 {
-	int64 limit = work->group->max_attempts;
+	int64 limit = call->group->max_attempts;
 	Failure failure;
 
-	if (!failures_next(work, report->stream_id, report->seq - 1, &failure) || failure.seq != report->seq)
+	if (!failures_next(call, report->stream_id, report->seq - 1, &failure) || failure.seq != report->seq)
 		failure = (Failure){.stream_id = report->stream_id, .seq = report->seq};
 
 	failure.attempts++;
 	failure.given_up = report->give_up || (limit > 0 && failure.attempts >= limit);
 	failure.due_at = report->at + (report->retry_in == USUAL_BACK_OFF ? back_off(failure.attempts) : report->retry_in);
 	if (failure.given_up)
-		(void) bury(work, &failure, report->stream, report);
+		(void) give_up(call, &failure, report->stream, report);
 	else
-		store(work, &failure, report->error);
+		store(call, &failure, report->error);
 	return failure.given_up;
 }

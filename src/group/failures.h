@@ -1,12 +1,13 @@
 /*
  * failures.h
- *	  Rows of stream_group_failures.
+ *	  Rows of stream_group_failures: entries that have failed, until their
+ *	  group is past them.
  */
 #ifndef STREAMS_FAILURES_H
 #define STREAMS_FAILURES_H
 
 #include "group/dead_letters.h"
-#include "group/work.h"
+#include "group/group_call.h"
 
 /* How soon a dead letter that could not be written is tried again. */
 #define LETTER_RETRY USECS_PER_SEC
@@ -36,13 +37,13 @@ typedef struct FailureReport
 
 #define USUAL_BACK_OFF (-1)
 
-extern bool failures_next(Work *work, int64 stream_id, int64 after, Failure *failure);
-extern const char *failures_error(Work *work, const Failure *failure);
-extern int64 failures_buried(Work *work, int64 stream_id, int64 after, int64 through);
+extern bool failures_next(GroupCall *call, int64 stream_id, int64 after, Failure *failure);
+extern const char *failures_error(GroupCall *call, const Failure *failure);
+extern int64 failures_buried(GroupCall *call, int64 stream_id, int64 after, int64 through);
 
-/* The caller of these has written the stream's position. */
-extern void failures_clear(Work *work, int64 stream_id, int64 through);
-extern bool failures_count(Work *work, const FailureReport *report);
-extern LetterResult failures_retry_letter(Work *work, Failure *failure, const char *stream);
+/* The caller of the following has written the stream's position. */
+extern void failures_clear(GroupCall *call, int64 stream_id, int64 through);
+extern bool failures_count(GroupCall *call, const FailureReport *report);
+extern LetterResult failures_retry_letter(GroupCall *call, Failure *failure, const char *stream);
 
 #endif /* STREAMS_FAILURES_H */

@@ -1,10 +1,12 @@
 /*
  * group_changes.c
- *	  What a transaction has done to groups' lists, and what its end does.
+ *	  What a transaction has done to groups' lists, and what its end does
+ *	  about that.
  *
- * Other scans pass over the rows that an open transaction has added or taken.
- * So a commit lowers the floor to what it added, and an abort to what it took.
- * Either wakes a waiter that would look later.  As in transaction.c, none of that can fail.
+ * Other backends' walks pass over the rows that an open transaction has added
+ * or taken, and raise the low-water mark past them.  So a commit lowers the
+ * mark to what it added, and an abort lowers it to what it took.  Either then
+ * wakes a waiter that would otherwise look too late.  None of that can fail.
  */
 #include "postgres.h"
 
@@ -23,14 +25,20 @@
 /* Groups share those locks, so that one transaction can change any number. */
 #define NUM_COMMIT_LOCKS 64
 
-/* Each time is the lowest key, or NEVER. */
+/*
+ * What this transaction has done to one list.  Each time is the lowest such
+ * key, or NEVER.
+ */
 typedef struct ListChange
 {
 	TimestampTz added;
 	TimestampTz taken;
-	TimestampTz own_floor; /* others may have raised the shared one past our rows */
+	TimestampTz own_mark; /* others may have raised the shared one past our rows */
 
-	/* These spare a loop of subtransactions that fail a walk over all that its transaction has taken. */
+	/*
+	 * The following let a subtransaction's abort lower the mark only to what
+	 * that subtransaction took.
+	 */
 	SubTransactionId last_taker;
 	TimestampTz last_taken;		  /* since another subtransaction took something */
 	SubTransactionId other_taker; /* the highest that took something before that */
@@ -61,6 +69,7 @@ static group_change_hash *changes = NULL;
 /* A bit for each commit lock that this transaction is to take. */
 static uint64 commit_locks = 0;
 
+/* Finds or adds the group's entry. */
 static GroupChange *
 change_of(int64 group_id)
 {
@@ -73,33 +82,41 @@ change_of(int64 group_id)
 	if (!found)
 		change->urgent = false;
 	for (WalkedList list = 0; !found && list < NUM_WALKED_LISTS; list++)
-		change->lists[list] = (ListChange){.added = NEVER, .taken = NEVER, .own_floor = NEVER, .last_taken = NEVER};
+		change->lists[list] = (ListChange){.added = NEVER, .taken = NEVER, .own_mark = NEVER, .last_taken = NEVER};
 	return change;
 }
 
-/* Whatever becomes of this transaction, a waiter of the group should look again. */
+/* Has our end, whether commit or abort, wake a waiter of the group. */
 void
 group_changes_alert(int64 group_id)
 {
 	change_of(group_id)->urgent = true;
 }
 
-/* The same, for a waiter that an open transaction holds back. */
+/*
+ * Has our end wake a waiter of the group that an open transaction is holding
+ * back.
+ */
 void
 group_changes_touch(int64 group_id)
 {
 	(void) change_of(group_id);
 }
 
+/* Notes that we have added a row with this key to one of the group's lists. */
 void
 group_changes_add(int64 group_id, WalkedList list, TimestampTz key)
 {
 	ListChange *change = &change_of(group_id)->lists[list];
 
 	change->added = Min(change->added, key);
-	change->own_floor = Min(change->own_floor, key);
+	change->own_mark = Min(change->own_mark, key);
 }
 
+/*
+ * Notes that others will pass over the row with this key for as long as we stay
+ * open.
+ */
 void
 group_changes_take(int64 group_id, WalkedList list, TimestampTz key)
 {
@@ -115,7 +132,10 @@ group_changes_take(int64 group_id, WalkedList list, TimestampTz key)
 	change->taken = Min(change->taken, key);
 }
 
-/* No higher than any key that this subtransaction, or one that began after it, has taken. */
+/*
+ * Returns a key no higher than any that this subtransaction, or one that began
+ * after it, has taken.
+ */
 static TimestampTz
 taken_since(const ListChange *change, SubTransactionId subxact)
 {
@@ -146,7 +166,10 @@ group_changes_define(int64 group_id)
 	commit_locks |= UINT64CONST(1) << ((uint64) group_id % NUM_COMMIT_LOCKS);
 }
 
-/* Has every change to the group that we can see also sent its invalidation?  With "wait", it has on return. */
+/*
+ * Has every change to the group that we can see also sent its invalidation?
+ * With "wait", it has on return.
+ */
 bool
 group_changes_are_announced(int64 group_id, bool wait)
 {
@@ -158,7 +181,10 @@ group_changes_are_announced(int64 group_id, bool wait)
 	return true;
 }
 
-/* In ascending order, and in a mode that does not exclude itself. */
+/*
+ * Takes the locks that group_changes_define() has asked for, in a mode that
+ * does not conflict with itself.
+ */
 void
 group_changes_pre_commit(void)
 {
@@ -179,22 +205,28 @@ find_list(int64 group_id, WalkedList list)
 	return change == NULL ? NULL : &change->lists[list];
 }
 
-/* low_water_begin(), for a scan that must also see this transaction's rows.  "stamp" is the table's. */
+/*
+ * As low_water_begin(), for a walk that must also see this transaction's own
+ * rows.  "stamp" is that of the list's table.
+ */
 void
 group_changes_begin_scan(LowWaterScan *scan, int64 group_id, WalkedList list, uint64 stamp)
 {
 	ListChange *change = find_list(group_id, list);
 
 	low_water_begin(scan, group_id, list, (LowWaterOrigin){cache_generation(), stamp});
-	if (change != NULL && change->own_floor != NEVER)
+	if (change != NULL && change->own_mark != NEVER)
 	{
-		scan->from = Min(scan->from, change->own_floor);
+		scan->from = Min(scan->from, change->own_mark);
 		group_changes_take(group_id, list, scan->from);
-		change->own_floor = NEVER;
+		change->own_mark = NEVER;
 	}
 }
 
-/* What the scan passed over may be of use again if this transaction aborts. */
+/*
+ * As low_water_end().  Rows that the walk passed over because we have taken
+ * them matter again if we abort.
+ */
 void
 group_changes_end_scan(LowWaterScan *scan, int64 group_id, WalkedList list, TimestampTz reached)
 {
@@ -207,10 +239,13 @@ group_changes_end_scan(LowWaterScan *scan, int64 group_id, WalkedList list, Time
 
 	change = find_list(group_id, list);
 	if (change != NULL && change->added != NEVER)
-		change->own_floor = Min(change->own_floor, Max(next, change->added));
+		change->own_mark = Min(change->own_mark, Max(next, change->added));
 }
 
-/* "aborted" is the subtransaction that was rolled back, or InvalidSubTransactionId after a commit. */
+/*
+ * Lowers the marks and wakes the waiters.  "aborted" is the subtransaction that
+ * was rolled back, or InvalidSubTransactionId after a commit.
+ */
 static void
 announce(SubTransactionId aborted)
 {
@@ -233,7 +268,7 @@ announce(SubTransactionId aborted)
 			if (key != NEVER)
 				low_water_lower(change->group_id, list, key);
 			due = Min(due, key);
-			keys->own_floor = Min(keys->own_floor, Max(key, keys->added));
+			keys->own_mark = Min(keys->own_mark, Max(key, keys->added));
 		}
 		group_waiters_wake(change->group_id, due);
 	}

@@ -1,6 +1,7 @@
 /*
  * group_changes.h
- *	  What a transaction has done to groups' lists, and what its end does.
+ *	  What a transaction has done to groups' lists, and what its end does
+ *	  about that.
  */
 #ifndef STREAMS_GROUP_CHANGES_H
 #define STREAMS_GROUP_CHANGES_H
@@ -13,7 +14,7 @@ extern void group_changes_pre_commit(void);
 extern void group_changes_at_end(XactEvent event);
 extern void group_changes_at_subabort(SubTransactionId subxact);
 
-/* These come before the change. */
+/* Each of the following is called before the change that it notes. */
 extern void group_changes_define(int64 group_id);
 extern bool group_changes_are_announced(int64 group_id, bool wait);
 

@@ -20,7 +20,10 @@
 #include "xact/open_writers.h"
 #include "xact/transaction.h"
 
-/* The message keeps the prefix to those who have a grant on it. */
+/*
+ * Raises an error unless the caller has the privilege on the group's whole
+ * prefix.  The message does not give the prefix away.
+ */
 static void
 require_over_group(Privilege privilege, const StreamGroup *group)
 {
@@ -33,6 +36,10 @@ require_over_group(Privilege privilege, const StreamGroup *group)
 				errhint("The database's owner can give one with stream_grant."));
 }
 
+/*
+ * Returns the group of that name, or raises an error if there is none or the
+ * caller may not work on it.
+ */
 StreamGroup *
 groups_find_to_consume(const char *name)
 {
@@ -47,7 +54,10 @@ groups_find_to_consume(const char *name)
 	return group;
 }
 
-/* max_attempts and dead_letters, from the nth argument on.  NULL keeps a setting. */
+/*
+ * Applies max_attempts and dead_letters, the arguments from the nth on, to
+ * *group.  NULL keeps a setting.
+ */
 static void
 settings_arguments(FunctionCallInfo fcinfo, int n, StreamGroup *group)
 {
@@ -73,7 +83,7 @@ settings_arguments(FunctionCallInfo fcinfo, int n, StreamGroup *group)
 	group->dead_letters_role = access_is_owner(GetUserId()) ? InvalidOid : GetUserId();
 }
 
-/* Positive, and below the highest number. */
+/* Returns an id for a group, which is positive and below PG_INT64_MAX. */
 static int64
 random_id(void)
 {
@@ -86,11 +96,14 @@ random_id(void)
 	return (int64) (bits >> 2) + 1;
 }
 
-/* Workers call this whenever they start, so finding the group takes no lock. */
+/*
+ * Workers call this whenever they start, so finding that the group exists takes
+ * no lock.
+ */
 SQL_FUNCTION(stream_create_group)
 {
 	StreamGroup group = {.name = name_argument(fcinfo, 0, "group name"), .prefix = prefix_argument(fcinfo, 1)};
-	Work work;
+	GroupCall call;
 
 	require_argument(fcinfo, 2, "from_start");
 	require_over_group(PRIVILEGE_MANAGE, &group);
@@ -118,14 +131,17 @@ SQL_FUNCTION(stream_create_group)
 	group.since = PG_GETARG_BOOL(2) ? DT_NOBEGIN : open_writers_oldest();
 	group_list_store(&group);
 
-	work_begin(&work, &group, LATEST);
-	backfill_begin(&work);
-	(void) backfill_step(&work, BACKFILL_STEP);
-	work_end(&work);
+	group_call_begin(&call, &group, LATEST);
+	backfill_begin(&call);
+	(void) backfill_step(&call, BACKFILL_STEP);
+	group_call_end(&call);
 	PG_RETURN_BOOL(true);
 }
 
-/* Takes the list's lock, only for a caller who may change the group.  Returns NULL, without it, if there is none. */
+/*
+ * Takes the list's lock, only for a caller who may change the group.  Returns
+ * NULL, without it, if there is none.
+ */
 static StreamGroup *
 begin_group_change(FunctionCallInfo fcinfo, const char *function)
 {
@@ -161,7 +177,10 @@ SQL_FUNCTION(stream_configure_group)
 	PG_RETURN_BOOL(true);
 }
 
-/* Frees the name.  Retention sweeps the rest, some of which may be in use. */
+/*
+ * This only frees the name.  The retention worker removes the group's rows,
+ * some of which may be in use.
+ */
 SQL_FUNCTION(stream_drop_group)
 {
 	StreamGroup *group = begin_group_change(fcinfo, "stream_drop_group()");
@@ -182,12 +201,12 @@ SQL_FUNCTION(stream_drop_group)
  * are lost to the group anyway, and count as missed.
  */
 static void
-check_trimmed_seek(Work *work, const Stream *stream, int64 after)
+check_trimmed_seek(GroupCall *call, const Stream *stream, int64 after)
 {
-	Position progress;
+	Position position;
 
-	position_find_settled(work, stream->id, NULL, &progress);
-	if (!progress.exists || progress.seq != after)
+	position_find_settled(call, stream->id, NULL, &position);
+	if (!position.exists || position.seq != after)
 		ereport(ERROR,
 				errcode(ERRCODE_CURSOR_TRIMMED),
 				errmsg("entries of stream \"%s\" after the cursor were trimmed", stream->name),
@@ -202,9 +221,9 @@ SQL_FUNCTION(stream_seek_group)
 	const char *name = name_argument(fcinfo, 1, "stream name");
 	int64 after = seq_argument(fcinfo, 2, "cursor", name);
 	const StreamGroup *group = groups_find_to_consume(group_name);
-	int64 position;
+	int64 seq;
 	Stream stream;
-	Work work;
+	GroupCall call;
 
 	if (!has_prefix(name, group->prefix))
 		ereport(ERROR,
@@ -214,14 +233,14 @@ SQL_FUNCTION(stream_seek_group)
 	transaction_begin_write("stream_seek_group()");
 	retention_gate_note_write();
 
-	position = seek_find_position(name, after, &stream);
-	work_begin(&work, group, LATEST);
-	if (position < stream.trimmed_seq)
+	seq = seek_find_position(name, after, &stream);
+	group_call_begin(&call, group, LATEST);
+	if (seq < stream.trimmed_seq)
 	{
-		check_trimmed_seek(&work, &stream, position);
-		position = stream.trimmed_seq;
+		check_trimmed_seek(&call, &stream, seq);
+		seq = stream.trimmed_seq;
 	}
-	claim_finish_seek(&work, &stream, position);
-	work_end(&work);
-	PG_RETURN_INT64(position);
+	claim_finish_seek(&call, &stream, seq);
+	group_call_end(&call);
+	PG_RETURN_INT64(seq);
 }

@@ -2,8 +2,9 @@
  * group_list.c
  *	  Rows of stream_group_catalog, and each backend's copy of them.
  *
- * Every append asks which groups cover it, so a backend keeps them all, sorted
- * by prefix, name and id.  A change invalidates the table in the relation cache.
+ * Every append asks which groups cover its stream, so a backend keeps all
+ * groups, sorted by prefix, by name and by id.  A change invalidates the table
+ * in the relation cache, and each backend then reads it again.
  */
 #include "postgres.h"
 
@@ -60,7 +61,10 @@ group_list_read_row(const RowScan *rows)
 	return group;
 }
 
-/* Starts a scan for the group of this name or, if that is NULL, for all that have not been dropped. */
+/*
+ * Starts a scan for the group of this name or, if that is NULL, for all that
+ * have not been dropped.
+ */
 static void
 begin_by_name(RowScan *rows, Snapshot snapshot, const char *name)
 {
@@ -70,7 +74,10 @@ begin_by_name(RowScan *rows, Snapshot snapshot, const char *name)
 	rows_begin(rows, INDEX_GROUPS_NAME, snapshot, 1, &key);
 }
 
-/* Returns the group of this name or, if that is NULL, all groups in the order of their names. */
+/*
+ * Returns the group of this name or, if that is NULL, all groups in the order
+ * of their names.
+ */
 List *
 group_list_read(Snapshot snapshot, const char *name)
 {
@@ -105,7 +112,10 @@ compare_ids(const void *a, const void *b)
 	return (first > second) - (first < second);
 }
 
-/* From the group at "place" outward, the first that covers the name, or -1. */
+/*
+ * From the group at "place" outward, returns the first whose prefix covers the
+ * name, or -1.
+ */
 static int
 first_covering(int place, const char *name)
 {
@@ -114,6 +124,7 @@ first_covering(int place, const char *name)
 	return place;
 }
 
+/* Reads all groups into the backend's copy. */
 static void
 load(void)
 {
@@ -146,8 +157,9 @@ load(void)
 }
 
 /*
- * Afterwards the copy shows every change whose invalidation had been sent.  The
- * catalog's version is there for the extension's being updated or replaced.
+ * Brings the copy up to date with every change whose invalidation has been
+ * sent.  The version of stream_catalog counts too, since it changes when the
+ * extension is updated or replaced.
  */
 static void
 refresh(void)
@@ -177,7 +189,7 @@ copy_text(char **next, const char *value)
 	return memcpy(*next - size, value, size);
 }
 
-/* In one piece, which an append frees again. */
+/* Copies a group into one allocation, which an append can free again cheaply. */
 static StreamGroup *
 copy_group(const StreamGroup *group)
 {
@@ -214,7 +226,11 @@ group_list_find_id(int64 id)
 	return search(&(StreamGroup){.id = id}, by_id, compare_ids);
 }
 
-/* Any prefix of the name is also one of the last prefix that sorts before it. */
+/*
+ * Returns the groups whose prefix the name has.  Each such prefix is also a
+ * prefix of the last one that sorts before the name, so one binary search and a
+ * walk outward find them all.
+ */
 List *
 group_list_covering(const char *stream)
 {
@@ -258,11 +274,13 @@ list_lock(void)
 }
 
 /*
- * Takes the list's lock, once no other open transaction has created or changed a
- * group of this name.  Returns that group with its row locked, or NULL.
+ * Takes the list's lock, once no other open transaction has created or changed
+ * a group of this name.  Returns that group, or NULL. With "lock_row", its row
+ * is locked for a change.
  *
  * The list's lock is held over one change, and never while waiting for a
- * transaction.  So a change that stays open holds up only those to its own group.
+ * transaction.  So a change that stays open holds up only changes to its own
+ * group.
  */
 StreamGroup *
 group_list_lock(const char *name, bool lock_row)
@@ -303,7 +321,10 @@ group_list_unlock(void)
 	LockRelease(&tag, ExclusiveLock, false);
 }
 
-/* Inserts the group, if it has no tid.  The caller holds the list's lock, which this releases. */
+/*
+ * Updates the group's row, or inserts one if it has no TID. The caller holds
+ * the list's lock, which this releases.
+ */
 void
 group_list_store(StreamGroup *group)
 {

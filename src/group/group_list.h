@@ -11,7 +11,7 @@ typedef struct StreamGroup
 {
 	int64 id; /* random, so never reused, and the same in no two databases by chance */
 	TimestampTz created_at;
-	TimestampTz since;
+	TimestampTz since; /* older entries are not the group's; DT_NOBEGIN with from_start */
 	const char *prefix;
 	const char *name;		  /* NULL once dropped */
 	int64 max_attempts;		  /* 0 for no limit */
@@ -20,13 +20,13 @@ typedef struct StreamGroup
 	ItemPointerData tid;
 } StreamGroup;
 
-/* These return copies, in the latest state. */
+/* The following return copies of the backend's groups, in the latest state. */
 extern StreamGroup *group_list_find(const char *name);
 extern StreamGroup *group_list_find_id(int64 id);
 extern List *group_list_covering(const char *stream);
 extern List *group_list_all(void);
 
-/* These read and write the table. */
+/* The following read and write the table itself. */
 extern StreamGroup *group_list_read_row(const RowScan *rows);
 extern List *group_list_read(Snapshot snapshot, const char *name);
 extern StreamGroup *group_list_lock(const char *name, bool lock_row);

@@ -1,9 +1,11 @@
 /*
  * group_stats.c
- *	  Where a group or a consumer stands in a stream, for those who watch.
+ *	  How far a group or a consumer is behind in a stream, for the monitoring
+ *	  views.
  *
- * This shows the statement's snapshot, and needs no shared memory.  Like a
- * claim, it finds a group's streams by their markers.
+ * All of this shows the statement's snapshot, and needs no shared memory.  Like
+ * a claim, it finds a group's streams through the ready queue, so idle streams
+ * cost nothing.
  */
 #include "postgres.h"
 
@@ -19,209 +21,234 @@
 #include "group/ready_queue.h"
 #include "stream/entries.h"
 
-typedef struct Survey
+typedef struct StatsWalk
 {
 	HTAB *seen; /* ids of streams */
 	StreamLagReceiver receive;
 	void *arg;
-} Survey;
+} StatsWalk;
 
+/* Takes the entry that the scan is at for the first unfinished one. */
 static void
-set_oldest(StreamLag *standing, const RowScan *rows, int64 last_seq)
+set_oldest(StreamLag *stats, const RowScan *rows, int64 last_seq)
 {
-	standing->oldest = standing->ready_since = DatumGetTimestampTz(rows->values[ENTRIES_CREATED_AT]);
-	standing->lag = last_seq - DatumGetInt64(rows->values[ENTRIES_SEQ]) + 1;
+	stats->oldest = stats->ready_since = DatumGetTimestampTz(rows->values[ENTRIES_CREATED_AT]);
+	stats->lag = last_seq - DatumGetInt64(rows->values[ENTRIES_SEQ]) + 1;
 }
 
-/* Going by the entries alone: idle, ready or blocked.  Holes between entries count towards the lag. */
+/*
+ * Returns the lag of a reader that has finished "seq".  Going by the entries
+ * alone, its state is idle, ready or blocked.  Gaps between entries count
+ * towards the lag.
+ */
 StreamLag
 group_stats_behind(const Stream *stream, int64 seq, Snapshot snapshot)
 {
-	StreamLag standing = {.state = LAG_STATE_IDLE, .checkpoint = seq, .oldest = NEVER};
+	StreamLag stats = {.state = LAG_STATE_IDLE, .checkpoint = seq, .oldest = NEVER};
 	int64 after = Max(seq, stream->trimmed_seq);
 	LastEntry last;
-	EntryScan scan;
+	EntryScan entry_scan;
 	RowScan rows;
 
 	entries_last_visible(stream, snapshot, &last);
 	if (last.seq <= after)
-		return standing;
+		return stats;
 
-	entries_begin(&scan, snapshot, stream, after, false);
-	standing.state = entries_next(&scan) ? LAG_STATE_READY : LAG_STATE_BLOCKED;
-	if (standing.state == LAG_STATE_READY)
-		set_oldest(&standing, &scan.rows, last.seq);
-	entries_end(&scan);
-	if (standing.state == LAG_STATE_READY)
-		return standing;
+	entries_begin(&entry_scan, snapshot, stream, after, false);
+	stats.state = entries_next(&entry_scan) ? LAG_STATE_READY : LAG_STATE_BLOCKED;
+	if (stats.state == LAG_STATE_READY)
+		set_oldest(&stats, &entry_scan.rows, last.seq);
+	entries_end(&entry_scan);
+	if (stats.state == LAG_STATE_READY)
+		return stats;
 
 	entries_begin_range(&rows, snapshot, stream->id, entries_first_visible(stream, after, snapshot), last.seq);
 	if (rows_next(&rows, ForwardScanDirection))
-		set_oldest(&standing, &rows, last.seq);
+		set_oldest(&stats, &rows, last.seq);
 	rows_end(&rows);
-	return standing;
+	return stats;
 }
 
-/* Shows the first failure that is not behind the group. */
+/*
+ * Adds the attempts and the error of the first failure that the group is not
+ * past, and the state that follows from it.
+ */
 static void
-add_failure(Work *work, const Position *progress, StreamLag *standing)
+add_failure(GroupCall *call, const Position *position, StreamLag *stats)
 {
-	Failure failure = {.seq = progress->seq};
+	Failure failure = {.seq = position->seq};
 
-	standing->lag -= failures_buried(work, progress->stream_id, progress->seq + standing->missed, PG_INT64_MAX);
+	stats->lag -= failures_buried(call, position->stream_id, position->seq + stats->missed, PG_INT64_MAX);
 	do
 	{
-		if (!failures_next(work, progress->stream_id, failure.seq, &failure))
+		if (!failures_next(call, position->stream_id, failure.seq, &failure))
 			return;
 	} while (failure.buried);
 
-	standing->attempts = failure.attempts;
-	standing->error = failures_error(work, &failure);
-	if (progress->state == POSITION_CLAIMED || progress->due_at == IDLE || progress->due_at != failure.due_at)
+	stats->attempts = failure.attempts;
+	stats->error = failures_error(call, &failure);
+	if (position->state == POSITION_CLAIMED || position->due_at == NOT_QUEUED || position->due_at != failure.due_at)
 		return;
 	if (failure.due_at == NEVER)
-		standing->state = LAG_STATE_PARKED;
+		stats->state = LAG_STATE_PARKED;
 	else if (failure.given_up)
-		standing->state = LAG_STATE_RETRYING;
+		stats->state = LAG_STATE_RETRYING;
 }
 
-/* A claim that is not committed shows in no snapshot. */
+/* Has an open transaction claimed the stream?  No snapshot shows that. */
 static bool
-is_being_claimed(Work *work, int64 stream_id)
+is_being_claimed(GroupCall *call, int64 stream_id)
 {
 	Position latest;
 
-	work->visibility = SEE_DIRTY;
-	position_find(work, stream_id, &latest);
-	work->visibility = SEE_SNAPSHOT;
+	call->visibility = SEE_DIRTY;
+	position_find(call, stream_id, &latest);
+	call->visibility = SEE_SNAPSHOT;
 	return TransactionIdIsValid(latest.changer) && latest.state == POSITION_CLAIMED;
 }
 
+/* Refines the state that the entries give by what the position says. */
 static void
-add_state(Work *work, const Position *progress, StreamLag *standing)
+add_state(GroupCall *call, const Position *position, StreamLag *stats)
 {
-	if (progress->state == POSITION_CLAIMED)
+	if (position->state == POSITION_CLAIMED)
 	{
-		standing->ready_since = claims_lease(work, &progress->claim).deadline;
-		standing->state = standing->ready_since > work->now ? LAG_STATE_WORKING : LAG_STATE_READY;
+		stats->ready_since = claims_lease(call, &position->claim).deadline;
+		stats->state = stats->ready_since > call->now ? LAG_STATE_WORKING : LAG_STATE_READY;
 	}
-	else if (progress->due_at > work->now && progress->state != POSITION_READY)
-		standing->state = LAG_STATE_RETRYING;
-	else if (progress->due_at != IDLE)
-		standing->ready_since = Max(standing->ready_since, progress->due_at);
+	else if (position->due_at > call->now && position->state != POSITION_READY)
+		stats->state = LAG_STATE_RETRYING;
+	else if (position->due_at != NOT_QUEUED)
+		stats->ready_since = Max(stats->ready_since, position->due_at);
 
-	if (progress->failing)
-		add_failure(work, progress, standing);
-	if (standing->state == LAG_STATE_READY && is_being_claimed(work, progress->stream_id))
-		standing->state = LAG_STATE_WORKING;
+	if (position->failing)
+		add_failure(call, position, stats);
+	if (stats->state == LAG_STATE_READY && is_being_claimed(call, position->stream_id))
+		stats->state = LAG_STATE_WORKING;
 }
 
-/* What a claim has, it may yet acknowledge, so that is not missed so far. */
+/*
+ * Returns a group's lag in one stream.  Trimmed entries that are in a claim may
+ * yet be acknowledged, so they are not missed so far.
+ */
 static StreamLag
-group_stats_in(Work *work, const Stream *stream)
+stats_of_stream(GroupCall *call, const Stream *stream)
 {
-	StreamLag standing = {.state = LAG_STATE_IDLE, .oldest = NEVER};
+	StreamLag stats = {.state = LAG_STATE_IDLE, .oldest = NEVER};
 	int64 gone = stream->trimmed_seq;
-	Position progress;
+	Position position;
 	LastEntry last;
 
-	position_find(work, stream->id, &progress);
-	if (!progress.exists)
-		position_set_first(work, stream, &progress);
+	position_find(call, stream->id, &position);
+	if (!position.exists)
+		position_set_first(call, stream, &position);
 
 	if (stream->name != NULL)
-		standing = group_stats_behind(stream, progress.seq, work->scans.snapshot);
+		stats = group_stats_behind(stream, position.seq, call->scans.snapshot);
 	else
 	{
-		entries_last_visible(stream, work->scans.snapshot, &last);
+		entries_last_visible(stream, call->scans.snapshot, &last);
 		gone = last.seq - 1;
 	}
 
-	standing.missed = Max(gone - progress.seq, 0);
+	stats.missed = Max(gone - position.seq, 0);
 	if (stream->name != NULL)
-		add_state(work, &progress, &standing);
-	if (progress.state == POSITION_CLAIMED)
-		standing.missed = 0;
-	else if (progress.failing)
-		standing.missed -= failures_buried(work, stream->id, progress.seq, gone);
-	return standing;
+		add_state(call, &position, &stats);
+	if (position.state == POSITION_CLAIMED)
+		stats.missed = 0;
+	else if (position.failing)
+		stats.missed -= failures_buried(call, stream->id, position.seq, gone);
+	return stats;
 }
 
 static void
-begin_watching(Work *work, const StreamGroup *group)
+begin_with_snapshot(GroupCall *call, const StreamGroup *group)
 {
-	work_begin(work, group, GetActiveSnapshot());
-	work->visibility = SEE_SNAPSHOT;
+	group_call_begin(call, group, GetActiveSnapshot());
+	call->visibility = SEE_SNAPSHOT;
 }
 
+/* Reports a group's lag in one stream, even if it has none. */
 void
 group_stats_in_stream(const StreamGroup *group, const Stream *stream, StreamLagReceiver receive, void *arg)
 {
-	StreamLag standing;
-	Work work;
+	StreamLag stats;
+	GroupCall call;
 
-	begin_watching(&work, group);
-	standing = group_stats_in(&work, stream);
-	work_end(&work);
-	receive(group, stream, &standing, arg);
+	begin_with_snapshot(&call, group);
+	stats = stats_of_stream(&call, stream);
+	group_call_end(&call);
+	receive(group, stream, &stats, arg);
 }
 
+/*
+ * A StreamVisitor that reports a stream, unless it is idle and has no missed
+ * seqs to count.
+ */
 static bool
-report(Work *work, const Stream *stream, void *arg)
+report(GroupCall *call, const Stream *stream, void *arg)
 {
-	const Survey *survey = arg;
-	StreamLag standing = group_stats_in(work, stream);
+	const StatsWalk *walk = arg;
+	StreamLag stats = stats_of_stream(call, stream);
 
-	if (standing.state != LAG_STATE_IDLE || standing.missed > 0)
-		survey->receive(work->group, stream, &standing, survey->arg);
+	if (stats.state != LAG_STATE_IDLE || stats.missed > 0)
+		walk->receive(call->group, stream, &stats, walk->arg);
 	return true;
 }
 
+/*
+ * As report(), for a stream that the backfill has yet to reach, unless it was
+ * reported from the queue.
+ */
 static bool
-report_unmarked(Work *work, const Stream *stream, void *arg)
+report_unqueued(GroupCall *call, const Stream *stream, void *arg)
 {
-	return hash_search(((Survey *) arg)->seen, &stream->id, HASH_FIND, NULL) != NULL || report(work, stream, arg);
+	return hash_search(((StatsWalk *) arg)->seen, &stream->id, HASH_FIND, NULL) != NULL || report(call, stream, arg);
 }
 
+/* Reports each stream that has an item in the ready queue, once. */
 static void
-report_marked(Work *work, Survey *survey)
+report_queued(GroupCall *call, StatsWalk *walk)
 {
 	MemoryContext scratch = AllocSetContextCreate(CurrentMemoryContext, "streams survey", ALLOCSET_DEFAULT_SIZES);
-	CachedScan *probe = scan_cache_seek_id(&work->scans, INDEX_READY_DUE, SEE_SNAPSHOT, work->group->id);
+	CachedScan *scan = scan_cache_seek_id(&call->scans, INDEX_READY_DUE, SEE_SNAPSHOT, call->group->id);
 	MemoryContext caller = MemoryContextSwitchTo(scratch);
 
-	while (cached_next(probe, ForwardScanDirection))
+	while (cached_next(scan, ForwardScanDirection))
 	{
-		int64 id = ready_queue_read(probe).stream_id;
+		int64 id = ready_queue_read(scan).stream_id;
 		Stream stream;
 		bool seen;
 
-		(void) hash_search(survey->seen, &id, HASH_ENTER, &seen);
-		if (!seen && work_find_stream(work, id, SEE_SNAPSHOT, &stream))
-			(void) report(work, &stream, survey);
+		(void) hash_search(walk->seen, &id, HASH_ENTER, &seen);
+		if (!seen && group_call_find_stream(call, id, SEE_SNAPSHOT, &stream))
+			(void) report(call, &stream, walk);
 		MemoryContextReset(scratch);
 	}
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(scratch);
 }
 
-/* Reports each stream that is not idle or has misses to count.  Returns those that are counted. */
+/*
+ * Reports each stream that is not idle, or has missed seqs that are not counted
+ * yet.  Returns the count of those that are.
+ */
 int64
 group_stats_of_unfinished(const StreamGroup *group, StreamLagReceiver receive, void *arg)
 {
 	HASHCTL options = {.keysize = sizeof(int64), .entrysize = sizeof(int64), .hcxt = CurrentMemoryContext};
-	Survey survey = {hash_create("streams survey", 64, &options, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT), receive, arg};
+	StatsWalk walk = {hash_create("streams survey", 64, &options, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT), receive, arg};
 	const char *remainder;
 	int64 missed;
-	Work work;
+	GroupCall call;
 
-	begin_watching(&work, group);
-	report_marked(&work, &survey);
-	remainder = backfill_remainder(&work);
+	begin_with_snapshot(&call, group);
+	report_queued(&call, &walk);
+	remainder = backfill_remainder(&call);
 	if (remainder != NULL)
-		(void) backfill_walk(&work, remainder, PG_INT64_MAX, report_unmarked, &survey);
-	missed = work_missed_so_far(&work);
-	work_end(&work);
-	hash_destroy(survey.seen);
+		(void) backfill_walk(&call, remainder, PG_INT64_MAX, report_unqueued, &walk);
+	missed = group_call_missed_so_far(&call);
+	group_call_end(&call);
+	hash_destroy(walk.seen);
 	return missed;
 }

@@ -1,11 +1,12 @@
 /*
  * group_stats.h
- *	  Where a group or a consumer stands in a stream, for those who watch.
+ *	  How far a group or a consumer is behind in a stream, for the monitoring
+ *	  views.
  */
 #ifndef STREAMS_GROUP_STATS_H
 #define STREAMS_GROUP_STATS_H
 
-#include "group/work.h"
+#include "group/group_call.h"
 
 typedef enum LagState
 {
@@ -28,11 +29,11 @@ typedef struct StreamLag
 	TimestampTz ready_since; /* for LAG_STATE_READY */
 	int64 attempts;
 	const char *error; /* or NULL */
-	int64 missed;	   /* and not counted yet */
+	int64 missed;	   /* seqs that are gone, and not counted as missed yet */
 } StreamLag;
 
-/* The stream's name is NULL if it is deleted. */
-typedef void (*StreamLagReceiver)(const StreamGroup *group, const Stream *stream, const StreamLag *standing, void *arg);
+/* Takes one stream's lag.  The stream's name is NULL if it has been deleted. */
+typedef void (*StreamLagReceiver)(const StreamGroup *group, const Stream *stream, const StreamLag *stats, void *arg);
 
 extern StreamLag group_stats_behind(const Stream *stream, int64 seq, Snapshot snapshot);
 extern void group_stats_in_stream(const StreamGroup *group, const Stream *stream, StreamLagReceiver receive, void *arg);

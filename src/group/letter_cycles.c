@@ -20,7 +20,10 @@ typedef struct Route
 	TransactionId changer; /* an open transaction that has written or replaced it */
 } Route;
 
-/* Nobody writes a group while we hold the list's lock, so this dirty scan misses nothing. */
+/*
+ * Nobody writes a group while we hold the list's lock, so this dirty scan
+ * misses nothing.
+ */
 static List *
 read_routes(const StreamGroup *except)
 {

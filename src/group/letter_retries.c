@@ -15,135 +15,159 @@
 #include "group/position.h"
 #include "group/ready_queue.h"
 
-/* One claim's share.  Each letter takes a subtransaction, and a backend caches the ids of 64. */
+/*
+ * One claim's share.  Each letter takes a subtransaction, and a backend caches
+ * the ids of 64.
+ */
 #define MAX_LETTERS 50
 #define MAX_LETTER_BYTES ((int64) 16 * 1024 * 1024)
 
 typedef struct LetterWalk
 {
-	Work *work;
+	GroupCall *call;
 	bool write; /* a waiter only looks */
-	LowWaterScan floor;
+	LowWaterScan mark;
 	int letters;
 	int64 bytes;
 	bool refused;
 	bool stop;
 } LetterWalk;
 
-/* Tries the letter, and lines the stream up for whatever comes next.  The caller has written the position. */
+/*
+ * Tries the letter, and lines the stream up for whatever comes next.  The
+ * caller has written the position.
+ */
 static void
-retry_letter(LetterWalk *walk, const Stream *stream, Position *progress)
+retry_letter(LetterWalk *walk, const Stream *stream, Position *position)
 {
-	Work *work = walk->work;
+	GroupCall *call = walk->call;
 	Failure failure;
 
-	if (ready_queue_awaits_letter(position_advance(work, stream, progress, work->now)) &&
-		failures_next(work, stream->id, progress->seq, &failure))
+	if (ready_queue_awaits_letter(position_advance(call, stream, position, call->now)) &&
+		failures_next(call, stream->id, position->seq, &failure))
 	{
-		LetterResult result = failures_retry_letter(work, &failure, stream->name);
+		LetterResult result = failures_retry_letter(call, &failure, stream->name);
 
 		walk->bytes += result.bytes;
 		walk->refused |= result.obstacle != NULL;
 		walk->stop = result.stops_all;
 	}
-	(void) position_requeue(work, progress, work->now, true);
+	(void) position_requeue(call, position, call->now, true);
 	walk->stop |= ++walk->letters >= MAX_LETTERS || walk->bytes >= MAX_LETTER_BYTES;
 }
 
-/* Returns false if there is something to do for the current marker, and the walk may not write. */
+/*
+ * Deals with one item of the list.  Returns false if there is something to do
+ * for it, and the walk may not write.
+ */
 static bool
-visit_marker(LetterWalk *walk, CachedScan *probe)
+visit_item(LetterWalk *walk, CachedScan *scan)
 {
-	Work *work = walk->work;
-	ReadyItem marker = ready_queue_read(probe);
-	TimestampTz key = marker.due_at - LETTER_DELAY;
-	Position progress;
+	GroupCall *call = walk->call;
+	ReadyItem item = ready_queue_read(scan);
+	TimestampTz key = item.due_at - LETTER_DELAY;
+	Position position;
 	Stream stream;
 
-	position_find(work, marker.stream_id, &progress);
-	if (TransactionIdIsValid(progress.changer))
+	position_find(call, item.stream_id, &position);
+	if (TransactionIdIsValid(position.changer))
 	{
-		low_water_hold(&walk->floor, progress.changer, key);
+		low_water_hold(&walk->mark, position.changer, key);
 		return true;
 	}
 
-	/* The sweep of a deleted stream removes its marker. */
-	if (!work_find_stream(work, marker.stream_id, SEE_DIRTY, &stream) || stream.name == NULL)
+	/* The sweep of a deleted stream removes its item. */
+	if (!group_call_find_stream(call, item.stream_id, SEE_DIRTY, &stream) || stream.name == NULL)
 		return true;
 	if (!walk->write)
 		return false;
 
-	ready_queue_note_taken(marker.group_id, marker.due_at);
-	if (progress.due_at == marker.due_at && position_store(work, &progress, false))
-		retry_letter(walk, &stream, &progress);
-	else if (progress.due_at != marker.due_at && ready_queue_delete(&work->scans, probe))
+	ready_queue_note_taken(item.group_id, item.due_at);
+	if (position.due_at == item.due_at && position_store(call, &position, false))
+		retry_letter(walk, &stream, &position);
+	else if (position.due_at != item.due_at && ready_queue_delete(&call->scans, scan))
 	{
-		/* The position has moved on without it.  A writer may have relied on it, so an ordinary one takes its place. */
-		marker.due_at = work->now;
-		ready_queue_insert(&work->scans, &marker);
+		/*
+		 * The position has moved on without it.  A writer may have relied on
+		 * it, so an ordinary one takes its place.
+		 */
+		item.due_at = call->now;
+		ready_queue_insert(&call->scans, &item);
 	}
 	else
-		low_water_hold(&walk->floor, InvalidTransactionId, key);
+		low_water_hold(&walk->mark, InvalidTransactionId, key);
 	return true;
 }
 
-/* Returns the time of the first marker that it has not dealt with, or NEVER. */
+/*
+ * Returns the time of the first item that the walk has not dealt with, or
+ * NEVER.
+ */
 static TimestampTz
-walk_markers(LetterWalk *walk)
+walk_items(LetterWalk *walk)
 {
-	Work *work = walk->work;
-	TimestampTz first = Max(walk->floor.from, FIRST_LETTER_MARKER - LETTER_DELAY) + LETTER_DELAY;
-	CachedScan *probe = ready_queue_seek_due(&work->scans, work->group->id, first, NEVER - 1);
+	GroupCall *call = walk->call;
+	TimestampTz first = Max(walk->mark.from, FIRST_LETTER_ITEM - LETTER_DELAY) + LETTER_DELAY;
+	CachedScan *scan = ready_queue_seek_due(&call->scans, call->group->id, first, NEVER - 1);
 
-	while (cached_next(probe, ForwardScanDirection))
+	while (cached_next(scan, ForwardScanDirection))
 	{
-		TimestampTz key = cached_int64(probe, READY_DUE_AT) - LETTER_DELAY;
+		TimestampTz key = cached_int64(scan, READY_DUE_AT) - LETTER_DELAY;
 
-		if (walk->stop || key > work->now || (cached_is_settled(probe) && !visit_marker(walk, probe)))
+		if (walk->stop || key > call->now || (cached_is_settled(scan) && !visit_item(walk, scan)))
 			return key;
 	}
 	return NEVER;
 }
 
-/* Returns when the list next needs a claim, or NEVER. */
+/*
+ * Walks the list, unless it is empty or resting.  Returns when it next needs a
+ * claim, or NEVER.
+ */
 static TimestampTz
 walk_list(LetterWalk *walk)
 {
-	Work *work = walk->work;
-	LowWaterScan *floor = &walk->floor;
+	GroupCall *call = walk->call;
+	LowWaterScan *mark = &walk->mark;
 	TimestampTz reached;
 
-	group_changes_begin_scan(floor, work->group->id, LIST_LETTERS, tables_stamp(TABLE_READY));
-	if (floor->from == NEVER)
+	group_changes_begin_scan(mark, call->group->id, LIST_LETTERS, tables_stamp(TABLE_READY));
+	if (mark->from == NEVER)
 		return NEVER;
 
-	if (floor->rested_at <= work->now && floor->rested_at > work->now - LETTER_RETRY)
+	if (mark->rested_at <= call->now && mark->rested_at > call->now - LETTER_RETRY)
 	{
-		group_changes_end_scan(floor, work->group->id, LIST_LETTERS, floor->from);
-		return floor->rested_at + LETTER_RETRY;
+		group_changes_end_scan(mark, call->group->id, LIST_LETTERS, mark->from);
+		return mark->rested_at + LETTER_RETRY;
 	}
 
-	reached = walk_markers(walk);
+	reached = walk_items(walk);
 	if (walk->refused)
-		low_water_rest(floor, work->now);
-	group_changes_end_scan(floor, work->group->id, LIST_LETTERS, reached);
-	return walk->refused ? work->now + LETTER_RETRY : reached;
+		low_water_rest(mark, call->now);
+	group_changes_end_scan(mark, call->group->id, LIST_LETTERS, reached);
+	return walk->refused ? call->now + LETTER_RETRY : reached;
 }
 
-/* Does a claim's share.  Returns when there is more to do, or NEVER. */
+/*
+ * Tries one claim's share of the letters.  Returns when there is more to do, or
+ * NEVER.
+ */
 TimestampTz
-letter_retries_run(Work *work)
+letter_retries_run(GroupCall *call)
 {
-	return walk_list(&(LetterWalk){.work = work, .write = true});
+	return walk_list(&(LetterWalk){.call = call, .write = true});
 }
 
-/* When would a claim have a letter to try?  Sets *held if that could change with the end of an open transaction. */
+/*
+ * When would a claim have a letter to try?  Sets *held if that could change
+ * with the end of an open transaction.
+ */
 TimestampTz
-letter_retries_next(Work *work, bool *held)
+letter_retries_next(GroupCall *call, bool *held)
 {
-	LetterWalk walk = {.work = work};
+	LetterWalk walk = {.call = call};
 	TimestampTz next = walk_list(&walk);
 
-	*held |= walk.floor.held;
+	*held |= walk.mark.held;
 	return next;
 }

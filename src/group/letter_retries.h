@@ -5,9 +5,9 @@
 #ifndef STREAMS_LETTER_RETRIES_H
 #define STREAMS_LETTER_RETRIES_H
 
-#include "group/work.h"
+#include "group/group_call.h"
 
-extern TimestampTz letter_retries_run(Work *work);
-extern TimestampTz letter_retries_next(Work *work, bool *held);
+extern TimestampTz letter_retries_run(GroupCall *call);
+extern TimestampTz letter_retries_next(GroupCall *call, bool *held);
 
 #endif /* STREAMS_LETTER_RETRIES_H */

@@ -1,15 +1,17 @@
 /*
  * low_water.c
- *	  Where a scan of a group's markers or leases may start.
+ *	  Low-water marks: where a walk over one of a group's lists may start.
  *
  * The front of such a list is full of rows that are of no use to a claim: dead
  * ones that an old snapshot keeps from vacuum, those of claimed streams, and
- * those that wait for an open transaction.  Each scan raises the floor past
- * them, so that they are walked once.  Whatever makes a row below it matter
- * again lowers it: the end of the transaction that wrote or took the row, or
- * the next scan, on finding that a transaction that was in the way has ended.
+ * those that wait for an open transaction.  Each walk raises the mark past
+ * them, so that they are walked once.
  *
- * A floor that is too low only costs time, so any may be evicted.
+ * Whatever makes a row below the mark matter again lowers it.  That is the end
+ * of the transaction that wrote or took the row (group_changes.c), or the next
+ * walk, when it finds that a transaction which held a row back has ended.
+ *
+ * A mark that is too low only costs time, so any mark may be evicted.
  */
 #include "postgres.h"
 
@@ -20,14 +22,17 @@
 #include "group/low_water.h"
 #include "shmem/segment.h"
 
-/* Room for 1024 groups at work, in 3.5 MB. */
+/* There is room for the lists of about a thousand groups at work, in 4.3 MB. */
 #define NUM_SETS 640
 #define NUM_WAYS 8
 
-/* A scan during which the floor is lowered more often than this does not raise it. */
+/*
+ * A walk during which the mark is lowered more often than this does not raise
+ * it.
+ */
 #define HISTORY 64
 
-/* The set's lock covers all of it. */
+/* The mark of one list of one group.  The lock of its set covers every field. */
 typedef struct LowWater
 {
 	Oid dbid;
@@ -38,7 +43,7 @@ typedef struct LowWater
 	TimestampTz rested_at;
 	uint64 lowerings;
 	TimestampTz history[HISTORY]; /* the keys of the latest */
-	Holds holds;
+	XactHolds holds;
 } LowWater;
 
 typedef struct LowWaterSet
@@ -64,7 +69,7 @@ low_water_shmem_attach(void *area, bool initialize)
 		shmem_init_lock(&sets[i].lock, TRANCHE_GROUPS);
 }
 
-/* A group's id is random. */
+/* A group's id is random, so it needs no hashing. */
 static LowWaterSet *
 set_for(int64 group_id, WalkedList list)
 {
@@ -72,77 +77,89 @@ set_for(int64 group_id, WalkedList list)
 }
 
 static LowWaterSet *
-set_of(const LowWater *floor)
+set_of(const LowWater *mark)
 {
-	return &sets[((const char *) floor - (const char *) sets) / sizeof(LowWaterSet)];
+	return &sets[((const char *) mark - (const char *) sets) / sizeof(LowWaterSet)];
 }
 
+/* Returns NULL if the list has no mark.  The caller holds the set's lock. */
 static LowWater *
-find_floor(LowWaterSet *set, int64 group_id, WalkedList list)
+find_mark(LowWaterSet *set, int64 group_id, WalkedList list)
 {
 	Assert(LWLockHeldByMe(&set->lock));
-	for (LowWater *floor = set->ways; floor < set->ways + NUM_WAYS; floor++)
-		if (floor->group_id == group_id && floor->dbid == MyDatabaseId && floor->list == list)
-			return floor;
+	for (LowWater *mark = set->ways; mark < set->ways + NUM_WAYS; mark++)
+		if (mark->group_id == group_id && mark->dbid == MyDatabaseId && mark->list == list)
+			return mark;
 	return NULL;
 }
 
-/* Finds or makes it.  Starting afresh voids the scans that are under way. */
+/*
+ * Finds the list's mark, or starts one afresh, which voids the walks that are
+ * under way on that place.  The caller holds the set's lock.
+ */
 static LowWater *
-take_floor(LowWaterSet *set, int64 group_id, WalkedList list, LowWaterOrigin origin)
+claim_mark(LowWaterSet *set, int64 group_id, WalkedList list, LowWaterOrigin origin)
 {
-	LowWater *floor = find_floor(set, group_id, list);
+	LowWater *mark = find_mark(set, group_id, list);
 
-	if (floor != NULL && floor->origin.generation == origin.generation && floor->origin.stamp == origin.stamp)
-		return floor;
+	if (mark != NULL && mark->origin.generation == origin.generation && mark->origin.stamp == origin.stamp)
+		return mark;
 
-	if (floor == NULL)
+	if (mark == NULL)
 	{
 		set->next_victim = (set->next_victim + 1) % NUM_WAYS;
-		floor = &set->ways[set->next_victim];
+		mark = &set->ways[set->next_victim];
 	}
-	floor->dbid = MyDatabaseId;
-	floor->list = list;
-	floor->group_id = group_id;
-	floor->origin = origin;
-	floor->key = floor->rested_at = DT_NOBEGIN;
-	floor->lowerings += HISTORY + 1;
-	floor->holds.count = 0;
-	return floor;
+	mark->dbid = MyDatabaseId;
+	mark->list = list;
+	mark->group_id = group_id;
+	mark->origin = origin;
+	mark->key = mark->rested_at = DT_NOBEGIN;
+	mark->lowerings += HISTORY + 1;
+	mark->holds.count = 0;
+	return mark;
 }
 
+/* Lowers the mark, and notes the key for the walks that are under way. */
 static void
-lower(LowWater *floor, TimestampTz key)
+lower(LowWater *mark, TimestampTz key)
 {
-	Assert(LWLockHeldByMeInMode(&set_of(floor)->lock, LW_EXCLUSIVE));
-	floor->key = Min(floor->key, key);
-	floor->history[floor->lowerings++ % HISTORY] = key;
+	Assert(LWLockHeldByMeInMode(&set_of(mark)->lock, LW_EXCLUSIVE));
+	mark->key = Min(mark->key, key);
+	mark->history[mark->lowerings++ % HISTORY] = key;
 }
 
-/* Our own transaction is in nobody's way but others'. */
+/*
+ * Is this another transaction that has not ended?  Our own holds back other
+ * backends' walks, but not ours.
+ */
 static bool
-is_in_the_way(TransactionId xid)
+is_still_open(TransactionId xid)
 {
 	return !TransactionIdIsCurrentTransactionId(xid) && TransactionIdIsInProgress(xid);
 }
 
+/*
+ * Lowers the mark to the rows that a transaction, which has ended, was holding
+ * back.
+ */
 static void
-release_hold(LowWater *floor, TransactionId xid)
+release_hold(LowWater *mark, TransactionId xid)
 {
-	Holds *holds = &floor->holds;
+	XactHolds *holds = &mark->holds;
 
 	for (int i = 0; i < holds->count; i++)
 		if (holds->holds[i].xid == xid)
 		{
-			lower(floor, holds->holds[i].key);
+			lower(mark, holds->holds[i].key);
 			holds->holds[i] = holds->holds[--holds->count];
 			return;
 		}
 }
 
-/* Returns false if there is no room. */
+/* Merges a hold into a set of them.  Returns false if there is no room. */
 static bool
-add_hold(Holds *holds, Hold hold)
+add_hold(XactHolds *holds, XactHold hold)
 {
 	for (int i = 0; i < holds->count; i++)
 		if (holds->holds[i].xid == hold.xid)
@@ -156,112 +173,131 @@ add_hold(Holds *holds, Hold hold)
 	return true;
 }
 
-/* Comes before the scan reads its first row. */
+/*
+ * Begins a walk, before it reads its first row: sets scan->from, after
+ * releasing the holds of transactions that have ended.
+ */
 void
 low_water_begin(LowWaterScan *scan, int64 group_id, WalkedList list, LowWaterOrigin origin)
 {
 	LowWaterSet *set = set_for(group_id, list);
-	Holds earlier;
+	XactHolds earlier;
 
 	scan->from = scan->rested_at = DT_NOBEGIN;
 	scan->held = scan->unsure = false;
-	scan->floor = NULL;
+	scan->mark = NULL;
 	scan->pinned = NEVER;
 	scan->holds.count = 0;
 	if (origin.generation == 0 || origin.stamp == 0)
 		return;
 
 	LWLockAcquire(&set->lock, LW_EXCLUSIVE);
-	scan->floor = take_floor(set, group_id, list, origin);
-	scan->from = scan->floor->key;
-	scan->rested_at = scan->floor->rested_at;
-	scan->ticket = scan->floor->lowerings;
-	earlier.count = scan->floor->holds.count;
-	memcpy(earlier.holds, scan->floor->holds.holds, earlier.count * sizeof(Hold));
+	scan->mark = claim_mark(set, group_id, list, origin);
+	scan->from = scan->mark->key;
+	scan->rested_at = scan->mark->rested_at;
+	scan->ticket = scan->mark->lowerings;
+	earlier.count = scan->mark->holds.count;
+	memcpy(earlier.holds, scan->mark->holds.holds, earlier.count * sizeof(XactHold));
 	LWLockRelease(&set->lock);
 
 	for (int i = 0; i < earlier.count; i++)
 	{
-		if (is_in_the_way(earlier.holds[i].xid))
+		if (is_still_open(earlier.holds[i].xid))
 		{
 			scan->held = true;
 			continue;
 		}
 		LWLockAcquire(&set->lock, LW_EXCLUSIVE);
-		release_hold(scan->floor, earlier.holds[i].xid);
+		release_hold(scan->mark, earlier.holds[i].xid);
 		LWLockRelease(&set->lock);
 		scan->from = Min(scan->from, earlier.holds[i].key);
 	}
 }
 
-/* The next scan must see the row with this key again. */
+/*
+ * Keeps the mark from rising above this key, so that the next walk sees the row
+ * again.
+ */
 void
 low_water_pin(LowWaterScan *scan, TimestampTz key)
 {
 	scan->pinned = Min(scan->pinned, key);
 }
 
-/* The same, once the transaction has ended.  Without an xid, at any moment. */
+/*
+ * Has a walk see the row with this key again once that transaction has ended.
+ * Without an xid, the row may be free at any moment, so every walk does.
+ */
 void
 low_water_hold(LowWaterScan *scan, TransactionId xid, TimestampTz key)
 {
 	scan->held = true;
-	if (!TransactionIdIsValid(xid) || !add_hold(&scan->holds, (Hold){xid, key}))
+	if (!TransactionIdIsValid(xid) || !add_hold(&scan->holds, (XactHold){xid, key}))
 	{
 		scan->unsure = true;
 		low_water_pin(scan, key);
 	}
 }
 
-/* Notes for later scans that this one has failed at its work.  It does no harm if the floor is another's by now. */
+/*
+ * Notes for later scans that this one has failed at its work.  It does no harm
+ * if the mark is another's by now.
+ */
 void
 low_water_rest(LowWaterScan *scan, TimestampTz now)
 {
-	if (scan->floor == NULL)
+	if (scan->mark == NULL)
 		return;
-	LWLockAcquire(&set_of(scan->floor)->lock, LW_EXCLUSIVE);
-	scan->floor->rested_at = now;
-	LWLockRelease(&set_of(scan->floor)->lock);
+	LWLockAcquire(&set_of(scan->mark)->lock, LW_EXCLUSIVE);
+	scan->mark->rested_at = now;
+	LWLockRelease(&set_of(scan->mark)->lock);
 }
 
-/* The scan has dealt with every row below "reached".  Returns where it would go on. */
+/*
+ * Ends a walk that has dealt with every row below "reached", and raises the
+ * mark that far, but no further than any key that it was lowered to meanwhile.
+ * Returns where this backend's next walk could start.
+ */
 TimestampTz
 low_water_end(LowWaterScan *scan, TimestampTz reached)
 {
-	LowWater *floor = scan->floor;
+	LowWater *mark = scan->mark;
 	TimestampTz key = Min(reached, scan->pinned);
 
-	if (floor == NULL)
+	if (mark == NULL)
 		return DT_NOBEGIN;
 
-	LWLockAcquire(&set_of(floor)->lock, LW_EXCLUSIVE);
-	if (floor->lowerings - scan->ticket <= HISTORY)
+	LWLockAcquire(&set_of(mark)->lock, LW_EXCLUSIVE);
+	if (mark->lowerings - scan->ticket <= HISTORY)
 	{
 		TimestampTz shared = key;
 
-		for (uint64 i = scan->ticket; i < floor->lowerings; i++)
-			shared = Min(shared, floor->history[i % HISTORY]);
+		for (uint64 i = scan->ticket; i < mark->lowerings; i++)
+			shared = Min(shared, mark->history[i % HISTORY]);
 		for (int i = 0; i < scan->holds.count; i++)
-			if (!add_hold(&floor->holds, scan->holds.holds[i]))
+			if (!add_hold(&mark->holds, scan->holds.holds[i]))
 				shared = key = Min(shared, scan->holds.holds[i].key);
-		floor->key = Max(floor->key, shared);
+		mark->key = Max(mark->key, shared);
 	}
 	else
 		key = scan->from;
-	LWLockRelease(&set_of(floor)->lock);
+	LWLockRelease(&set_of(mark)->lock);
 	return key;
 }
 
-/* Runs after commit or abort. */
+/*
+ * Lowers a list's mark, if it has one.  This runs after commit or abort, and
+ * cannot fail.
+ */
 void
 low_water_lower(int64 group_id, WalkedList list, TimestampTz key)
 {
 	LowWaterSet *set = set_for(group_id, list);
-	LowWater *floor;
+	LowWater *mark;
 
 	LWLockAcquire(&set->lock, LW_EXCLUSIVE);
-	floor = find_floor(set, group_id, list);
-	if (floor != NULL)
-		lower(floor, key);
+	mark = find_mark(set, group_id, list);
+	if (mark != NULL)
+		lower(mark, key);
 	LWLockRelease(&set->lock);
 }

@@ -1,40 +1,46 @@
 /*
  * low_water.h
- *	  Where a scan of a group's markers or leases may start.
+ *	  Low-water marks: where a walk over one of a group's lists may start.
  */
 #ifndef STREAMS_LOW_WATER_H
 #define STREAMS_LOW_WATER_H
 
 #include "datatype/timestamp.h"
 
-/* Open transactions that a floor can wait for.  It stops short of any more. */
+/*
+ * A mark can rise past rows that this many open transactions hold back, and
+ * stops before those of any more.
+ */
 #define MAX_HOLDS 32
 
 /* The lists that a group walks, each in order of time. */
 typedef enum WalkedList
 {
-	LIST_READY,
-	LIST_CLAIMS,
-	LIST_LEASES,
-	LIST_LETTERS, /* markers of the streams that wait for a dead letter to be written */
-	LIST_FUTURE,  /* markers that are not due, which are checked once after the clock was set back */
+	LIST_READY,	  /* the ready queue */
+	LIST_CLAIMS,  /* the deadlines that claims were made with */
+	LIST_LEASES,  /* the deadlines of extensions */
+	LIST_LETTERS, /* items of the streams that wait for a dead letter to be written */
+	LIST_FUTURE,  /* items that are not due, which are checked once after the clock was set back */
 	NUM_WALKED_LISTS
 } WalkedList;
 
 /* Rows from "key" on were passed over because of this transaction. */
-typedef struct Hold
+typedef struct XactHold
 {
 	TransactionId xid;
 	TimestampTz key;
-} Hold;
+} XactHold;
 
-typedef struct Holds
+typedef struct XactHolds
 {
 	int count;
-	Hold holds[MAX_HOLDS];
-} Holds;
+	XactHold holds[MAX_HOLDS];
+} XactHolds;
 
-/* Which rows a floor is about.  With a zero in it, none is kept. */
+/*
+ * Tells which rows a mark describes; see cache_generation() and tables_stamp().
+ * If either is 0, no mark is kept.
+ */
 typedef struct LowWaterOrigin
 {
 	uint64 generation;
@@ -46,14 +52,14 @@ typedef struct LowWaterScan
 	TimestampTz from;	   /* where to start */
 	TimestampTz rested_at; /* as last given to low_water_rest() */
 	bool held;			   /* something waits for an open transaction */
-	bool unsure;		   /* and something may be free at any moment, unannounced */
+	bool unsure;		   /* something may be free at any moment, and nobody will say so */
 
-	struct LowWater *floor; /* NULL if nothing that the scan learns is kept */
+	struct LowWater *mark; /* NULL if nothing that the scan learns is kept */
 
 	/* Private. */
 	uint64 ticket;
 	TimestampTz pinned;
-	Holds holds;
+	XactHolds holds;
 } LowWaterScan;
 
 extern Size low_water_shmem_size(void);

@@ -1,8 +1,11 @@
 /*
  * maintenance.c
- *	  What retention does for groups, and what it asks of them.
+ *	  What the retention worker does for groups, and what the core asks of
+ *	  them.
  *
- * Like the rest of retention, this waits for no transaction, but comes back.
+ * That is backfilling new groups, removing the rows of dropped groups and
+ * deleted streams, and telling how far groups have got in a stream.  Like the
+ * rest of retention, none of it waits for a transaction: it comes back later.
  */
 #include "postgres.h"
 
@@ -30,72 +33,89 @@
 /* The look-ups for one group cost about as much as removing this many rows. */
 #define COST_OF_A_GROUP 50
 
-/* Its ttl may have been waiting for the group. */
+/*
+ * Has retention look at a stream whose ttl may have been waiting for a group
+ * that is now dropped.
+ */
 static void
-release_stream(Work *work, int64 stream_id)
+request_recheck(GroupCall *call, int64 stream_id)
 {
 	Stream stream;
 
-	if (work_find_stream(work, stream_id, SEE_DIRTY, &stream) && interval_microseconds(&stream.settings.ttl) > 0)
+	if (group_call_find_stream(call, stream_id, SEE_DIRTY, &stream) && interval_microseconds(&stream.settings.ttl) > 0)
 		(void) rechecks_request(stream_id);
 }
 
-/* Deletes the current row, unless it is in use. */
+/*
+ * Deletes the row that the scan is at, unless another transaction is using it.
+ */
 static bool
-delete_current(Work *work, TableId table, CachedScan *probe)
+delete_current(GroupCall *call, TableId table, CachedScan *scan)
 {
-	return cached_is_settled(probe) && scan_cache_delete(&work->scans, table, &probe->rows.tid, false);
+	return cached_is_settled(scan) && scan_cache_delete(&call->scans, table, &scan->rows.tid, false);
 }
 
-/* A claim is found only through its lease, and failures through their position, so those go first. */
+/*
+ * Deletes a row of a dropped group, with the rows that can be found only
+ * through it: a position's failures, and a lease's claim.
+ */
 static bool
-delete_with_dependents(Work *work, TableId table, CachedScan *probe)
+delete_with_dependents(GroupCall *call, TableId table, CachedScan *scan)
 {
 	Claim claim;
 
-	if (!cached_is_settled(probe))
+	if (!cached_is_settled(scan))
 		return false;
-	if (table == TABLE_LEASES && claims_find(&work->scans, DatumGetUUIDP(probe->rows.values[LEASES_CLAIM]), false, &claim) &&
-		(TransactionIdIsValid(claim.changer) || !scan_cache_delete(&work->scans, TABLE_CLAIMS, &claim.tid, false)))
+	if (table == TABLE_LEASES && claims_find(&call->scans, DatumGetUUIDP(scan->rows.values[LEASES_CLAIM]), false, &claim) &&
+		(TransactionIdIsValid(claim.changer) || !scan_cache_delete(&call->scans, TABLE_CLAIMS, &claim.tid, false)))
 		return false;
-	if (!delete_current(work, table, probe))
+	if (!delete_current(call, table, scan))
 		return false;
 
-	if (table == TABLE_POSITIONS && DatumGetBool(probe->rows.values[POSITIONS_FAILING]))
-		failures_clear(work, cached_int64(probe, POSITIONS_STREAM_ID), PG_INT64_MAX);
+	if (table == TABLE_POSITIONS && DatumGetBool(scan->rows.values[POSITIONS_FAILING]))
+		failures_clear(call, cached_int64(scan, POSITIONS_STREAM_ID), PG_INT64_MAX);
 	else if (table == TABLE_READY)
-		release_stream(work, cached_int64(probe, READY_STREAM_ID));
+		request_recheck(call, cached_int64(scan, READY_STREAM_ID));
 	return true;
 }
 
-/* Starts a scan for the group's rows in a table. */
+/*
+ * Starts a scan for the group's rows in an index that begins with the group.
+ *
+ * Until the update to 0.3.0, two of these indexes are missing.  Positions are
+ * then searched for, and claims are found through their leases, for which this
+ * returns NULL.
+ */
 static CachedScan *
-seek_rows_of_group(Work *work, IndexId index)
+seek_rows_of_group(GroupCall *call, IndexId index)
 {
 	ScanKeyData key;
 
-	if (scan_cache_has_index(&work->scans, index))
-		return scan_cache_seek_id(&work->scans, index, SEE_DIRTY, work->group->id);
+	if (scan_cache_has_index(&call->scans, index))
+		return scan_cache_seek_id(&call->scans, index, SEE_DIRTY, call->group->id);
 	if (index == INDEX_CLAIMS_DUE)
 		return NULL;
-	key_int64(&key, 2, BTEqualStrategyNumber, work->group->id);
-	return scan_cache_seek(&work->scans, INDEX_POSITIONS_AT_0_2, SEE_DIRTY, 1, &key);
+	key_int64(&key, 2, BTEqualStrategyNumber, call->group->id);
+	return scan_cache_seek(&call->scans, INDEX_POSITIONS_AT_0_2, SEE_DIRTY, 1, &key);
 }
 
-/* Returns false if it leaves some: for lack of budget, or because they are in use. */
+/*
+ * Deletes a dropped group's rows.  Returns false if it leaves some, for lack of
+ * budget or because they are in use.
+ */
 static bool
-delete_remains(Work *work, int64 *budget)
+delete_remains(GroupCall *call, int64 *budget)
 {
 	static const IndexId indexes[] = {INDEX_BACKFILLS, INDEX_READY_DUE, INDEX_LEASES_DUE, INDEX_CLAIMS_DUE, INDEX_POSITIONS, INDEX_MISSES};
 	bool all = true;
 
 	for (int i = 0; i < (int) lengthof(indexes); i++)
 	{
-		CachedScan *probe = seek_rows_of_group(work, indexes[i]);
+		CachedScan *scan = seek_rows_of_group(call, indexes[i]);
 
-		while (probe != NULL && *budget > 0 && cached_next(probe, ForwardScanDirection))
+		while (scan != NULL && *budget > 0 && cached_next(scan, ForwardScanDirection))
 		{
-			if (delete_with_dependents(work, tables_table_of(indexes[i]), probe))
+			if (delete_with_dependents(call, tables_table_of(indexes[i]), scan))
 				--*budget;
 			else
 				all = false;
@@ -104,22 +124,28 @@ delete_remains(Work *work, int64 *budget)
 	return all && *budget > 0;
 }
 
-/* A group whose rows are in use costs no budget, so that it cannot keep those behind it from their turn. */
+/*
+ * Removes a dropped group as far as the budget goes.  One whose rows are in use
+ * costs no budget, so that it cannot keep those behind it from their turn.
+ */
 static void
 sweep_group(StreamGroup *group, int64 *budget)
 {
-	Work work;
+	GroupCall call;
 
-	work_begin(&work, group, LATEST);
-	if (group_changes_are_announced(group->id, false) && delete_remains(&work, budget) &&
-		scan_cache_delete(&work.scans, TABLE_GROUPS, &group->tid, false))
+	group_call_begin(&call, group, LATEST);
+	if (group_changes_are_announced(group->id, false) && delete_remains(&call, budget) &&
+		scan_cache_delete(&call.scans, TABLE_GROUPS, &group->tid, false))
 		*budget -= COST_OF_A_GROUP;
 	else
-		transaction_schedule_retention(work.now);
-	work_end(&work);
+		transaction_schedule_retention(call.now);
+	group_call_end(&call);
 }
 
-/* Removes the rows of dropped groups.  Returns true if there is more that can be done at once. */
+/*
+ * Removes the rows of dropped groups.  Returns true if there is more that can
+ * be done at once.
+ */
 static bool
 sweep_some(void)
 {
@@ -135,25 +161,31 @@ sweep_some(void)
 	return budget <= 0;
 }
 
-/* A step that finds few streams costs far less than a full one, so a group's first is counted as a fraction. */
+/*
+ * Makes steps of one group's backfill.  Most groups need only one that finds
+ * few streams, so the first is counted as a fraction.
+ */
 static void
-enrol_for_group(const StreamGroup *group, int64 *budget)
+backfill_group(const StreamGroup *group, int64 *budget)
 {
 	int64 cost = COST_OF_A_GROUP;
-	Work work;
+	GroupCall call;
 
-	work_begin(&work, group, LATEST);
-	while (backfill_step(&work, BACKFILL_STEP) == BACKFILL_RECORDED && (*budget -= cost) > 0)
+	group_call_begin(&call, group, LATEST);
+	while (backfill_step(&call, BACKFILL_STEP) == BACKFILL_RECORDED && (*budget -= cost) > 0)
 		cost = BACKFILL_STEP;
-	work_end(&work);
+	group_call_end(&call);
 
-	/* The commit may yet fail to record it. */
-	transaction_schedule_retention(work.now);
+	/* Come back in any case, since the commit may fail to record the progress. */
+	transaction_schedule_retention(call.now);
 }
 
-/* Enrols streams for new groups.  Returns true if there is more that can be done at once. */
+/*
+ * Goes on with the backfills that are unfinished.  Returns true if there is
+ * more that can be done at once.
+ */
 static bool
-enrol_some(void)
+backfill_some(void)
 {
 	int64 budget = (int64) STEPS_PER_TURN * BACKFILL_STEP;
 	RowScan rows;
@@ -164,25 +196,29 @@ enrol_some(void)
 		const StreamGroup *group = group_list_find_id(DatumGetInt64(rows.values[BACKFILLS_GROUP_ID]));
 
 		if (group != NULL)
-			enrol_for_group(group, &budget);
+			backfill_group(group, &budget);
 	}
 	rows_end(&rows);
 	return budget <= 0;
 }
 
-/* Enrols streams for new groups, and sweeps dropped ones.  Returns true if there is more to do at once. */
+/* The callback for background work. */
 static bool
-run_some(void)
+maintain(void)
 {
 	bool more;
 
 	if (!tables_have(TABLE_GROUPS))
 		return false;
 	more = sweep_some();
-	return enrol_some() || more;
+	return backfill_some() || more;
 }
 
-/* As checkpoints_lag().  A group that is behind has a marker, or gets one here, to ask again by. */
+/*
+ * The callback that tells retention whether a group still needs the stream.  A
+ * group that is behind has an item for it, or gets one here, so it will ask for
+ * a recheck when it catches up.
+ */
 static Lag
 lag_of_groups(const Stream *stream, int64 last_seq)
 {
@@ -192,18 +228,18 @@ lag_of_groups(const Stream *stream, int64 last_seq)
 
 	foreach(cell, groups)
 	{
-		Position progress;
-		Work work;
+		Position position;
+		GroupCall call;
 
-		work_begin(&work, lfirst(cell), LATEST);
-		position_find_again(&work, stream->id, &progress);
-		if (!progress.exists)
-			position_set_first(&work, stream, &progress);
-		work_end(&work);
+		group_call_begin(&call, lfirst(cell), LATEST);
+		position_find_again(&call, stream->id, &position);
+		if (!position.exists)
+			position_set_first(&call, stream, &position);
+		group_call_end(&call);
 
-		if (TransactionIdIsValid(progress.changer))
+		if (TransactionIdIsValid(position.changer))
 			return LAG_CHANGING;
-		if (progress.seq < last_seq)
+		if (position.seq < last_seq)
 			lag = LAG_BEHIND;
 	}
 	if (lag == LAG_BEHIND)
@@ -212,9 +248,10 @@ lag_of_groups(const Stream *stream, int64 last_seq)
 }
 
 /*
- * The last seq that every group which covers the stream has finished, or
- * PG_INT64_MAX if none covers it.  Where an open transaction has moved a group,
- * the lower of its two positions counts.
+ * The callback for stream_trim_finished: returns the last seq that every group
+ * which covers the stream has finished, or PG_INT64_MAX if none covers it.
+ * Where an open transaction has moved a group, the lower of its two positions
+ * counts.
  */
 static int64
 lowest_position(const Stream *stream)
@@ -227,75 +264,86 @@ lowest_position(const Stream *stream)
 		Position written;
 		Position committed;
 		Snapshot snapshot;
-		Work work;
+		GroupCall call;
 
-		work_begin(&work, lfirst(cell), LATEST);
-		position_find(&work, stream->id, &written);
+		group_call_begin(&call, lfirst(cell), LATEST);
+		position_find(&call, stream->id, &written);
 		if (written.exists)
 			lowest = Min(lowest, written.seq);
 
-		snapshot = work.scans.snapshot = rows_register_latest();
-		work.visibility = SEE_SNAPSHOT;
-		position_find(&work, stream->id, &committed);
+		snapshot = call.scans.snapshot = rows_register_latest();
+		call.visibility = SEE_SNAPSHOT;
+		position_find(&call, stream->id, &committed);
 		if (!committed.exists)
-			position_set_first(&work, stream, &committed);
+			position_set_first(&call, stream, &committed);
 		lowest = Min(lowest, committed.seq);
-		work_end(&work);
+		group_call_end(&call);
 		UnregisterSnapshot(snapshot);
 	}
 	return lowest;
 }
 
-/* The caller has the position, if the group still exists. */
+/*
+ * Counts what the group has missed of a deleted stream, and deletes its rows
+ * for it.  The caller has written the position.  Returns false if an item is in
+ * use.
+ */
 static bool
-forget_stream(Work *work, const Stream *stream, Position *progress)
+forget_stream(GroupCall *call, const Stream *stream, Position *position)
 {
 	ScanKeyData keys[2];
-	CachedScan *probe;
+	CachedScan *scan;
 	bool all = true;
 
 	/* The last seq that was swept is the tombstone's. */
-	work->missed += Max(stream->trimmed_seq - 1 - progress->seq - failures_buried(work, stream->id, progress->seq, PG_INT64_MAX), 0);
-	progress->seq = Max(progress->seq, stream->trimmed_seq);
-	failures_clear(work, stream->id, PG_INT64_MAX);
+	call->missed += Max(stream->trimmed_seq - 1 - position->seq - failures_buried(call, stream->id, position->seq, PG_INT64_MAX), 0);
+	position->seq = Max(position->seq, stream->trimmed_seq);
+	failures_clear(call, stream->id, PG_INT64_MAX);
 
 	key_int64(&keys[0], 1, BTEqualStrategyNumber, stream->id);
-	key_int64(&keys[1], 2, BTEqualStrategyNumber, work->group->id);
-	probe = scan_cache_seek(&work->scans, INDEX_READY_STREAM, SEE_DIRTY, 2, keys);
-	while (cached_next(probe, ForwardScanDirection))
-		all &= ready_queue_delete(&work->scans, probe);
+	key_int64(&keys[1], 2, BTEqualStrategyNumber, call->group->id);
+	scan = scan_cache_seek(&call->scans, INDEX_READY_STREAM, SEE_DIRTY, 2, keys);
+	while (cached_next(scan, ForwardScanDirection))
+		all &= ready_queue_delete(&call->scans, scan);
 
-	/* While a marker is left, the position keeps the same seqs from being counted again. */
+	/* While an item is left, the position keeps the same seqs from being counted again. */
 	if (all)
-		return scan_cache_delete(&work->scans, TABLE_POSITIONS, &progress->tid, true);
-	(void) position_store(work, progress, true);
+		return scan_cache_delete(&call->scans, TABLE_POSITIONS, &position->tid, true);
+	(void) position_store(call, position, true);
 	return false;
 }
 
+/*
+ * Removes one group's rows for a deleted stream.  Returns false if a claim or
+ * an open transaction has them.
+ */
 static bool
 sweep_for_group(const Stream *stream, int64 group_id)
 {
 	StreamGroup dropped = {.id = group_id, .since = DT_NOBEGIN};
 	const StreamGroup *group = group_list_find_id(group_id);
-	Position progress;
+	Position position;
 	bool swept;
-	Work work;
+	GroupCall call;
 
-	work_begin(&work, group != NULL ? group : &dropped, LATEST);
-	position_find(&work, stream->id, &progress);
-	if (!progress.exists)
-		position_set_first(&work, stream, &progress);
-	swept = !TransactionIdIsValid(progress.changer) && !(progress.state == POSITION_CLAIMED && group != NULL) &&
-			position_store(&work, &progress, false) && forget_stream(&work, stream, &progress);
+	group_call_begin(&call, group != NULL ? group : &dropped, LATEST);
+	position_find(&call, stream->id, &position);
+	if (!position.exists)
+		position_set_first(&call, stream, &position);
+	swept = !TransactionIdIsValid(position.changer) && !(position.state == POSITION_CLAIMED && group != NULL) &&
+			position_store(&call, &position, false) && forget_stream(&call, stream, &position);
 	if (group == NULL)
-		work.missed = 0;
-	work_end(&work);
+		call.missed = 0;
+	group_call_end(&call);
 	return swept;
 }
 
-/* The lowest id above "after" of a group that has a marker for the stream, or PG_INT64_MAX. */
+/*
+ * Returns the lowest id above "after" of a group that has an item for the
+ * stream, or PG_INT64_MAX.
+ */
 static int64
-next_marked_group(int64 stream_id, int64 after)
+next_queued_group(int64 stream_id, int64 after)
 {
 	int64 group_id = PG_INT64_MAX;
 	ScanKeyData keys[2];
@@ -311,9 +359,9 @@ next_marked_group(int64 stream_id, int64 after)
 }
 
 /*
- * For a deleted stream whose entries are all gone: counts what its groups have
- * missed, and removes their rows.  Returns false if a claim still holds it.  The
- * tombstone has left a marker for each group, and only this removes the last.
+ * The callback for a deleted stream whose entries are all gone.  The tombstone
+ * has left an item for each group that covers the stream, and only this removes
+ * the last.
  */
 static bool
 sweep_stream(const Stream *stream)
@@ -321,11 +369,12 @@ sweep_stream(const Stream *stream)
 	int64 group_id = 0;
 	bool all = true;
 
-	while (tables_have(TABLE_GROUPS) && (group_id = next_marked_group(stream->id, group_id)) != PG_INT64_MAX)
+	while (tables_have(TABLE_GROUPS) && (group_id = next_queued_group(stream->id, group_id)) != PG_INT64_MAX)
 		all &= sweep_for_group(stream, group_id);
 	return all;
 }
 
+/* The callback that keeps a new stream from inheriting a group's rows. */
 static int64
 highest_stream_id(int64 last)
 {
@@ -351,7 +400,7 @@ const Feature group_feature = {
 	.sweep = sweep_stream,
 	.lag = lag_of_groups,
 	.finished_seq = lowest_position,
-	.maintain = run_some,
+	.maintain = maintain,
 	.table_changed = group_repair_table_changed,
 	.highest_stream_id = highest_stream_id,
 };

@@ -1,6 +1,7 @@
 /*
  * maintenance.h
- *	  What retention does for groups, and what it asks of them.
+ *	  What the retention worker does for groups, and what the core asks of
+ *	  them.
  */
 #ifndef STREAMS_MAINTENANCE_H
 #define STREAMS_MAINTENANCE_H

@@ -1,16 +1,17 @@
 /*
  * position.h
- *	  Rows of stream_group_positions: how far a group is in a stream, and what comes next.
+ *	  Rows of stream_group_positions: how far a group is in a stream, and its
+ *	  state there.
  */
 #ifndef STREAMS_POSITION_H
 #define STREAMS_POSITION_H
 
 #include "utils/uuid.h"
 
-#include "group/work.h"
+#include "group/group_call.h"
 
 /* For Position.due_at, while the stream has no item of its own in the ready queue. */
-#define IDLE DT_NOBEGIN
+#define NOT_QUEUED DT_NOBEGIN
 
 /* README.md draws how a stream moves between these.  The letters are stored. */
 typedef enum PositionState
@@ -33,9 +34,12 @@ typedef struct Position
 	int64 suspect_seq;	/* entries up to this one were in a claim that expired */
 	bool failing;		/* the stream has rows in stream_group_failures */
 	pg_uuid_t claim;	/* with POSITION_CLAIMED */
-	TimestampTz due_at; /* of its own item in the ready queue, or IDLE */
+	TimestampTz due_at; /* of its own item in the ready queue, or NOT_QUEUED */
 
-	/* The row version.  If another open transaction is updating the row, this is the version that it has written. */
+	/*
+	 * The row version.  If another open transaction is updating the row, this
+	 * is the version that it has written.
+	 */
 	bool exists;
 	TransactionId changer; /* that open transaction, if any */
 	pg_uuid_t leaving;	   /* the claim in the version that "changer" replaces, or zeroes */
@@ -46,20 +50,20 @@ typedef struct Position
 	TimestampTz left_due_at; /* "due_at" before position_leave() */
 } Position;
 
-extern void position_set_due(Position *progress, TimestampTz due_at, TimestampTz now);
-extern Position position_read(const CachedScan *probe);
-extern void position_find(Work *work, int64 stream_id, Position *progress);
-extern void position_find_again(Work *work, int64 stream_id, Position *progress);
-extern void position_find_settled(Work *work, int64 stream_id, const pg_uuid_t *claim, Position *progress);
-extern void position_set_first(Work *work, const Stream *stream, Position *progress);
-extern bool position_is_in(const Position *progress, const pg_uuid_t *claim);
-extern bool position_may_be_in(const Position *progress, const pg_uuid_t *claim);
-extern bool position_store(Work *work, Position *progress, bool wait);
+extern void position_set_due(Position *position, TimestampTz due_at, TimestampTz now);
+extern Position position_read(const CachedScan *scan);
+extern void position_find(GroupCall *call, int64 stream_id, Position *position);
+extern void position_find_again(GroupCall *call, int64 stream_id, Position *position);
+extern void position_find_settled(GroupCall *call, int64 stream_id, const pg_uuid_t *claim, Position *position);
+extern void position_set_first(GroupCall *call, const Stream *stream, Position *position);
+extern bool position_is_in(const Position *position, const pg_uuid_t *claim);
+extern bool position_may_be_in(const Position *position, const pg_uuid_t *claim);
+extern bool position_store(GroupCall *call, Position *position, bool wait);
 
-extern TimestampTz position_advance(Work *work, const Stream *stream, Position *progress, TimestampTz ready_at);
-extern bool position_leave(Work *work, Position *progress, bool wait);
-extern void position_unmark(Work *work, const Position *progress);
-extern void position_line_up(Work *work, Position *progress, TimestampTz ready_at);
-extern bool position_requeue(Work *work, Position *progress, TimestampTz ready_at, bool wait);
+extern TimestampTz position_advance(GroupCall *call, const Stream *stream, Position *position, TimestampTz ready_at);
+extern bool position_leave(GroupCall *call, Position *position, bool wait);
+extern void position_dequeue(GroupCall *call, const Position *position);
+extern void position_enqueue(GroupCall *call, Position *position, TimestampTz ready_at);
+extern bool position_requeue(GroupCall *call, Position *position, TimestampTz ready_at, bool wait);
 
 #endif /* STREAMS_POSITION_H */

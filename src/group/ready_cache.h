@@ -1,11 +1,15 @@
 /*
  * ready_cache.h
- *	  Shared memory of the streams that are known to have a committed marker.
+ *	  Shared memory of the streams that are known to be in a group's ready
+ *	  queue.
  */
 #ifndef STREAMS_READY_CACHE_H
 #define STREAMS_READY_CACHE_H
 
-/* The last two say which rows this is about.  With a zero there, nothing is kept.  No padding. */
+/*
+ * A stream in a group.  Nothing is cached while the generation or the stamp is
+ * 0.  It has no padding, and is hashed.
+ */
 typedef struct ReadyKey
 {
 	int64 group_id;

@@ -1,11 +1,15 @@
 /*
  * ready_queue.c
- *	  Rows of stream_group_markers.
+ *	  The ready queue: rows of stream_group_markers, which tell a group where
+ *	  it has work.
  *
- * A group finds its work through these, and never looks at an idle stream.
- * A writer inserts its entry, and then a marker unless one stands.  Whoever
- * deletes a marker then looks for entries, open ones included.  So one of them
- * sees what the other did, and neither needs a lock.
+ * A group finds its work through these items, and so never looks at an idle
+ * stream.  No stream with unfinished work may be without one.
+ *
+ * That takes no lock.  A writer inserts its entry, and then adds an item unless
+ * one exists.  Whoever deletes an item then looks for entries, open ones
+ * included, and adds another if it finds any.  Each does its write before its
+ * read, so at least one of them sees the other.
  */
 #include "postgres.h"
 
@@ -16,21 +20,25 @@
 #include "group/ready_queue.h"
 #include "xact/cache_generation.h"
 
-/* A marker too many is harmless, so the search for one ends at this many dead ones. */
-#define MAX_DEAD_READY 8
+/*
+ * A writer's search for an item ends at this many dead ones, since an item too
+ * many is harmless.
+ */
+#define MAX_DEAD_ITEMS 8
 
+/* Returns the item that a scan of the table is at. */
 ReadyItem
-ready_queue_read(const CachedScan *probe)
+ready_queue_read(const CachedScan *scan)
 {
 	return (ReadyItem){
-		.group_id = cached_int64(probe, READY_GROUP_ID),
-		.due_at = cached_int64(probe, READY_DUE_AT),
-		.stream_id = cached_int64(probe, READY_STREAM_ID),
-		.after_seq = cached_int64(probe, READY_AFTER_SEQ),
+		.group_id = cached_int64(scan, READY_GROUP_ID),
+		.due_at = cached_int64(scan, READY_DUE_AT),
+		.stream_id = cached_int64(scan, READY_STREAM_ID),
+		.after_seq = cached_int64(scan, READY_AFTER_SEQ),
 	};
 }
 
-/* Those of one group and stream, up to or at a time. */
+/* Starts a scan for the items of one group and stream, up to or at a time. */
 static CachedScan *
 seek(ScanCache *scans, Visibility visibility, int64 group_id, int64 stream_id, StrategyNumber strategy, TimestampTz due_at)
 {
@@ -42,7 +50,7 @@ seek(ScanCache *scans, Visibility visibility, int64 group_id, int64 stream_id, S
 	return scan_cache_seek(scans, INDEX_READY_STREAM, visibility, 3, keys);
 }
 
-/* Starts a dirty scan of a group's markers in this range of times. */
+/* Starts a dirty scan of a group's items in this range of times. */
 CachedScan *
 ready_queue_seek_due(ScanCache *scans, int64 group_id, TimestampTz first, TimestampTz last)
 {
@@ -54,7 +62,7 @@ ready_queue_seek_due(ScanCache *scans, int64 group_id, TimestampTz first, Timest
 	return scan_cache_seek(scans, INDEX_READY_DUE, SEE_DIRTY, 3, keys);
 }
 
-/* Our commit is to lower the floor of the marker's list to it. */
+/* Has our commit lower the low-water mark of the item's list to this item. */
 static void
 note_added(int64 group_id, TimestampTz due_at)
 {
@@ -64,7 +72,10 @@ note_added(int64 group_id, TimestampTz due_at)
 		group_changes_add(group_id, LIST_READY, due_at);
 }
 
-/* Others pass this marker from now on, so our abort is to lower the floor of its list to it. */
+/*
+ * Has our abort lower the low-water mark of the item's list to this item, which
+ * others pass from now on.
+ */
 void
 ready_queue_note_taken(int64 group_id, TimestampTz due_at)
 {
@@ -75,126 +86,147 @@ ready_queue_note_taken(int64 group_id, TimestampTz due_at)
 }
 
 void
-ready_queue_insert(ScanCache *scans, const ReadyItem *marker)
+ready_queue_insert(ScanCache *scans, const ReadyItem *item)
 {
 	Datum values[READY_COLUMNS] = {
-		[READY_GROUP_ID] = Int64GetDatum(marker->group_id),
-		[READY_DUE_AT] = TimestampTzGetDatum(marker->due_at),
-		[READY_STREAM_ID] = Int64GetDatum(marker->stream_id),
-		[READY_AFTER_SEQ] = Int64GetDatum(marker->after_seq),
+		[READY_GROUP_ID] = Int64GetDatum(item->group_id),
+		[READY_DUE_AT] = TimestampTzGetDatum(item->due_at),
+		[READY_STREAM_ID] = Int64GetDatum(item->stream_id),
+		[READY_AFTER_SEQ] = Int64GetDatum(item->after_seq),
 	};
 	const bool nulls[READY_COLUMNS] = {false};
 	ItemPointerData tid;
 
-	note_added(marker->group_id, marker->due_at);
+	note_added(item->group_id, item->due_at);
 	scan_cache_insert(scans, TABLE_READY, values, nulls, &tid);
 }
 
 /*
- * Finds a marker that will do in place of this one.  Another transaction's may
- * yet be rolled back, and one that is being deleted has been served.  Neither
+ * Finds an item that will do in place of this one.  Another transaction's may
+ * yet be rolled back, and one that is being deleted has been served, so neither
  * counts.
  */
 static const CachedScan *
-find_standing(ScanCache *scans, const ReadyItem *marker)
+find_settled_item(ScanCache *scans, const ReadyItem *item)
 {
-	CachedScan *probe = seek(scans, SEE_DIRTY, marker->group_id, marker->stream_id, BTLessEqualStrategyNumber, NEVER);
-	int64 dead_left = MAX_DEAD_READY;
+	CachedScan *scan = seek(scans, SEE_DIRTY, item->group_id, item->stream_id, BTLessEqualStrategyNumber, NEVER);
+	int64 dead_left = MAX_DEAD_ITEMS;
 
-	while (cached_next_recent(probe, &dead_left))
-		if (cached_is_settled(probe) && cached_int64(probe, READY_AFTER_SEQ) <= marker->after_seq)
-			return probe;
+	while (cached_next_recent(scan, &dead_left))
+		if (cached_is_settled(scan) && cached_int64(scan, READY_AFTER_SEQ) <= item->after_seq)
+			return scan;
 	return NULL;
 }
 
-/* Inserts the marker, and returns true, unless one stands. */
+/* Inserts the item and returns true, unless one exists that will do. */
 bool
-ready_queue_ensure(ScanCache *scans, const ReadyItem *marker)
+ready_queue_ensure(ScanCache *scans, const ReadyItem *item)
 {
-	if (find_standing(scans, marker) != NULL)
+	if (find_settled_item(scans, item) != NULL)
 		return false;
-	ready_queue_insert(scans, marker);
+	ready_queue_insert(scans, item);
 	return true;
 }
 
+/*
+ * Deletes the item that the scan is at, and makes writers look at the table
+ * again.
+ */
 static bool
-delete_current(ScanCache *scans, CachedScan *probe, bool wait)
+delete_current(ScanCache *scans, CachedScan *scan, bool wait)
 {
 	bool deleted;
 
-	ready_queue_note_taken(cached_int64(probe, READY_GROUP_ID), cached_int64(probe, READY_DUE_AT));
-	deleted = scan_cache_delete(scans, TABLE_READY, &probe->rows.tid, wait);
-	ready_cache_forget(cached_int64(probe, READY_GROUP_ID), cached_int64(probe, READY_STREAM_ID));
+	ready_queue_note_taken(cached_int64(scan, READY_GROUP_ID), cached_int64(scan, READY_DUE_AT));
+	deleted = scan_cache_delete(scans, TABLE_READY, &scan->rows.tid, wait);
+	ready_cache_forget(cached_int64(scan, READY_GROUP_ID), cached_int64(scan, READY_STREAM_ID));
 	return deleted;
 }
 
-/* Deletes the current row, unless another transaction is at it. */
+/*
+ * Deletes the item that the scan is at.  Returns false, without waiting, if
+ * another transaction has written or locked it.
+ */
 bool
-ready_queue_delete(ScanCache *scans, CachedScan *probe)
+ready_queue_delete(ScanCache *scans, CachedScan *scan)
 {
-	return cached_is_settled(probe) && delete_current(scans, probe, false);
+	return cached_is_settled(scan) && delete_current(scans, scan, false);
 }
 
 /*
- * One that is due and locked is left for a later claim to find.  One that is not
- * due would keep writers from marking the stream, and only a user can lock it.
+ * Deletes a stream's items that are due at this time.
+ *
+ * Only a user's SELECT FOR UPDATE can have locked one.  If it is due, it is
+ * left for a later claim to find.  If not, we wait for the lock, because
+ * writers would rely on an item that no claim reaches.
  */
 void
 ready_queue_delete_at(ScanCache *scans, int64 group_id, int64 stream_id, TimestampTz due_at)
 {
-	CachedScan *probe = seek(scans, SEE_DIRTY, group_id, stream_id, BTEqualStrategyNumber, due_at);
+	CachedScan *scan = seek(scans, SEE_DIRTY, group_id, stream_id, BTEqualStrategyNumber, due_at);
 
-	while (cached_next(probe, ForwardScanDirection))
+	while (cached_next(scan, ForwardScanDirection))
 	{
-		if (ready_queue_delete(scans, probe) || !cached_still_stands(probe))
+		if (ready_queue_delete(scans, scan) || !cached_still_stands(scan))
 			continue;
 		if (due_at > GetCurrentTimestamp())
-			(void) delete_current(scans, probe, true);
+			(void) delete_current(scans, scan, true);
 		else
 			note_added(group_id, due_at);
 	}
 }
 
-/* PG_INT64_MAX if the stream has no marker. */
+/*
+ * Returns the lowest "after_seq" of the stream's items, or PG_INT64_MAX if it
+ * has none.
+ */
 int64
 ready_queue_lowest_seq(ScanCache *scans, Visibility visibility, int64 group_id, int64 stream_id)
 {
-	CachedScan *probe = seek(scans, visibility, group_id, stream_id, BTLessEqualStrategyNumber, NEVER);
+	CachedScan *scan = seek(scans, visibility, group_id, stream_id, BTLessEqualStrategyNumber, NEVER);
 	int64 lowest = PG_INT64_MAX;
 
-	while (cached_next(probe, ForwardScanDirection))
-		lowest = Min(lowest, cached_int64(probe, READY_AFTER_SEQ));
+	while (cached_next(scan, ForwardScanDirection))
+		lowest = Min(lowest, cached_int64(scan, READY_AFTER_SEQ));
 	return lowest;
 }
 
+/*
+ * Sees to it that one group has an item for a stream that we have just appended
+ * to.
+ */
 static void
-mark_for_append(const ReadyItem *marker)
+queue_for_append(const ReadyItem *item)
 {
-	ReadyKey key = {marker->group_id, marker->stream_id, cache_generation(), tables_stamp(TABLE_READY)};
-	const CachedScan *standing;
+	ReadyKey key = {item->group_id, item->stream_id, cache_generation(), tables_stamp(TABLE_READY)};
+	const CachedScan *existing;
 	uint64 ticket;
 	ScanCache scans;
 
-	group_changes_alert(marker->group_id);
+	group_changes_alert(item->group_id);
 	if (ready_cache_has(&key, &ticket))
 		return;
 
 	scan_cache_begin(&scans, LATEST);
-	standing = find_standing(&scans, marker);
-	if (standing == NULL)
+	existing = find_settled_item(&scans, item);
+	if (existing == NULL)
 	{
-		/* A step back from the marker's time must be noticed. */
+		/*
+		 * Record a reading of the clock, so that a step back from this item's
+		 * time is noticed.
+		 */
 		(void) clock_steps_now();
-		ready_queue_insert(&scans, marker);
+		ready_queue_insert(&scans, item);
 	}
-	else if (!rows_is_own(&standing->rows))
+	else if (!rows_is_own(&existing->rows))
 		ready_cache_add(&key, ticket);
 	scan_cache_clear(&scans);
 }
 
 /*
- * Must come after the entries are inserted.  A group that we do not know of by
- * then has yet to begin its enrolment, which will find them.
+ * The callback for appends, which must come after the entries are inserted.  If
+ * we do not know of a group by now, its backfill has yet to start, and will
+ * find our entries.
  */
 void
 ready_queue_note_append(const char *stream, int64 stream_id, int64 first_seq, TimestampTz now)
@@ -203,6 +235,6 @@ ready_queue_note_append(const char *stream, int64 stream_id, int64 first_seq, Ti
 	ListCell *cell;
 
 	foreach(cell, groups)
-		mark_for_append(&(ReadyItem){((const StreamGroup *) lfirst(cell))->id, now, stream_id, first_seq - 1});
+		queue_for_append(&(ReadyItem){((const StreamGroup *) lfirst(cell))->id, now, stream_id, first_seq - 1});
 	list_free_deep(groups);
 }

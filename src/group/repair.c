@@ -1,10 +1,10 @@
 /*
  * repair.c
- *	  Keeping groups whole after SQL has changed the tables.
+ *	  Keeping groups whole after plain SQL has changed the tables.
  *
- * Whatever was deleted, the cure is the same: every claim ends, and every group
- * enrols its streams again.  Only positions and failures are kept, so deleting
- * a position replays its stream, and deleting a failure forgets it.
+ * Whatever was deleted, the cure is the same: every claim ends, and every
+ * group's backfill starts again.  Only positions and failures are kept.  So
+ * deleting a position replays its stream, and deleting a failure forgets it.
  */
 #include "postgres.h"
 
@@ -36,6 +36,10 @@ static const GroupTable group_tables[] = {
 
 #define NUM_GROUP_TABLES lengthof(group_tables)
 
+/*
+ * Do groups need a repair after rows of this table were deleted?  Counts of
+ * missed seqs can simply go.
+ */
 static bool
 is_repaired_after_delete(TableId id)
 {
@@ -45,7 +49,10 @@ is_repaired_after_delete(TableId id)
 	return id == TABLE_GROUPS;
 }
 
-/* Entries that are loaded leave no markers. */
+/*
+ * Has every group look through its streams again, since entries that SQL
+ * inserts are in no ready queue.
+ */
 static void
 restart_backfills(void)
 {
@@ -55,72 +62,87 @@ restart_backfills(void)
 	CommandCounterIncrement();
 	foreach(cell, group_list_all())
 	{
-		Work work;
+		GroupCall call;
 
 		transaction_begin_write("a change to the tables of streams");
-		work_begin(&work, lfirst(cell), LATEST);
-		backfill_begin(&work);
-		work_end(&work);
+		group_call_begin(&call, lfirst(cell), LATEST);
+		backfill_begin(&call);
+		group_call_end(&call);
 	}
 }
 
-/* For a row of a group that exists.  A marker that is due may know where the work began. */
+/*
+ * Does a row of a group that exists survive the repair?  An item that is due
+ * does, since it may know where the group's work began.
+ */
 static bool
-should_keep(Work *work, IndexId index, const CachedScan *probe)
+should_keep(GroupCall *call, IndexId index, const CachedScan *scan)
 {
-	Position progress;
+	Position position;
 	Stream stream;
 
 	if (index == INDEX_FAILURES)
 	{
-		position_find(work, cached_int64(probe, FAILURES_STREAM_ID), &progress);
-		return progress.exists;
+		position_find(call, cached_int64(scan, FAILURES_STREAM_ID), &position);
+		return position.exists;
 	}
 
-	/* Backfill will not mark a deleted stream again, and without a marker its sweep would not find the position. */
+	/*
+	 * The backfill will not queue a deleted stream again, and without an item
+	 * its sweep would not find the position.
+	 */
 	if (index == INDEX_POSITIONS)
-		return work_find_stream(work, cached_int64(probe, POSITIONS_STREAM_ID), SEE_DIRTY, &stream) &&
-			   (stream.name != NULL || ready_queue_lowest_seq(&work->scans, SEE_DIRTY, work->group->id, stream.id) != PG_INT64_MAX);
+		return group_call_find_stream(call, cached_int64(scan, POSITIONS_STREAM_ID), SEE_DIRTY, &stream) &&
+			   (stream.name != NULL || ready_queue_lowest_seq(&call->scans, SEE_DIRTY, call->group->id, stream.id) != PG_INT64_MAX);
 	if (index == INDEX_READY_DUE)
-		return cached_int64(probe, READY_DUE_AT) <= work->now;
+		return cached_int64(scan, READY_DUE_AT) <= call->now;
 	return index != INDEX_CLAIMS && index != INDEX_LEASES_DUE;
 }
 
+/*
+ * Takes the position that the scan is at out of its claim and out of the queue.
+ */
 static void
-set_idle(Work *work, CachedScan *position)
+set_idle(GroupCall *call, CachedScan *scan)
 {
-	Position progress = position_read(position);
+	Position position = position_read(scan);
 
-	if (progress.due_at == IDLE)
+	if (position.due_at == NOT_QUEUED)
 		return;
-	position_set_due(&progress, IDLE, work->now);
-	(void) position_store(work, &progress, true);
+	position_set_due(&position, NOT_QUEUED, call->now);
+	(void) position_store(call, &position, true);
 }
 
-/* Without "reset", only removes the rows of groups that are gone. */
+/*
+ * Removes a table's rows of groups that are gone.  With "reset", it also
+ * repairs those of the others.
+ */
 static void
-mend_table(const GroupTable *table, bool reset)
+repair_table(const GroupTable *table, bool reset)
 {
 	TableId id = tables_table_of(table->index);
-	CachedScan *probe;
-	Work work;
+	CachedScan *scan;
+	GroupCall call;
 
-	work_begin(&work, NULL, LATEST);
-	probe = scan_cache_seek(&work.scans, scan_cache_has_index(&work.scans, table->index) ? table->index : INDEX_POSITIONS_AT_0_2, SEE_DIRTY, 0, NULL);
-	while (cached_next(probe, ForwardScanDirection))
+	group_call_begin(&call, NULL, LATEST);
+	scan = scan_cache_seek(&call.scans, scan_cache_has_index(&call.scans, table->index) ? table->index : INDEX_POSITIONS_AT_0_2, SEE_DIRTY, 0, NULL);
+	while (cached_next(scan, ForwardScanDirection))
 	{
-		if (work.group == NULL || work.group->id != cached_int64(probe, table->column))
-			work.group = group_list_find_id(cached_int64(probe, table->column));
+		if (call.group == NULL || call.group->id != cached_int64(scan, table->column))
+			call.group = group_list_find_id(cached_int64(scan, table->column));
 
-		if (work.group == NULL || (reset && !should_keep(&work, table->index, probe)))
-			(void) scan_cache_delete(&work.scans, id, &probe->rows.tid, true);
+		if (call.group == NULL || (reset && !should_keep(&call, table->index, scan)))
+			(void) scan_cache_delete(&call.scans, id, &scan->rows.tid, true);
 		else if (reset && id == TABLE_POSITIONS)
-			set_idle(&work, probe);
+			set_idle(&call, scan);
 	}
-	work_end(&work);
+	group_call_end(&call);
 }
 
-/* Waits for the workers' transactions, and keeps them out until this one ends. */
+/*
+ * Waits for the workers' transactions, keeps them out until ours ends, and
+ * repairs every table.
+ */
 static void
 repair_after_delete(TableId id)
 {
@@ -131,12 +153,15 @@ repair_after_delete(TableId id)
 
 	CommandCounterIncrement();
 	for (const GroupTable *table = group_tables; table < end; table++)
-		mend_table(table, id != TABLE_GROUPS);
+		repair_table(table, id != TABLE_GROUPS);
 	if (id != TABLE_GROUPS)
 		restart_backfills();
 }
 
-/* The callback for changes by plain SQL.  Groups from a dump of 0.2.0 can lack ready items, so loading those counts too. */
+/*
+ * The callback for changes by plain SQL. Groups from a dump of 0.2.0 can have
+ * work that is in no ready queue, so loading groups counts too.
+ */
 void
 group_repair_table_changed(TableId table, TableChange change)
 {

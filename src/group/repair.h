@@ -1,6 +1,6 @@
 /*
  * repair.h
- *	  Keeping groups whole after SQL has changed the tables.
+ *	  Keeping groups whole after plain SQL has changed the tables.
  */
 #ifndef STREAMS_REPAIR_H
 #define STREAMS_REPAIR_H

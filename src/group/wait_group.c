@@ -19,7 +19,10 @@
 #include "xact/cache_generation.h"
 #include "xact/transaction.h"
 
-/* The time that a waiter has to claim what it found, before the next in line is told of it too. */
+/*
+ * The time that a waiter has to claim what it found, before the next in line is
+ * told of it too.
+ */
 #define HEAD_START_MS 100
 
 typedef struct GroupWait
@@ -28,12 +31,15 @@ typedef struct GroupWait
 	int64 group_id;
 	Detachment detachment;
 	TimestampTz deadline;
-	TimestampTz look_at; /* if we are first in line */
+	TimestampTz check_at; /* if we are first in line */
 	uint64 generation;
 	bool first;
 } GroupWait;
 
-/* A group that is created under the name of ours is another one. */
+/*
+ * Returns the group that we wait for, after checking the grant again.  One that
+ * has been created under its name meanwhile is another group.
+ */
 static const StreamGroup *
 current_group(const GroupWait *wait)
 {
@@ -46,14 +52,18 @@ current_group(const GroupWait *wait)
 	return group;
 }
 
+/*
+ * Looks once whether a claim would find work.  If not, it says when to look
+ * again.
+ */
 static bool
-look(GroupWait *wait)
+check_ready(GroupWait *wait)
 {
 	const StreamGroup *group;
 	Snapshot snapshot;
 	bool ready;
 	bool held;
-	Work work;
+	GroupCall call;
 
 	group_waiters_rearm();
 	wait->first = group_waiters_am_first();
@@ -61,18 +71,22 @@ look(GroupWait *wait)
 	group = current_group(wait);
 
 	snapshot = rows_register_current();
-	work_begin(&work, group, snapshot);
-	ready = dispatch_is_ready(&work, &wait->look_at, &held);
+	group_call_begin(&call, group, snapshot);
+	ready = dispatch_is_ready(&call, &wait->check_at, &held);
 	if (!ready && !held)
-		group_waiters_want(Min(wait->look_at, NEVER - 1));
-	work_end(&work);
+		group_waiters_want(Min(wait->check_at, NEVER - 1));
+	group_call_end(&call);
 	UnregisterSnapshot(snapshot);
 	return ready;
 }
 
-/* Returns once there is a reason to look.  A drop wakes us before its invalidation is sent, hence the checks. */
+/*
+ * Sleeps until there is a reason to look again.  A drop wakes us before its
+ * invalidation is sent, and a revoke not at all, so the group is also checked
+ * at intervals.
+ */
 static void
-sleep_in_line(GroupWait *wait)
+sleep_in_queue(GroupWait *wait)
 {
 	TimestampTz checked_at = GetCurrentTimestamp();
 
@@ -92,10 +106,10 @@ sleep_in_line(GroupWait *wait)
 		if (!wait->first && group_waiters_am_first())
 		{
 			wait->first = true;
-			wait->look_at = TimestampTzPlusMilliseconds(now, HEAD_START_MS);
-			group_waiters_want(wait->look_at);
+			wait->check_at = TimestampTzPlusMilliseconds(now, HEAD_START_MS);
+			group_waiters_want(wait->check_at);
 		}
-		until = wait->first ? Min(wait->deadline, wait->look_at) : wait->deadline;
+		until = wait->first ? Min(wait->deadline, wait->check_at) : wait->deadline;
 		if (now >= until || group_waiters_was_woken() || (wait->first && wait->generation != cache_generation()))
 			return;
 		wait_for_latch(Min(until, TimestampTzPlusMilliseconds(now, CHECK_CALLER_MS)), WAIT_READ);
@@ -109,9 +123,9 @@ wait_until_ready(GroupWait *wait)
 	MemoryContext caller = MemoryContextSwitchTo(scratch);
 	bool ready;
 
-	while (!(ready = look(wait)) && GetCurrentTimestamp() < wait->deadline)
+	while (!(ready = check_ready(wait)) && GetCurrentTimestamp() < wait->deadline)
 	{
-		sleep_in_line(wait);
+		sleep_in_queue(wait);
 		MemoryContextReset(scratch);
 	}
 	MemoryContextSwitchTo(caller);
@@ -120,7 +134,7 @@ wait_until_ready(GroupWait *wait)
 }
 
 static void
-leave_line(int code, Datum arg)
+leave_queue(int code, Datum arg)
 {
 	group_waiters_leave(false);
 }
@@ -138,12 +152,12 @@ SQL_FUNCTION(stream_wait_group)
 	wait.deadline = GetCurrentTimestamp() + interval_microseconds(&timeout);
 	wait.detachment = caller_prepare_to_detach(fcinfo, "stream_wait_group", interval_microseconds(&timeout) > 0);
 
-	PG_ENSURE_ERROR_CLEANUP(leave_line, (Datum) 0);
+	PG_ENSURE_ERROR_CLEANUP(leave_queue, (Datum) 0);
 	{
 		group_waiters_join(wait.group_id);
 		ready = wait_until_ready(&wait);
 	}
-	PG_END_ENSURE_ERROR_CLEANUP(leave_line, (Datum) 0);
+	PG_END_ENSURE_ERROR_CLEANUP(leave_queue, (Datum) 0);
 	group_waiters_leave(ready);
 	return result_of_one_value(result, BoolGetDatum(ready));
 }

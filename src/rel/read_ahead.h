@@ -7,7 +7,10 @@
 
 #include "rel/rows.h"
 
-/* For fewer streams than this it is not worth it.  A range is cut off after this many ids. */
+/*
+ * For fewer streams than this it is not worth it.  A range is cut off after
+ * this many ids.
+ */
 #define MIN_READ_AHEAD 8
 #define MAX_READ_AHEAD 4096
 

@@ -37,7 +37,10 @@ row_writer_close(RowWriter *writer)
 	table_close(writer->table, NoLock);
 }
 
-/* A table that has yet to be updated lacks the last columns, and those values are dropped. */
+/*
+ * A table that has yet to be updated lacks the last columns, and those values
+ * are dropped.
+ */
 static TupleTableSlot *
 fill_slot(RowWriter *writer, const Datum *values, const bool *nulls)
 {
@@ -48,7 +51,10 @@ fill_slot(RowWriter *writer, const Datum *values, const bool *nulls)
 	return ExecStoreVirtualTuple(slot);
 }
 
-/* Indexes rows through the executor.  With "conflict", a duplicate key sets that flag and raises no error. */
+/*
+ * Indexes rows through the executor.  With "conflict", a duplicate key sets
+ * that flag and raises no error.
+ */
 static void
 index_with_executor(Relation table, TupleTableSlot **slots, int count, IndexUpdates updates, bool *conflict)
 {
@@ -72,7 +78,10 @@ index_with_executor(Relation table, TupleTableSlot **slots, int count, IndexUpda
 	FreeExecutorState(estate);
 }
 
-/* Adds rows that are already in the table to all of its indexes, those of users included. */
+/*
+ * Adds rows that are already in the table to all of its indexes, those of users
+ * included.
+ */
 void
 rows_index(Relation table, TupleTableSlot **slots, int count, IndexUpdates updates)
 {
@@ -119,7 +128,10 @@ index_row(RowWriter *writer, IndexUpdates updates, IndexUniqueCheck check, Index
 	return !conflict;
 }
 
-/* Inserts a row, and sets *tid.  The caller vouches for the key of "unchecked", or passes NUM_INDEXES. */
+/*
+ * Inserts a row, and sets *tid.  The caller vouches for the key of "unchecked",
+ * or passes NUM_INDEXES.
+ */
 void
 row_writer_insert(RowWriter *writer, IndexId unchecked, const Datum *values, const bool *nulls, ItemPointer tid)
 {
@@ -177,7 +189,10 @@ row_writer_update(RowWriter *writer, const Datum *values, const bool *nulls, Ite
 	/* A row cannot be changed under the command id that wrote it. */
 	CommandCounterIncrement();
 
-	/* Postgres's update always waits, so a caller that must not has to lock the row first. */
+	/*
+	 * Postgres's update always waits, so a caller that must not has to lock the
+	 * row first.
+	 */
 	if ((!wait && lock_row(writer->table, writer->slot, tid, false) != TM_Ok) ||
 		compat_update_row(writer->table, tid, fill_slot(writer, values, nulls), &failure, &mode, &updates) != TM_Ok)
 		return false;
@@ -219,7 +234,10 @@ rows_insert_unchecked(TableId id, IndexId unchecked, const Datum *values, const 
 	row_writer_close(&writer);
 }
 
-/* Makes the check that rows_insert_unchecked() left out, and raises 23505 as an insertion would. */
+/*
+ * Makes the check that rows_insert_unchecked() left out, and raises 23505 as an
+ * insertion would.
+ */
 void
 rows_check_unique(IndexId id, const Datum *row, const bool *row_nulls, ItemPointer tid)
 {

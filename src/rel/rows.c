@@ -313,7 +313,10 @@ rows_raw_xmin(const RowScan *rows)
 	return HeapTupleHeaderGetRawXmin(rows_header(rows));
 }
 
-/* Where the last change to the current row's page ends in the WAL.  Invalid if changes are not logged. */
+/*
+ * Where the last change to the current row's page ends in the WAL. Invalid if
+ * changes are not logged.
+ */
 XLogRecPtr
 rows_page_lsn(const RowScan *rows)
 {

@@ -58,7 +58,10 @@ typedef enum RowFate
 	FATE_OTHER /* deleted before the snapshot, or made by an UPDATE after it */
 } RowFate;
 
-/* Is this column of the current row neither NULL, nor one that an update has yet to add? */
+/*
+ * Is this column of the current row neither NULL, nor one that an update has
+ * yet to add?
+ */
 static inline bool
 rows_has_value(const RowScan *rows, int column)
 {

@@ -15,7 +15,10 @@
 
 #include "rel/scan_cache.h"
 
-/* The current memory context must outlast the cache.  Callers may reset others while they use it. */
+/*
+ * The current memory context must outlast the cache.  Callers may reset others
+ * while they use it.
+ */
 void
 scan_cache_begin(ScanCache *cache, Snapshot snapshot)
 {
@@ -59,7 +62,10 @@ scan_cache_clear(ScanCache *cache)
 	}
 }
 
-/* Waits for a transaction, if "xid" is valid.  Clears the cache first, since its buffer pins would hold up vacuum. */
+/*
+ * Waits for a transaction, if "xid" is valid.  Clears the cache first, since
+ * its buffer pins would hold up vacuum.
+ */
 void
 scan_cache_wait_for(ScanCache *cache, TransactionId xid)
 {
@@ -187,7 +193,10 @@ note_changers(CachedScan *scan)
 	scan->deleter = scan->dirty.xmax;
 }
 
-/* Moves to the next row.  A speculative insertion, which may yet be taken back, is passed over. */
+/*
+ * Moves to the next row.  A speculative insertion, which may yet be taken back,
+ * is passed over.
+ */
 bool
 cached_next(CachedScan *scan, ScanDirection direction)
 {
@@ -216,7 +225,10 @@ cached_next_recent(CachedScan *scan, int64 *dead_left)
 	return found;
 }
 
-/* Would a dirty scan return the current row now?  Sets "inserter" and "deleter" as that scan would. */
+/*
+ * Would a dirty scan return the current row now?  Sets "inserter" and "deleter"
+ * as that scan would.
+ */
 bool
 cached_is_live(CachedScan *scan)
 {

@@ -20,7 +20,10 @@ typedef struct CachedScan
 {
 	RowScan rows; /* the current row */
 
-	/* With SEE_DIRTY, the other open transactions that have written or deleted that row. */
+	/*
+	 * With SEE_DIRTY, the other open transactions that have written or deleted
+	 * that row.
+	 */
 	TransactionId inserter;
 	TransactionId deleter;
 
@@ -84,7 +87,10 @@ scan_cache_insert(ScanCache *cache, TableId id, const Datum *values, const bool 
 	row_writer_insert(scan_cache_writer(cache, id), NUM_INDEXES, values, nulls, tid);
 }
 
-/* These two return false if another transaction has changed the row or, without "wait", has it locked. */
+/*
+ * These two return false if another transaction has changed the row or, without
+ * "wait", has it locked.
+ */
 static inline bool
 scan_cache_update(ScanCache *cache, TableId id, const Datum *values, const bool *nulls, ItemPointer tid, bool wait)
 {

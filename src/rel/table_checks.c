@@ -1,6 +1,7 @@
 /*
  * table_checks.c
- *	  What users and their tools may have done to a table besides altering its shape.
+ *	  Checks of what users and their tools may have done to a table besides
+ *	  altering its shape.
  */
 #include "postgres.h"
 
@@ -20,7 +21,10 @@
 #define GUARD_PREFIX "stream_guard"
 #define GUARDS_PER_TABLE 3
 
-/* pg_repack copies a table, and learns of later changes by this trigger alone. */
+/*
+ * Is this the trigger of pg_repack?  That tool copies a table, and learns of
+ * later changes by its trigger alone, which our functions do not fire.
+ */
 bool
 table_checks_is_repack_trigger(const char *name)
 {
@@ -37,8 +41,12 @@ scan_triggers_of(Relation triggers, Relation table)
 	return systable_beginscan(triggers, TriggerRelidNameIndexId, true, NULL, 1, &key);
 }
 
+/*
+ * Notes whether the guard triggers are all there and enabled, and whether
+ * pg_repack is at work.
+ */
 static void
-inspect_triggers(Relation table, TableChecks *additions)
+inspect_triggers(Relation table, TableChecks *checks)
 {
 	Relation triggers = table_open(TriggerRelationId, AccessShareLock);
 	SysScanDesc scan = scan_triggers_of(triggers, table);
@@ -50,18 +58,21 @@ inspect_triggers(Relation table, TableChecks *additions)
 		const FormData_pg_trigger *form = (Form_pg_trigger) GETSTRUCT(tuple);
 
 		if (table_checks_is_repack_trigger(NameStr(form->tgname)))
-			additions->obstacle = "pg_repack is copying it, and would lose the change.";
+			checks->obstacle = "pg_repack is copying it, and would lose the change.";
 		if (!has_prefix(NameStr(form->tgname), GUARD_PREFIX))
 			continue;
 		guards += form->tgenabled == TRIGGER_FIRES_ALWAYS;
-		additions->guard_stamp = hash_combine(additions->guard_stamp, HeapTupleHeaderGetRawXmin(tuple->t_data));
+		checks->guard_stamp = hash_combine(checks->guard_stamp, HeapTupleHeaderGetRawXmin(tuple->t_data));
 	}
 	systable_endscan(scan);
 	table_close(triggers, AccessShareLock);
-	additions->guarded = guards >= GUARDS_PER_TABLE;
+	checks->guarded = guards >= GUARDS_PER_TABLE;
 }
 
-/* ENABLE ALWAYS for the guards that are merely enabled.  The caller has that command's lock. */
+/*
+ * ENABLE ALWAYS for the guards that are merely enabled.  The caller has that
+ * command's lock.
+ */
 void
 table_checks_fire_guards_always(Relation table)
 {
@@ -86,7 +97,10 @@ table_checks_fire_guards_always(Relation table)
 	table_close(triggers, RowExclusiveLock);
 }
 
-/* Such an index only flags conflicts.  A trigger, which we do not fire, refuses them. */
+/*
+ * Does the table have a deferrable constraint?  Its index only flags conflicts.
+ * A trigger refuses them, and our functions fire none.
+ */
 static bool
 has_deferrable_index(Relation table)
 {
@@ -107,16 +121,18 @@ has_deferrable_index(Relation table)
 	return found;
 }
 
-/* "catalog_is_logged" matters only if this table is not. */
+/*
+ * Checks a table.  "catalog_is_logged" matters only if this table is unlogged.
+ */
 TableChecks
 table_checks_run(Relation table, bool catalog_is_logged)
 {
-	TableChecks additions = {0};
+	TableChecks checks = {0};
 
-	inspect_triggers(table, &additions);
+	inspect_triggers(table, &checks);
 	if (has_deferrable_index(table))
-		additions.obstacle = "It has a deferrable constraint, which the functions cannot enforce.";
+		checks.obstacle = "It has a deferrable constraint, which the functions cannot enforce.";
 	if (catalog_is_logged && !RelationIsPermanent(table))
-		additions.obstacle = "It is unlogged and stream_catalog is not, so a crash would leave them at odds.";
-	return additions;
+		checks.obstacle = "It is unlogged and stream_catalog is not, so a crash would leave them at odds.";
+	return checks;
 }

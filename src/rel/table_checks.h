@@ -1,6 +1,7 @@
 /*
  * table_checks.h
- *	  What users and their tools may have done to a table besides altering its shape.
+ *	  Checks of what users and their tools may have done to a table besides
+ *	  altering its shape.
  */
 #ifndef STREAMS_TABLE_CHECKS_H
 #define STREAMS_TABLE_CHECKS_H

@@ -117,7 +117,7 @@ typedef struct KnownTable
 {
 	Oid relid;
 	Oid file_number;
-	TableChecks additions;
+	TableChecks checks;
 	bool other_indexes;
 	uint64 version;
 	bool checked; /* the check passed at this version */
@@ -156,7 +156,10 @@ raise_altered(const char *relation, const char *detail)
 			errhint("Restore the definition that the extension's install script gives it."));
 }
 
-/* Copies the fixed part of the system catalog row with this OID. */
+/*
+ * Copies the fixed part of the system catalog row with this OID. Returns false
+ * if there is none.
+ */
 static bool
 fetch_by_oid(Oid catalog, Oid index, Oid oid, Snapshot snapshot, void *form, Size size)
 {
@@ -175,6 +178,7 @@ fetch_by_oid(Oid catalog, Oid index, Oid oid, Snapshot snapshot, void *form, Siz
 	return tuple != NULL;
 }
 
+/* Is the extension installed in this database? */
 bool
 tables_exist(void)
 {
@@ -208,7 +212,7 @@ read_schema_version(void)
 	return schema;
 }
 
-/* The OID of the extension's table or sequence of this name. */
+/* Returns the OID of the extension's table or sequence of this name. */
 Oid
 tables_find_member(const char *name)
 {
@@ -229,6 +233,10 @@ tables_find_member(const char *name)
 	raise_altered(name, "It is missing from the extension's schema.");
 }
 
+/*
+ * Raises an error unless the table has the columns that we expect, at this
+ * version or an earlier one.
+ */
 static void
 check_columns(Relation table, const TableShape *shape)
 {
@@ -270,9 +278,12 @@ index_has_shape(HeapTuple tuple, TupleDesc desc, const IndexShape *shape)
 }
 
 /*
+ * Returns the OID of the table's index of that name and shape, or raises an
+ * error.
+ *
  * REINDEX CONCURRENTLY swaps the names and the validity of two indexes without
- * locking us out.  One snapshot sees both before the swap or both after it;
- * the system caches might show half of each.
+ * locking us out.  One snapshot sees both before the swap or both after it,
+ * whereas the system caches might show half of each.
  */
 static Oid
 find_index(Oid relid, const IndexShape *shape)
@@ -324,7 +335,10 @@ has_other_indexes(TableId id, Relation table)
 	return others > 0;
 }
 
-/* Looks the table up anew and checks it.  An invalidation meanwhile voids that. */
+/*
+ * Looks the table and its indexes up anew, and checks them.  An invalidation
+ * that arrives meanwhile voids the check.
+ */
 static void
 check_table(TableId id, LOCKMODE mode)
 {
@@ -357,17 +371,24 @@ check_table(TableId id, LOCKMODE mode)
 
 	if (id == TABLE_CATALOG)
 	{
-		/* No catalog snapshot from before an update: pg_extension sends no invalidations. */
+		/*
+		 * No catalog snapshot from before an update: pg_extension sends no
+		 * invalidations.
+		 */
 		InvalidateCatalogSnapshot();
 		known_schema = read_schema_version();
 	}
-	known->additions = table_checks_run(table, !RelationIsPermanent(table) && catalog_is_logged());
+	known->checks = table_checks_run(table, !RelationIsPermanent(table) && catalog_is_logged());
 	known->other_indexes = has_other_indexes(id, table);
 	known->file_number = compat_file_number(table);
 	table_close(table, mode);
 	known->checked = known->version == version;
 }
 
+/*
+ * Opens the table, after checking it if it has been invalidated since the last
+ * time.
+ */
 static Relation
 open_checked(TableId id, LOCKMODE mode)
 {
@@ -390,9 +411,12 @@ open_checked(TableId id, LOCKMODE mode)
 }
 
 /*
+ * Opens one of the extension's tables.  For a write, raises an error if a user
+ * has made that unsafe.
+ *
  * Whoever means to change a table locks stream_entries first, in a mode that
  * only EXCLUSIVE conflicts with.  An update script thus needs that one lock to
- * keep writers out, and the schema version stays put for a writer.
+ * keep writers out, and the version of the tables stays as it is for a writer.
  */
 Relation
 tables_open(TableId id, LOCKMODE mode)
@@ -402,8 +426,8 @@ tables_open(TableId id, LOCKMODE mode)
 	if (mode > AccessShareLock && id != TABLE_ENTRIES)
 		table_close(open_checked(TABLE_ENTRIES, RowShareLock), NoLock);
 	table = open_checked(id, mode);
-	if (mode >= RowExclusiveLock && known_tables[id].additions.obstacle != NULL)
-		raise_altered(table_shapes[id].name, known_tables[id].additions.obstacle);
+	if (mode >= RowExclusiveLock && known_tables[id].checks.obstacle != NULL)
+		raise_altered(table_shapes[id].name, known_tables[id].checks.obstacle);
 	return table;
 }
 
@@ -414,7 +438,10 @@ ensure_checked(TableId id)
 		table_close(open_checked(id, AccessShareLock), AccessShareLock);
 }
 
-/* As of the last invalidations accepted. */
+/*
+ * Returns the database's version of the extension, as of the last invalidations
+ * accepted.
+ */
 SchemaVersion
 tables_schema_version(void)
 {
@@ -422,7 +449,10 @@ tables_schema_version(void)
 	return known_schema;
 }
 
-/* Must be asked before a newer table is opened on behalf of an older function. */
+/*
+ * Does the table exist at the database's version?  A function that is older
+ * than a table must ask before it opens it.
+ */
 bool
 tables_have(TableId id)
 {
@@ -436,7 +466,7 @@ tables_have_index(IndexId id)
 	return OidIsValid(known_indexes[id]);
 }
 
-/* The caller has the index's table open. */
+/* Opens one of the extension's indexes.  The caller has its table open. */
 Relation
 tables_open_index(IndexId id, LOCKMODE mode)
 {
@@ -476,7 +506,10 @@ tables_index_key(IndexId id, const Datum *row, const bool *row_nulls, Datum *val
 	return complete || !shape->partial;
 }
 
-/* May someone have added an index, or is one being rebuilt concurrently?  The caller has the table open. */
+/*
+ * May a user have added an index to the table, or is one being rebuilt
+ * concurrently?  The caller has the table open.
+ */
 bool
 tables_has_other_indexes(TableId id)
 {
@@ -484,8 +517,9 @@ tables_has_other_indexes(TableId id)
 }
 
 /*
- * Changes with TRUNCATE, and whenever rows may have changed unseen by the guard
- * triggers; 0 while they still may.  As of the last invalidations accepted.
+ * Returns a number that changes with TRUNCATE, and whenever rows may have
+ * changed without the guard triggers seeing it.  It is 0 for as long as they
+ * still may.  Caches of rows carry it.
  */
 uint64
 tables_stamp(TableId id)
@@ -493,12 +527,12 @@ tables_stamp(TableId id)
 	const KnownTable *known = &known_tables[id];
 
 	ensure_checked(id);
-	if (!known->additions.guarded && tables_schema_version() != SCHEMA_0_1)
+	if (!known->checks.guarded && tables_schema_version() != SCHEMA_0_1)
 		return 0;
-	return (uint64) known->file_number << 32 | known->additions.guard_stamp;
+	return (uint64) known->file_number << 32 | known->checks.guard_stamp;
 }
 
-/* Returns NUM_TABLES if it is not one of the extension's. */
+/* Tells which of the extension's tables this is, or returns NUM_TABLES. */
 TableId
 tables_identify(Oid relid)
 {
@@ -516,7 +550,10 @@ tables_identify(Oid relid)
 	return NUM_TABLES;
 }
 
-/* Changes whenever the table is invalidated, once it has been opened. */
+/*
+ * Returns a number that changes whenever the table is invalidated, once this
+ * backend has opened it.
+ */
 uint64
 tables_version(TableId id)
 {
