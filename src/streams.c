@@ -73,34 +73,58 @@ PG_MODULE_MAGIC;
 static const Feature *const features[] = {&consumer_feature, &group_feature, NULL};
 
 /*
- * All that runs when a transaction ends, in the order of the calls.  The
- * columns are pre_commit, pre_prepare, at_end and at_subabort.  xact/README.md
- * says what each may do.
- *
- * Before commit, the check that can refuse the commit comes first, and then the
- * modules that still write rows.  The groups' commit locks and the decision to
- * wait for the disk must cover those rows, so they follow.  Room in the queue
- * is reserved last, and a delete that finds none becomes a pending message.
- *
- * After commit or abort, shared state is corrected before a stream's readers
- * are woken, so that none of them goes by an old low-water mark or generation.
+ * All that runs when a transaction ends, in the order of the calls.
+ * xact/README.md says what may run at each stage.
  */
-static const TransactionCallbacks transaction_callbacks[] = {
-	{handover_pre_commit, handover_pre_commit, handover_at_end, handover_at_subabort},
-	{NULL, NULL, database_commands_at_end, NULL},
-	{late_commits_pre_commit, NULL, NULL, NULL},
-	{backfill_pre_commit, NULL, backfill_at_end, backfill_at_subabort},
-	{group_changes_pre_commit, NULL, group_changes_at_end, group_changes_at_subabort},
-	{transaction_pre_commit, cache_generation_pre_prepare, cache_generation_at_end, NULL},
-	{changes_pre_commit, NULL, changes_at_end, changes_at_subabort},
-	{pending_messages_pre_commit, pending_messages_pre_prepare, pending_messages_at_end, pending_messages_at_subabort},
+static const TransactionCallbacks transaction_callbacks = {
+	/*
+	 * The check that can refuse the commit comes first, and then the modules
+	 * that still write rows.  The groups' commit locks and the decision to wait
+	 * for the disk must cover those rows, so they follow.  Room in the queue is
+	 * reserved last, and a delete that finds none becomes a pending message.
+	 */
+	.pre_commit = {
+		handover_pre_commit,
+		late_commits_pre_commit,
+		backfill_pre_commit,
+		group_changes_pre_commit,
+		transaction_pre_commit,
+		changes_pre_commit,
+		pending_messages_pre_commit,
+	},
+	.pre_prepare = {
+		handover_pre_commit,
+		cache_generation_pre_prepare,
+		pending_messages_pre_prepare,
+	},
+
+	/*
+	 * Shared state is corrected before a stream's readers are woken, so that
+	 * none of them goes by an old low-water mark or cache generation.
+	 */
+	.at_end = {
+		handover_at_end,
+		database_commands_at_end,
+		backfill_at_end,
+		group_changes_at_end,
+		cache_generation_at_end,
+		changes_at_end,
+		pending_messages_at_end,
+	},
+	.at_subabort = {
+		handover_at_subabort,
+		backfill_at_subabort,
+		group_changes_at_subabort,
+		changes_at_subabort,
+		pending_messages_at_subabort,
+	},
 };
 
 void
 _PG_init(void)
 {
 	features_define(features);
-	transaction_install_callbacks(transaction_callbacks, lengthof(transaction_callbacks));
+	transaction_install_callbacks(&transaction_callbacks);
 	shared_channel_define_setting();
 	settings_define();
 

@@ -7,10 +7,11 @@
 #include "commands/async.h"
 #include "common/hashfn.h"
 #include "lib/stringinfo.h"
-#include "miscadmin.h"
 #include "mb/pg_wchar.h"
+#include "utils/builtins.h"
 #include "utils/hsearch.h"
 
+#include "base/arguments.h"
 #include "notify/message.h"
 
 Message *
@@ -55,7 +56,7 @@ channel_length_in_listen(const char *stream)
  * UTF-8 if the name is valid as such.  A UTF-8 client could be sent no other
  * cut.
  */
-char *
+static char *
 channel_of_stream(const char *stream)
 {
 	int length = (int) strlen(stream);
@@ -63,6 +64,11 @@ channel_of_stream(const char *stream)
 	if (length >= NAMEDATALEN && GetDatabaseEncoding() == PG_SQL_ASCII && pg_verify_mbstr(PG_UTF8, stream, length, true))
 		return pnstrdup(stream, pg_encoding_mbcliplen(PG_UTF8, stream, length, NAMEDATALEN - 1));
 	return pnstrdup(stream, channel_length_in_listen(stream));
+}
+
+SQL_FUNCTION(stream_channel)
+{
+	PG_RETURN_TEXT_P(cstring_to_text(channel_of_stream(name_argument(fcinfo, 0, "stream name"))));
 }
 
 /*

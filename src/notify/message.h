@@ -17,7 +17,6 @@ typedef struct Message
 	char bytes[FLEXIBLE_ARRAY_MEMBER]; /* channel and payload, each terminated */
 } Message;
 
-extern char *channel_of_stream(const char *stream);
 extern Message *message_make(const char *channel, const char *payload);
 extern const char *message_payload(const Message *message);
 extern void message_send(const Message *message);

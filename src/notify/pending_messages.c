@@ -1,6 +1,6 @@
 /*
  * pending_messages.c
- *	  The messages of stream_notify, until their transaction ends.
+ *	  stream_notify, and its messages until their transaction ends.
  *
  * Unlike a wake-up, a message has no row behind it, so it cannot be replaced
  * by something coarser when room is short.  The transaction therefore reserves
@@ -11,6 +11,8 @@
 
 #include "access/xact.h"
 #include "commands/async.h"
+#include "tcop/utility.h"
+#include "utils/builtins.h"
 #include "utils/memutils.h"
 
 #include "base/wait_events.h"
@@ -56,8 +58,8 @@ first_message_of(SubTransactionId subxact)
 }
 
 /* Have a message sent if the current subtransaction commits. */
-void
-pending_messages_add(const char *channel, const char *payload)
+static void
+add_message(const char *channel, const char *payload)
 {
 	MemoryContext caller;
 	Message *message;
@@ -84,6 +86,42 @@ pending_messages_add(const char *channel, const char *payload)
 	}
 }
 
+/*
+ * Raise pg_notify's errors now, because the notifier would raise them too
+ * late.
+ */
+static void
+check_message(const char *channel, const char *payload)
+{
+	if (channel[0] == '\0')
+		ereport(ERROR,
+				errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("channel name cannot be empty"));
+	if (strlen(channel) >= NAMEDATALEN)
+		ereport(ERROR,
+				errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("channel name too long"),
+				errdetail("It has %zu bytes, and the limit is %d.", strlen(channel), NAMEDATALEN - 1));
+	if (strlen(payload) > MAX_NOTIFY_PAYLOAD)
+		ereport(ERROR,
+				errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("payload string too long"),
+				errdetail("It has %zu bytes, and the limit is %d.", strlen(payload), MAX_NOTIFY_PAYLOAD),
+				errhint("Use stream_append for larger payloads."));
+}
+
+SQL_FUNCTION(stream_notify)
+{
+	const char *channel = PG_ARGISNULL(0) ? "" : TextDatumGetCString(PG_GETARG_DATUM(0));
+	const char *payload = PG_ARGISNULL(1) ? "" : TextDatumGetCString(PG_GETARG_DATUM(1));
+
+	check_message(channel, payload);
+	PreventCommandDuringRecovery("stream_notify()");
+	transaction_join_queue("stream_notify()");
+	add_message(channel, payload);
+	PG_RETURN_VOID();
+}
+
 /* Announce the named streams by messages, in place of wake-ups. */
 void
 pending_messages_announce(const List *streams)
@@ -95,7 +133,7 @@ pending_messages_announce(const List *streams)
 	{
 		const Message *message = lfirst(cell);
 
-		pending_messages_add(message->bytes, message_payload(message));
+		add_message(message->bytes, message_payload(message));
 	}
 }
 

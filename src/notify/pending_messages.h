@@ -7,7 +7,6 @@
 
 #include "access/xact.h"
 
-extern void pending_messages_add(const char *channel, const char *payload);
 extern void pending_messages_announce(const List *streams);
 
 extern void pending_messages_pre_prepare(void);

@@ -16,15 +16,6 @@
 #include "shmem/databases.h"
 #include "xact/transaction.h"
 
-/* The list in streams.c. */
-static const TransactionCallbacks *first_module = NULL;
-static const TransactionCallbacks *end_of_modules = NULL;
-
-/* Run the next statement for each "module" that has this callback, in order. */
-#define foreach_module(module, callback)                                                                   \
-	for (const TransactionCallbacks *module = first_module, *end = end_of_modules; module < end; module++) \
-		if (module->callback != NULL)
-
 static TimestampTz retention_due = NEVER;
 static bool has_written = false;
 static bool must_be_durable = false;
@@ -123,22 +114,24 @@ transaction_refuse_prepare(void)
 static void
 on_transaction_event(XactEvent event, void *arg)
 {
+	const TransactionCallbacks *callbacks = arg;
+
 	if (event == XACT_EVENT_PRE_COMMIT)
 	{
-		foreach_module(module, pre_commit)
-			module->pre_commit();
+		for (int i = 0; callbacks->pre_commit[i] != NULL; i++)
+			callbacks->pre_commit[i]();
 	}
 	else if (event == XACT_EVENT_PRE_PREPARE)
 	{
-		foreach_module(module, pre_prepare)
-			module->pre_prepare();
+		for (int i = 0; callbacks->pre_prepare[i] != NULL; i++)
+			callbacks->pre_prepare[i]();
 		if (has_written)
 			transaction_refuse_prepare();
 	}
 	else if (event == XACT_EVENT_COMMIT || event == XACT_EVENT_ABORT || event == XACT_EVENT_PREPARE)
 	{
-		foreach_module(module, at_end)
-			module->at_end(event);
+		for (int i = 0; callbacks->at_end[i] != NULL; i++)
+			callbacks->at_end[i](event);
 		if (event != XACT_EVENT_ABORT && retention_due != NEVER)
 			databases_schedule_retention(retention_due);
 		retention_due = NEVER;
@@ -150,17 +143,19 @@ on_transaction_event(XactEvent event, void *arg)
 static void
 on_subtransaction_event(SubXactEvent event, SubTransactionId subxact, SubTransactionId parent, void *arg)
 {
+	const TransactionCallbacks *callbacks = arg;
+
 	if (event != SUBXACT_EVENT_ABORT_SUB)
 		return;
-	foreach_module(module, at_subabort)
-		module->at_subabort(subxact);
+	for (int i = 0; callbacks->at_subabort[i] != NULL; i++)
+		callbacks->at_subabort[i](subxact);
 }
 
 void
-transaction_install_callbacks(const TransactionCallbacks *list, int count)
+transaction_install_callbacks(const TransactionCallbacks *callbacks)
 {
-	first_module = list;
-	end_of_modules = list + count;
-	RegisterXactCallback(on_transaction_event, NULL);
-	RegisterSubXactCallback(on_subtransaction_event, NULL);
+	Assert(callbacks->pre_commit[MAX_CALLBACKS - 1] == NULL && callbacks->pre_prepare[MAX_CALLBACKS - 1] == NULL);
+	Assert(callbacks->at_end[MAX_CALLBACKS - 1] == NULL && callbacks->at_subabort[MAX_CALLBACKS - 1] == NULL);
+	RegisterXactCallback(on_transaction_event, unconstify(TransactionCallbacks *, callbacks));
+	RegisterSubXactCallback(on_subtransaction_event, unconstify(TransactionCallbacks *, callbacks));
 }

@@ -9,23 +9,26 @@
 
 #include "base/compat.h"
 
+/* Room in each list below, including the NULL that ends it. */
+#define MAX_CALLBACKS 16
+
 /*
- * What one module does when a transaction ends.  Any member may be NULL.
- * streams.c lists these in the order of the calls, and README.md in this
- * folder says what each kind may do.
+ * All that runs when a transaction ends.  Each list is in the order of the
+ * calls, and ends at the first NULL.  streams.c fills the lists, and README.md
+ * in this folder says what their members may do.
  */
 typedef struct TransactionCallbacks
 {
-	/* These two may write, wait and raise an error. */
-	void (*pre_commit)(void);
-	void (*pre_prepare)(void);
+	/* These may write, wait and raise an error. */
+	void (*pre_commit[MAX_CALLBACKS])(void);
+	void (*pre_prepare[MAX_CALLBACKS])(void);
 
-	/* These two cannot fail.  The event is COMMIT, PREPARE or ABORT. */
-	void (*at_end)(XactEvent event);
-	void (*at_subabort)(SubTransactionId subxact);
+	/* These must not fail.  The event is COMMIT, PREPARE or ABORT. */
+	void (*at_end[MAX_CALLBACKS])(XactEvent event);
+	void (*at_subabort[MAX_CALLBACKS])(SubTransactionId subxact);
 } TransactionCallbacks;
 
-extern void transaction_install_callbacks(const TransactionCallbacks *list, int count);
+extern void transaction_install_callbacks(const TransactionCallbacks *callbacks);
 extern void transaction_pre_commit(void);
 NORETURN extern void transaction_refuse_prepare(void);
 
