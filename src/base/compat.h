@@ -77,12 +77,10 @@ typedef bool IndexUpdates;
 #define NORETURN pg_noreturn
 #define COMPAT_EXECUTE_ONCE_PARAMETER
 #define COMPAT_EXECUTE_ONCE_ARGUMENT
-#define compat_fast_path_slots() FastPathLockSlotsPerBackend()
 #else
 #define NORETURN pg_attribute_noreturn()
 #define COMPAT_EXECUTE_ONCE_PARAMETER , bool execute_once
 #define COMPAT_EXECUTE_ONCE_ARGUMENT , execute_once
-#define compat_fast_path_slots() FP_LOCK_SLOTS_PER_BACKEND
 #endif
 
 #if PG_VERSION_NUM >= 190000

@@ -1,6 +1,9 @@
 /*
  * caller.c
  *	  What a call that waits must know of its transaction and its client.
+ *
+ * A wait can last for hours, so a procedure gives up its snapshot and its table
+ * locks before it sleeps.  It must end nothing that belongs to its caller.
  */
 #include "postgres.h"
 
@@ -13,6 +16,7 @@
 
 #include "base/common.h"
 #include "caller/caller.h"
+#include "caller/handover.h"
 
 /* Ends the session if the client has closed its socket.  Resets the latch. */
 void
@@ -27,6 +31,7 @@ caller_require_connection(void)
 	CHECK_FOR_INTERRUPTS();
 }
 
+/* Raises 0A000 if the transaction has one snapshot for all its statements. */
 void
 caller_require_read_committed(void)
 {
@@ -38,29 +43,6 @@ caller_require_read_committed(void)
 				errhint("Use READ COMMITTED, or leave out \"wait\"."));
 }
 
-static bool
-holds_lock(Oid relid, LOCKMODE mode)
-{
-	LOCKTAG tag;
-
-	SET_LOCKTAG_RELATION(tag, MyDatabaseId, relid);
-	return compat_lock_is_held(&tag, mode);
-}
-
-/*
- * Postgres has no cheap list of our locks, but a query's normally go through
- * the fast path, whose slots only we fill.
- */
-static bool
-holds_relation_lock(void)
-{
-	for (int i = 0; i < compat_fast_path_slots(); i++)
-		for (LOCKMODE mode = AccessShareLock; mode <= RowExclusiveLock; mode++)
-			if (OidIsValid(MyProc->fpRelId[i]) && holds_lock(MyProc->fpRelId[i], mode))
-				return true;
-	return false;
-}
-
 /* Is the transaction the CALL's alone, with no write by one of its arguments? */
 static bool
 may_commit(const Detachment *detachment)
@@ -68,8 +50,9 @@ may_commit(const Detachment *detachment)
 	return detachment->alone && !TransactionIdIsValid(GetTopTransactionIdIfAny());
 }
 
+/* Commits the transaction of a CALL, and starts the next. */
 static void
-commit(void)
+commit(Detachment *detachment)
 {
 	MemoryContext caller = CurrentMemoryContext;
 
@@ -77,13 +60,17 @@ commit(void)
 	SPI_commit();
 	(void) SPI_finish();
 	MemoryContextSwitchTo(caller);
+	detachment->committed = true;
 }
 
 /*
- * The procedure must have copied its arguments: nothing will protect TOAST.
+ * Finds out how a procedure was called, before its wait begins.  The procedure
+ * must have copied its arguments, since no snapshot will protect their TOAST
+ * data.
  *
- * A transaction's own snapshot is older than the watches that follow.  A commit
- * between the two would be neither seen nor announced, so that snapshot must go.
+ * Above READ COMMITTED, the transaction's snapshot is older than the watches
+ * that the wait will register.  A commit between the two would be neither seen
+ * nor announced.  So this ends the transaction, or raises 0A000 if it may not.
  */
 Detachment
 caller_prepare_to_detach(FunctionCallInfo fcinfo, const char *procedure, bool will_wait)
@@ -98,13 +85,16 @@ caller_prepare_to_detach(FunctionCallInfo fcinfo, const char *procedure, bool wi
 	detachment.alone = !detachment.atomic && !SPI_inside_nonatomic_context() && (MyXactFlags & XACT_FLAGS_PIPELINING) == 0;
 
 	if (will_wait && IsolationUsesXactSnapshot() && may_commit(&detachment))
-		commit();
+		commit(&detachment);
 	else if (will_wait)
 		caller_require_read_committed();
 	return detachment;
 }
 
-/* What a commit does to snapshots.  The portal's own is there for the sake of INOUT arguments. */
+/*
+ * Drops the statement's snapshots, as a commit would.  The portal holds one of
+ * its own for the sake of INOUT arguments.
+ */
 static void
 release_snapshots(void)
 {
@@ -117,29 +107,33 @@ release_snapshots(void)
 }
 
 /*
- * Comes before each sleep.  Leaves the backend with no snapshot or table lock if
- * it can, and warns once if it cannot.
+ * Must be called before each sleep.  Leaves the backend with no snapshot or
+ * table lock if it can, and warns once if it cannot.
  *
- * Releasing the statement's snapshots is usually enough, and ends nothing of the
- * caller's.  Three things go only with the transaction: its own snapshot above
- * READ COMMITTED, the locks on tables that it has used, and on a standby its
- * virtual xid, for which a recovery conflict that met one look goes on waiting.
- * Only a CALL that has the transaction to itself commits to be rid of those.
+ * Releasing the statement's snapshots ends nothing of the caller's.  But three
+ * things go only with the transaction: its own snapshot above READ COMMITTED,
+ * its locks on tables, and on a standby its virtual xid, for which a recovery
+ * conflict that met one read goes on waiting.  Only a CALL that has the
+ * transaction to itself commits to be rid of those.
+ *
+ * Such a CALL always commits before its first sleep.  Its arguments may have
+ * taken locks, and Postgres lists a backend's locks only by locking every
+ * partition of the lock table, which costs more than an empty commit.
  */
 void
 caller_detach(Detachment *detachment)
 {
-	bool needs_commit = IsolationUsesXactSnapshot() || RecoveryInProgress() || holds_relation_lock();
-	bool commits = needs_commit && may_commit(detachment);
+	bool needs_commit = IsolationUsesXactSnapshot() || RecoveryInProgress() || handover_transaction_used_table();
+	bool commits = (needs_commit || !detachment->committed) && may_commit(detachment);
 
 	if (commits)
-		commit();
+		commit(detachment);
 	else if (!detachment->atomic)
 		release_snapshots();
 	InvalidateCatalogSnapshot();
 
 	if (detachment->warned ||
-		(commits == needs_commit && !TransactionIdIsValid(MyProc->xmin) && !TransactionIdIsValid(MyProc->xid)))
+		((commits || !needs_commit) && !TransactionIdIsValid(MyProc->xmin) && !TransactionIdIsValid(MyProc->xid)))
 		return;
 	detachment->warned = true;
 	ereport(WARNING,

@@ -7,16 +7,22 @@
 
 #include "fmgr.h"
 
-/* A procedure's hold on its transaction. */
+/*
+ * What a waiting procedure knows about the transaction that it was called in.
+ */
 typedef struct Detachment
 {
 	const char *procedure;
-	bool atomic; /* it was called inside a transaction block or a function */
-	bool alone;	 /* no other statement has run in its transaction, or will */
+	bool atomic;	/* called inside a transaction block or a function */
+	bool alone;		/* no other statement has run in its transaction, or will */
+	bool committed; /* that transaction is over, and the current one is ours */
 	bool warned;
 } Detachment;
 
-/* A wait wakes this often to see whether its client and its grants are still there. */
+/*
+ * A wait wakes this often to see whether its client and its grants are still
+ * there.  Less would end it sooner, and cost idle waiters more.
+ */
 #define CHECK_CALLER_MS 500
 
 extern void caller_require_connection(void);

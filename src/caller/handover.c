@@ -18,17 +18,20 @@
  * cursor that fails never ends in an orderly way.  So the last word is at
  * commit: a transaction with a debt that was not rolled back cannot commit.
  *
- * A function cannot find the plan that it is part of, so the executor hooks keep
- * track of the running query.  That is all that they do for other statements.
+ * A function cannot find the plan that it is part of, so the hooks keep track of
+ * the running query and the client's portal.  For caller.c they also note whether
+ * the transaction has used a table.  They do nothing else for other statements.
  */
 #include "postgres.h"
 
 #include "access/xact.h"
 #include "lib/ilist.h"
+#include "nodes/nodeFuncs.h"
 #include "tcop/pquery.h"
 #include "utils/tuplestore.h"
 
 #include "base/common.h"
+#include "base/utility_hook.h"
 #include "caller/handover.h"
 #include "caller/handover_plan.h"
 
@@ -61,16 +64,29 @@ static dlist_head debts = DLIST_STATIC_INIT(debts);
 static SubTransactionId lost_since = InvalidSubTransactionId;
 static const char *lost_function;
 
-static const RunningQuery *running;
+static RunningQuery *running;
+
+/* The client's portal while that runs an EXECUTE or a FETCH, and else NULL. */
+static Portal utility_portal;
+
+/* Has a statement of this transaction named a table? */
+static bool used_table;
 
 static ExecutorRun_hook_type previous_run_hook;
 static ExecutorFinish_hook_type previous_finish_hook;
 
 /* Returns the innermost query that the executor is in.  It is always NULL unless the library is preloaded. */
-const RunningQuery *
+RunningQuery *
 handover_running_query(void)
 {
 	return running;
+}
+
+/* Has a query or LOCK of this transaction named a table, so that it may hold a lock on one? */
+bool
+handover_transaction_used_table(void)
+{
+	return used_table;
 }
 
 static bool
@@ -95,6 +111,10 @@ forget_debt(void *arg)
 	}
 }
 
+/*
+ * Makes a record that owes nothing yet, and lasts as long as the memory
+ * context.
+ */
 static Debt *
 new_debt(MemoryContext context, const char *function)
 {
@@ -137,6 +157,7 @@ find_debt(FunctionCallInfo fcinfo, const char *function)
 	return call_site_find(&debt->site, function, running->query->planstate, result->econtext) ? debt : NULL;
 }
 
+/* Is this the active portal's own query, as that of a cursor is? */
 static bool
 is_portal_query(const QueryDesc *query)
 {
@@ -178,22 +199,18 @@ handover_call(FunctionCallInfo fcinfo, const char *name, PGFunction body, int li
 
 /*
  * Returns the portal in whose store the query's rows wait for the client, or
- * NULL.  Postgres runs a SELECT with a data-modifying WITH, an EXECUTE and a FETCH
- * to the end, and applies a driver's row limit only to that store.  The last two
- * run in a portal of their own.  Nothing leads from it to the client's, which is
- * the unnamed one for a driver that does not mean to fetch again.
+ * NULL.  Postgres runs a SELECT with a data-modifying WITH, an EXECUTE and a
+ * FETCH to the end, and applies a driver's row limit only to that store.  The
+ * last two run their query in a portal of its own, so the active one is not the
+ * client's.
  */
 static Portal
 storing_portal(const QueryDesc *query)
 {
-	Portal unnamed;
-
 	if (query->dest->mydest != DestTuplestore || query->operation != CMD_SELECT)
 		return NULL;
-	unnamed = running == NULL ? GetPortalByName("") : NULL;
-	if (unnamed != NULL && unnamed->status == PORTAL_ACTIVE &&
-		(unnamed->commandTag == CMDTAG_EXECUTE || unnamed->commandTag == CMDTAG_FETCH))
-		return unnamed;
+	if (running == NULL && utility_portal != NULL)
+		return utility_portal;
 	if (ActivePortal != NULL && ActivePortal->strategy == PORTAL_ONE_MOD_WITH &&
 		PortalGetPrimaryStmt(ActivePortal) == query->plannedstmt)
 		return ActivePortal;
@@ -245,6 +262,30 @@ cursor_drops_rows(const QueryDesc *query, const PortalData *cursor)
 		   (query->dest->mydest == DestNone || (cursor->holdStore != NULL && !cursor->portalPinned));
 }
 
+/* A planstate walker that returns true if the plan calls a set-returning function. */
+static bool
+calls_set_function(PlanState *node, void *context)
+{
+	if (IsA(node, ProjectSetState) ||
+		(IsA(node, FunctionScanState) && expression_returns_set((Node *) ((FunctionScan *) node->plan)->functions)))
+		return true;
+	return planstate_tree_walker(node, calls_set_function, context);
+}
+
+/*
+ * Is the query that has just run the result of a SQL function that returns a
+ * single row?  Such a function runs a query with a data-modifying WITH to the
+ * end, and drops all rows but the first.  Postgres does not tell which function
+ * is running, but it cannot be a set-returning one if the query around it calls
+ * none.
+ */
+static bool
+feeds_scalar_function(const QueryDesc *query)
+{
+	return query->dest->mydest == DestSQLFunction &&
+		   (running == NULL || !calls_set_function(running->query->planstate, NULL));
+}
+
 /* Returns how many rows the caller has had after a forward run, given how many it had before. */
 static int64
 count_taken(const Debt *debt, uint64 count)
@@ -258,12 +299,17 @@ count_taken(const Debt *debt, uint64 count)
 	 */
 	if (debt->is_cursor && debt->portal->portalPinned && count > 1 && processed > 1)
 		return before + 1;
+	if (count == 0 && processed > 1 && feeds_scalar_function(debt->query))
+		return 1;
 	if (count == 0 || processed < count)
 		return ALL_ROWS;
 	return before + (int64) processed;
 }
 
-/* Follows each return of the executor.  A query that has run to its end can pay no more. */
+/*
+ * Updates a debt each time that the executor returns from its query.  Raises
+ * 0A000 if the query has run to its end with rows still owed.
+ */
 static void
 note_run(Debt *debt, ScanDirection direction, uint64 count)
 {
@@ -285,10 +331,12 @@ note_run(Debt *debt, ScanDirection direction, uint64 count)
 }
 
 /*
- * The query will run no more.  Where an error now would hit the wrong command, it
- * is left to the commit: the protocol drops a portal on behalf of the next
- * message, which may be a ROLLBACK, and a SQL function that was left half-way is
- * finished in the clean-up of its caller's portal.
+ * Raises 0A000 if a query that will run no more leaves rows owed.
+ *
+ * Where an error now would hit the wrong command, it is left to the commit: the
+ * protocol drops a portal on behalf of the next message, which may be a
+ * ROLLBACK, and a SQL function that was left half-way is finished in the
+ * clean-up of its caller's portal.
  */
 static void
 note_finish(Debt *debt)
@@ -304,12 +352,27 @@ note_finish(Debt *debt)
 	raise_rows_not_taken(debt->function);
 }
 
+/* Does the query lock a table or view? */
+static bool
+names_table(const PlannedStmt *statement)
+{
+	ListCell *cell;
+
+	foreach(cell, statement->rtable)
+		if (lfirst_node(RangeTblEntry, cell)->rtekind == RTE_RELATION)
+			return true;
+	return false;
+}
+
+/* The ExecutorRun hook. */
 static void
 on_executor_run(QueryDesc *query, ScanDirection direction, uint64 count COMPAT_EXECUTE_ONCE_PARAMETER)
 {
 	RunningQuery run = {query, count, running};
 	dlist_iter iter;
 
+	if (query->plannedstmt->relationOids != NIL && !used_table)
+		used_table = names_table(query->plannedstmt);
 	running = &run;
 	PG_TRY();
 	{
@@ -344,6 +407,7 @@ finish_modifying(QueryDesc *query)
 	PG_END_TRY();
 }
 
+/* The ExecutorFinish hook. */
 static void
 on_executor_finish(QueryDesc *query)
 {
@@ -357,6 +421,35 @@ on_executor_finish(QueryDesc *query)
 	dlist_foreach(iter, &debts)
 		if (dlist_container(Debt, link, iter.cur)->query == query)
 			note_finish(dlist_container(Debt, link, iter.cur));
+}
+
+/*
+ * A UtilityHandler that notes a LOCK, and the portal that stores the rows of an
+ * EXECUTE or a FETCH.
+ */
+static void
+on_utility(Node *command, UtilityCall *call)
+{
+	Portal outer = utility_portal;
+
+	used_table |= IsA(command, LockStmt);
+	if (!(IsA(command, ExecuteStmt) || IsA(command, FetchStmt)) || ActivePortal == NULL ||
+		ActivePortal->strategy != PORTAL_UTIL_SELECT || PortalGetPrimaryStmt(ActivePortal)->utilityStmt != command)
+	{
+		utility_continue(call);
+		return;
+	}
+
+	utility_portal = ActivePortal;
+	PG_TRY();
+	{
+		utility_continue(call);
+	}
+	PG_FINALLY();
+	{
+		utility_portal = outer;
+	}
+	PG_END_TRY();
 }
 
 /* Cancels the debts of calls that are rolled back.  Those of a subtransaction's children have higher ids. */
@@ -376,7 +469,10 @@ handover_at_subabort(SubTransactionId aborted)
 		lost_since = InvalidSubTransactionId;
 }
 
-/* Postgres has dropped or stored every open cursor before a commit or a PREPARE. */
+/*
+ * Refuses to commit or prepare a transaction that is in debt.  Postgres has
+ * dropped or stored every open cursor by then.
+ */
 void
 handover_pre_commit(void)
 {
@@ -387,6 +483,7 @@ handover_pre_commit(void)
 void
 handover_at_end(XactEvent event)
 {
+	used_table = false;
 	if (event == XACT_EVENT_ABORT)
 		handover_at_subabort(TopSubTransactionId);
 }
@@ -398,4 +495,5 @@ handover_install_hooks(void)
 	previous_finish_hook = ExecutorFinish_hook != NULL ? ExecutorFinish_hook : standard_ExecutorFinish;
 	ExecutorRun_hook = on_executor_run;
 	ExecutorFinish_hook = on_executor_finish;
+	utility_add_handler(on_utility);
 }

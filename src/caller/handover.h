@@ -13,12 +13,14 @@
 typedef struct RunningQuery
 {
 	const QueryDesc *query;
-	uint64 count;					  /* of rows that this run is to return, or 0 for all */
-	const struct RunningQuery *outer; /* the one whose function runs it, or NULL */
+	uint64 count;				/* of rows that this run is to return, or 0 for all */
+	struct RunningQuery *outer; /* the one whose function runs it, or NULL */
+	List *stale_waits;			/* see joined_tables_note_stale_wait() */
 } RunningQuery;
 
 extern Datum handover_call(FunctionCallInfo fcinfo, const char *name, PGFunction body, int limit_argument);
-extern const RunningQuery *handover_running_query(void);
+extern RunningQuery *handover_running_query(void);
+extern bool handover_transaction_used_table(void);
 extern void handover_install_hooks(void);
 extern void handover_pre_commit(void);
 extern void handover_at_end(XactEvent event);

@@ -3,18 +3,21 @@
  *	  Whether the rows of a call get through the plan above it.
  *
  * Three things stop a plan early: its caller, a Limit, and an EXISTS.  Each has
- * taken a known number of rows.  We go down from there to the call, and work out
- * at each node how many rows of its input those stand for at least.  For a sort
- * that is as many again, for an aggregate's only row it is all of them, and for
- * most nodes we cannot tell.  Nothing was cut off if the count that arrives at the
- * call is no less than what it returned.  So in doubt, rows count as lost.
+ * taken a known number of rows.  We descend from there to the call, and work
+ * out at each node how many rows of its input those stand for at least.  For a
+ * sort that is as many again, for an aggregate's only row it is all of them,
+ * and for most nodes we cannot tell.  Nothing was cut off if the count that
+ * arrives at the call is no less than what the call returned.  In doubt, rows
+ * count as lost.
  *
- * Rows that a condition rejects are the caller's choice, and a join's condition is
- * one too.  A join leaves input unread only if that could not change its result,
- * so a join that has run to its end has dealt with all rows of both sides.
+ * Rows that a condition rejects are the caller's choice, and a join's condition
+ * is one too.  A join leaves input unread only if that could not change its
+ * result, so a join that has run to its end has dealt with all rows of both
+ * sides.
  *
- * This only reads the state of the nodes.  Asking one for another row would be
- * exact, but would run the user's expressions once more than the statement says.
+ * This file only reads the state of the nodes.  Asking one for another row
+ * would be exact, but would run the user's expressions once more than the
+ * statement says.
  */
 #include "postgres.h"
 
@@ -34,26 +37,35 @@ typedef struct LimitPass
 	bool open;		   /* the site has been called in it, and end_pass() is registered */
 } LimitPass;
 
+/* How the rows fare on one path from the call site up.  Flags, to be ORed. */
+#define PATH_WHOLE 0x01	  /* all rows arrive, as rows */
+#define PATH_SUMMARY 0x02 /* all go into an aggregate, a condition or a value */
+#define PATH_CUT 0x04	  /* some may have been left out */
+
 /* What has been taken of a node's output, and what that has to account for. */
 typedef struct Demand
 {
 	const CallSite *site;
 	CallTotals owed;
-	int64 taken;	   /* or ALL_ROWS */
-	bool read_ahead;   /* a node above may have taken more, and be holding it */
-	PlanState *parent; /* while its children are visited */
+	int64 taken;			/* or ALL_ROWS */
+	int path;				/* the PATH_ flag that the nodes above allow at best */
+	int *paths;				/* collects the flags of the paths that reach the site */
+	bool read_ahead;		/* a node above may have taken more, and be holding it */
+	Bitmapset *loop_params; /* parameters that a node above sets anew for each row */
+	PlanState *parent;		/* while its children are visited */
 } Demand;
 
 /* The state of the search for a call site. */
-typedef struct Search
+typedef struct SiteSearch
 {
 	CallSite *site;
 	const ExprContext *context;
 	const PlanState *reached; /* on the way back up */
-} Search;
+} SiteSearch;
 
-static bool gets_through(PlanState *node, Demand demand);
+static void follow_demand(PlanState *node, Demand demand);
 
+/* Raises 0A000 for a statement that has left out rows of this SQL function. */
 void
 raise_rows_not_taken(const char *function)
 {
@@ -105,7 +117,7 @@ note_ancestor(CallSite *site, PlanState *node, const PlanState *child)
 static bool
 search_below(PlanState *node, void *arg)
 {
-	Search *search = arg;
+	SiteSearch *search = arg;
 
 	if (node->ps_ExprContext == search->context)
 		search->site->node = node;
@@ -122,7 +134,7 @@ bool
 call_site_find(CallSite *site, const char *function, PlanState *root, const ExprContext *context)
 {
 	MemoryContext caller = MemoryContextSwitchTo(root->state->es_query_cxt);
-	Search search = {site, context};
+	SiteSearch search = {site, context};
 	bool found;
 
 	*site = (CallSite){.function = function, .root = root, .direct = true};
@@ -153,35 +165,68 @@ call_site_room(const CallSite *site, uint64 row_limit)
 	return Max(room, 1);
 }
 
-/* Returns the totals of the calls in the Limit's current pass, or in its last one that had any. */
-static CallTotals
-totals_of_pass(const CallSite *site, const LimitState *limit)
+/*
+ * Returns the record of a Limit that stands above the site, or NULL for any
+ * other Limit, including one that gets the rows from a scan of a WITH query.
+ */
+static const LimitPass *
+find_pass(const CallSite *site, const LimitState *limit)
 {
 	ListCell *cell;
 
 	foreach(cell, site->passes)
-	{
-		const LimitPass *pass = lfirst(cell);
-
-		if (pass->limit == limit)
-			return (CallTotals){site->totals.calls - pass->before.calls, site->totals.rows - pass->before.rows};
-	}
-	return site->totals;
+		if (((const LimitPass *) lfirst(cell))->limit == limit)
+			return lfirst(cell);
+	return NULL;
 }
 
-/* Could the Limit itself have skipped or cut off rows of the site? */
+/*
+ * Do "taken" rows of a node account for the "owed" rows of the site below it?
+ *
+ * There are several paths to a site in a WITH query that is scanned more than
+ * once.  One path that passes on every row is enough.  A summary is not, if
+ * another path is cut short: a count of five beside the first two rows has
+ * handled only two.
+ */
+static bool
+gets_through(PlanState *node, const CallSite *site, CallTotals owed, int64 taken)
+{
+	int paths = 0;
+
+	follow_demand(node, (Demand){.site = site, .owed = owed, .taken = taken, .path = PATH_WHOLE, .paths = &paths});
+	return (paths & PATH_WHOLE) != 0 || paths == PATH_SUMMARY;
+}
+
+/*
+ * Could the Limit itself have skipped or cut off rows of the site?  That refers
+ * to its current pass, or to the last one in which the site was called.
+ */
 static bool
 limit_drops_rows(const CallSite *site, LimitState *limit)
 {
-	Demand demand = {site, totals_of_pass(site, limit), limit->position};
+	const LimitPass *pass = find_pass(site, limit);
+	CallTotals owed = site->totals;
 
-	if (demand.owed.rows == 0 || limit->position == 0)
+	if (pass != NULL)
+		owed = (CallTotals){owed.calls - pass->before.calls, owed.rows - pass->before.rows};
+	if (owed.rows == 0 || limit->position == 0)
 		return false;
-	if (limit->offset > 0)
-		demand.taken = 0;
-	else if (limit->noCount || limit->position < limit->count || limit->lstate == LIMIT_SUBPLANEOF)
+	if (limit->offset == 0 && (limit->noCount || limit->position < limit->count || limit->lstate == LIMIT_SUBPLANEOF))
 		return false;
-	return !gets_through(outerPlanState(limit), demand);
+	return !gets_through(outerPlanState(limit), site, owed, limit->offset > 0 ? 0 : limit->position);
+}
+
+/*
+ * May the Limit have cut rows off in an earlier pass that end_pass() did not
+ * see?  The site's calls arm that callback, but a scan of a WITH query repeats
+ * its rows without a call.  If the Limit depends on a parameter that changes,
+ * its last pass says nothing about the others.
+ */
+static bool
+limit_has_unseen_passes(const LimitState *limit, const Demand *demand)
+{
+	return (!limit->noCount || limit->offset > 0) && find_pass(demand->site, limit) == NULL &&
+		   bms_overlap(limit->ps.plan->extParam, demand->loop_params);
 }
 
 /* The callback of a Limit's expression context, which runs just before a rescan resets the Limit. */
@@ -231,15 +276,22 @@ all_groups_are_taken(const AggState *agg, const Demand *demand)
 	return !agg->hash_ever_spilled && (uint64) demand->taken >= agg->hash_ngroups_current;
 }
 
-/* Does every row of a join come from a row of this input? */
-static bool
-join_rows_come_from(const JoinState *join, const PlanState *input)
+/*
+ * Returns how many rows of one input the rows taken of a join stand for at
+ * least.  They can all come from one row, unless the planner has proved that an
+ * outer row has one match at most.  They can come from none if the join fills
+ * this side with nulls.
+ */
+static int64
+taken_of_join_input(const JoinState *join, const PlanState *input, int64 taken)
 {
-	if (join->jointype == JOIN_INNER || join->jointype == JOIN_SEMI)
-		return true;
-	if (join->jointype == JOIN_LEFT || join->jointype == JOIN_ANTI)
-		return input == outerPlanState(join);
-	return join->jointype == JOIN_RIGHT && input == innerPlanState(join);
+	JoinType type = join->jointype;
+
+	if (input != outerPlanState(join))
+		return type == JOIN_INNER || type == JOIN_SEMI || type == JOIN_RIGHT ? Min(taken, 1) : 0;
+	if (type != JOIN_INNER && type != JOIN_SEMI && type != JOIN_LEFT && type != JOIN_ANTI)
+		return 0;
+	return join->single_match || type == JOIN_ANTI ? taken : Min(taken, 1);
 }
 
 /* Returns how many rows of an input the rows taken of its parent stand for at least. */
@@ -253,8 +305,6 @@ taken_of_input(const PlanState *input, const Demand *demand)
 
 	switch (nodeTag(parent))
 	{
-		case T_ModifyTableState:
-			return ((const ModifyTableState *) parent)->mt_done ? ALL_ROWS : demand->taken;
 		case T_AggState:
 			if (all_groups_are_taken((const AggState *) parent, demand))
 				return ALL_ROWS;
@@ -262,7 +312,7 @@ taken_of_input(const PlanState *input, const Demand *demand)
 		case T_NestLoopState:
 		case T_MergeJoinState:
 		case T_HashJoinState:
-			return join_rows_come_from((const JoinState *) parent, input) ? Min(demand->taken, 1) : 0;
+			return taken_of_join_input((const JoinState *) parent, input, demand->taken);
 		case T_ProjectSetState:
 			return ((const ProjectSetState *) parent)->pending_srf_tuples ? 0 : Min(demand->taken, 1);
 		case T_GroupState:
@@ -271,6 +321,7 @@ taken_of_input(const PlanState *input, const Demand *demand)
 		case T_LimitState:
 		case T_LockRowsState:
 		case T_MaterialState:
+		case T_ModifyTableState:
 		case T_ResultState:
 		case T_SortState:
 		case T_SubqueryScanState:
@@ -282,39 +333,81 @@ taken_of_input(const PlanState *input, const Demand *demand)
 	}
 }
 
-/* A planstate walker that returns true if the site is below this child, and its rows get through. */
+/* Does the node merge its input rows, or use them only as a condition? */
 static bool
-gets_through_child(PlanState *child, void *arg)
+summarizes_input(const PlanState *node)
+{
+	if (IsA(node, NestLoopState) || IsA(node, MergeJoinState) || IsA(node, HashJoinState))
+	{
+		JoinType type = ((const JoinState *) node)->jointype;
+
+		return type != JOIN_INNER && type != JOIN_LEFT && type != JOIN_RIGHT && type != JOIN_FULL;
+	}
+	return IsA(node, AggState) || IsA(node, GroupState) || IsA(node, UniqueState) || IsA(node, SetOpState);
+}
+
+/* Turns the demand on a node into the demand on one of its inputs. */
+static void
+demand_of_input(Demand *demand, const PlanState *input)
+{
+	PlanState *parent = demand->parent;
+	ListCell *cell;
+
+	if (IsA(parent, LimitState) &&
+		(limit_has_unseen_passes((LimitState *) parent, demand) || limit_drops_rows(demand->site, (LimitState *) parent)))
+		demand->path = PATH_CUT;
+	else if (summarizes_input(parent) && demand->path == PATH_WHOLE)
+		demand->path = PATH_SUMMARY;
+	else if (IsA(parent, ModifyTableState) && ((ModifyTableState *) parent)->mt_done)
+	{
+		/* The rows are written, whatever becomes of RETURNING. */
+		demand->path = PATH_WHOLE;
+		demand->taken = ALL_ROWS;
+	}
+
+	if (IsA(parent, NestLoopState) && input == innerPlanState(parent))
+		foreach(cell, ((NestLoop *) parent->plan)->nestParams)
+			demand->loop_params = bms_add_member(bms_copy(demand->loop_params), lfirst_node(NestLoopParam, cell)->paramno);
+	demand->taken = taken_of_input(input, demand);
+	demand->read_ahead |= !passes_rows_on(parent);
+}
+
+/* Turns the demand on a node into the demand on a subquery in its expressions. */
+static void
+demand_of_subquery(Demand *demand, const SubPlan *subplan)
+{
+	ListCell *cell;
+
+	demand->path = demand->path == PATH_CUT || demand->taken < demand->owed.calls ? PATH_CUT : PATH_SUMMARY;
+	demand->taken = ALL_ROWS;
+	if (subplan->subLinkType == EXISTS_SUBLINK)
+	{
+		/* EXISTS takes one row each time, which must be that call's only one. */
+		demand->taken = 1;
+		demand->owed = (CallTotals){1, demand->site->most_rows};
+		demand->read_ahead = false;
+	}
+	foreach(cell, subplan->parParam)
+		demand->loop_params = bms_add_member(bms_copy(demand->loop_params), lfirst_int(cell));
+}
+
+/* A planstate walker that follows the demand on a node into one of its children. */
+static bool
+follow_into_child(PlanState *child, void *arg)
 {
 	Demand demand = *(const Demand *) arg;
 	const SubPlan *subplan = find_subplan(demand.parent, child);
 
 	if (subplan == NULL)
-	{
-		if (IsA(demand.parent, LimitState) && limit_drops_rows(demand.site, (LimitState *) demand.parent))
-			return false;
-		demand.taken = taken_of_input(child, &demand);
-		demand.read_ahead |= !passes_rows_on(demand.parent);
-	}
-	else if (subplan->subLinkType == CTE_SUBLINK)
-	{
-		/* The rows of any other WITH query count where it is scanned. */
-		if (!IsA(child, ModifyTableState))
-			return false;
+		demand_of_input(&demand, child);
+	else if (subplan->subLinkType != CTE_SUBLINK)
+		demand_of_subquery(&demand, subplan);
+	else if (IsA(child, ModifyTableState))
 		demand.taken = 0;
-	}
-	else if (demand.taken < demand.owed.calls)
-		return false;
-	else if (subplan->subLinkType == EXISTS_SUBLINK)
-	{
-		/* It takes one row each time, which must be that call's only one. */
-		demand.taken = 1;
-		demand.owed = (CallTotals){1, demand.site->most_rows};
-		demand.read_ahead = false;
-	}
 	else
-		demand.taken = ALL_ROWS;
-	return gets_through(child, demand);
+		return false; /* the rows of such a WITH query count where it is scanned */
+	follow_demand(child, demand);
+	return false;
 }
 
 /* A scan that was never asked for a row has taken none, even if the plan around it has run to its end. */
@@ -329,25 +422,47 @@ cte_scan_has_run(const CteScanState *scan)
 	return tuplestore_ateof(scan->leader->cte_table);
 }
 
-/* Is the site at or below the node, with all its rows accounted for on at least one way up? */
+/*
+ * Do the rows taken of the site's own node cover those that its calls returned?
+ *
+ * A select list with several set-returning functions pads the shorter results
+ * with nulls, and those rows must not count.  The padding is known to come last
+ * only after a single call, and if nothing above has reordered the rows.
+ */
 static bool
-gets_through(PlanState *node, Demand demand)
+site_is_covered(const PlanState *node, const Demand *demand)
+{
+	int functions = 0;
+
+	if (IsA(node, ProjectSetState))
+		for (int i = 0; i < ((const ProjectSetState *) node)->nelems; i++)
+			functions += IsA(((const ProjectSetState *) node)->elems[i], SetExprState) ? 1 : 0;
+	if (functions > 1 && (demand->owed.calls > 1 || demand->read_ahead))
+		return demand->taken == ALL_ROWS;
+	return demand->taken >= demand->owed.rows;
+}
+
+/* Adds to demand.paths how the rows fare on each path from the site to this node. */
+static void
+follow_demand(PlanState *node, Demand demand)
 {
 	check_stack_depth();
 	CHECK_FOR_INTERRUPTS();
 	if (node == demand.site->node)
-		return demand.taken >= demand.owed.rows;
-	if (IsA(node, CteScanState) && cte_scan_has_run((CteScanState *) node) &&
-		gets_through(((CteScanState *) node)->cteplanstate, demand))
-		return true;
+	{
+		*demand.paths |= site_is_covered(node, &demand) ? demand.path : PATH_CUT;
+		return;
+	}
+	if (IsA(node, CteScanState) && cte_scan_has_run((CteScanState *) node))
+		follow_demand(((CteScanState *) node)->cteplanstate, demand);
 
 	demand.parent = node;
-	return planstate_tree_walker(node, gets_through_child, &demand);
+	(void) planstate_tree_walker(node, follow_into_child, &demand);
 }
 
 /* Have all rows of the site got through, now that the statement's caller has taken so many? */
 bool
 call_site_is_drained(const CallSite *site, int64 taken)
 {
-	return gets_through(site->root, (Demand){site, site->totals, taken});
+	return gets_through(site->root, site, site->totals, taken);
 }

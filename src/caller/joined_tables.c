@@ -33,6 +33,7 @@ is_insert_target(const Plan *plan, Index position)
 		   (modify->nominalRelation == position || modify->exclRelRTI == position);
 }
 
+/* Is the relation at this place in the range table the target of an INSERT? */
 static bool
 is_only_inserted_into(const PlannedStmt *statement, Index position)
 {
@@ -44,6 +45,7 @@ is_only_inserted_into(const PlannedStmt *statement, Index position)
 	return is_insert_target(statement->planTree, position);
 }
 
+/* Does the query read a table? */
 static bool
 scans_tables(const EState *estate)
 {
@@ -60,7 +62,10 @@ scans_tables(const EState *estate)
 	return false;
 }
 
-/* A VOLATILE function takes snapshots of its own, and an IMMUTABLE one reads no table. */
+/*
+ * Is this a STABLE function of the user's?  A VOLATILE function takes snapshots
+ * of its own, and an IMMUTABLE one reads no table.
+ */
 static bool
 may_read_with_callers_snapshot(Oid function, void *context)
 {
@@ -108,6 +113,7 @@ calls_stable_function(const QueryDesc *query, ExprContext *skipped)
 	return list_length(query->plannedstmt->invalItems) > 1 && plan_has_stable_function(query->planstate, skipped);
 }
 
+/* Does the query have a function in FROM? */
 static bool
 scans_function(const EState *estate)
 {
@@ -137,14 +143,14 @@ is_part_of_outer(const RunningQuery *run)
 }
 
 /* Returns the outermost query that the running one is part of and that reads tables, or NULL. */
-static const QueryDesc *
+static RunningQuery *
 outer_reader(void)
 {
-	const QueryDesc *reader = NULL;
+	RunningQuery *reader = NULL;
 
 	for (const RunningQuery *run = handover_running_query(); run != NULL && is_part_of_outer(run); run = run->outer)
 		if (scans_tables(run->outer->query->estate) || calls_stable_function(run->outer->query, NULL))
-			reader = run->outer->query;
+			reader = run->outer;
 	return reader;
 }
 
@@ -165,15 +171,49 @@ joined_tables_exist(FunctionCallInfo fcinfo)
 }
 
 /*
- * Makes the snapshot of those tables the active one, or else that of the calling
- * statement.  It also shows all that the transaction has written so far.
+ * Pushes the snapshot under which the call's rows can meet those of tables, or
+ * else that of the calling statement.  It is advanced to show all that the
+ * transaction has written so far.  The caller pops it.
  */
 void
 joined_tables_push_snapshot(void)
 {
-	const QueryDesc *reader = outer_reader();
+	const RunningQuery *reader = outer_reader();
 
 	CommandCounterIncrement();
-	PushCopiedSnapshot(reader != NULL ? reader->snapshot : GetActiveSnapshot());
+	PushCopiedSnapshot(reader != NULL ? reader->query->snapshot : GetActiveSnapshot());
 	UpdateActiveSnapshotCommandId();
+}
+
+/*
+ * Notes that a wait was ended by an entry that the snapshot of
+ * joined_tables_push_snapshot() does not show.  "key" identifies the streams.
+ *
+ * The caller is expected to try again in a new statement.  A loop in a function
+ * cannot do that if the snapshot belongs to a query outside the function: each
+ * further wait would end at once with no rows, for ever.  So the second such
+ * wait under one outer query raises 0A000.
+ */
+void
+joined_tables_note_stale_wait(int key)
+{
+	RunningQuery *reader = outer_reader();
+	RunningQuery *owner = reader != NULL ? reader : handover_running_query();
+	MemoryContext caller;
+
+	while (owner != NULL && owner->outer != NULL && owner->query->snapshot == owner->outer->query->snapshot)
+		owner = owner->outer;
+	if (owner == handover_running_query() || owner == NULL)
+		return;
+
+	if (list_member_int(owner->stale_waits, key))
+		ereport(ERROR,
+				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("cannot wait again for entries that the outer statement cannot see"),
+				errdetail("The function's rows can be joined to tables under that statement's snapshot, which is older than the entries."),
+				errhint("Join inside a VOLATILE function, or in the next statement."));
+
+	caller = MemoryContextSwitchTo(owner->query->estate->es_query_cxt);
+	owner->stale_waits = lappend_int(owner->stale_waits, key);
+	MemoryContextSwitchTo(caller);
 }

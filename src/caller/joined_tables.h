@@ -6,9 +6,9 @@
 #define STREAMS_JOINED_TABLES_H
 
 #include "fmgr.h"
-#include "utils/snapshot.h"
 
 extern bool joined_tables_exist(FunctionCallInfo fcinfo);
 extern void joined_tables_push_snapshot(void);
+extern void joined_tables_note_stale_wait(int key);
 
 #endif /* STREAMS_JOINED_TABLES_H */

@@ -146,13 +146,14 @@ sleep_until_woken(Loop *loop, TimestampTz now)
 		wait_for_latch(until, WAIT_READ);
 }
 
-static void
+static bool
 run_loop(Loop *loop)
 {
 	MemoryContext scratch = AllocSetContextCreate(CurrentMemoryContext, "streams wait", ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(scratch);
 	TimestampTz checked_at = GetCurrentTimestamp();
 	bool retry = false;
+	bool found;
 
 	for (bool all = true;; MemoryContextReset(scratch))
 	{
@@ -161,7 +162,8 @@ run_loop(Loop *loop)
 		TimestampTz now;
 
 		all = find_changes(loop, started, all);
-		if (look_now(loop, &look) || look.last)
+		found = look_now(loop, &look);
+		if (found || look.last)
 			break;
 
 		now = GetCurrentTimestamp();
@@ -184,6 +186,7 @@ run_loop(Loop *loop)
 	}
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(scratch);
+	return found;
 }
 
 static void
@@ -208,7 +211,7 @@ start_watching(const Loop *loop)
 }
 
 /* Looks with a new snapshot whenever a stream may have changed, until there is something or time is up. */
-static void
+static bool
 wait_for_streams(const Waiting *waiting, Detachment *detachment, bool deliver)
 {
 	bool will_wait = waiting->microseconds > 0 && waiting->count > 0;
@@ -220,28 +223,27 @@ wait_for_streams(const Waiting *waiting, Detachment *detachment, bool deliver)
 		.watches = waiting->count * (waiting->consumer != NULL ? 2 : 1),
 		.deadline = will_wait ? GetCurrentTimestamp() + waiting->microseconds : DT_NOBEGIN,
 	};
+	bool found;
 
 	loop.changed = palloc(loop.watches * sizeof(bool));
 	if (!loop.watching)
-	{
-		run_loop(&loop);
-		return;
-	}
+		return run_loop(&loop);
 
 	PG_ENSURE_ERROR_CLEANUP(stop_watching, (Datum) 0);
 	{
 		start_watching(&loop);
-		run_loop(&loop);
+		found = run_loop(&loop);
 	}
 	PG_END_ENSURE_ERROR_CLEANUP(stop_watching, (Datum) 0);
 	waiters_unregister();
+	return found;
 }
 
 /* The look only tells. */
 void
 wait_in_procedure(const Waiting *waiting, Detachment *detachment)
 {
-	wait_for_streams(waiting, detachment, false);
+	(void) wait_for_streams(waiting, detachment, false);
 }
 
 /* Delivers what the snapshot of the statement shows, and what it has written so far. */
@@ -273,11 +275,13 @@ wait_in_function(const Waiting *waiting, FunctionCallInfo fcinfo)
 	if (waiting->microseconds == 0)
 		(void) look_as_statement(waiting, alone, true);
 	else if (alone)
-		wait_for_streams(waiting, NULL, true);
+		(void) wait_for_streams(waiting, NULL, true);
 	else if (!look_as_statement(waiting, false, false))
 	{
-		wait_for_streams(waiting, NULL, false);
-		if (waiting->consumer != NULL)
-			(void) look_as_statement(waiting, false, true);
+		bool ready = wait_for_streams(waiting, NULL, false);
+		bool delivered = waiting->consumer != NULL && look_as_statement(waiting, false, true);
+
+		if (ready && !delivered)
+			joined_tables_note_stale_wait((int) waiters_key(waiting->streams[0], waiting->consumer));
 	}
 }

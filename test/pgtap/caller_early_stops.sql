@@ -5,7 +5,9 @@
 CALL fill('s', 5);
 CREATE TABLE numbers AS SELECT generate_series(1, 5)::bigint AS n;
 CREATE TABLE sink (seq bigint);
-ANALYZE numbers;
+CREATE TABLE jobs (id bigint PRIMARY KEY);
+INSERT INTO jobs SELECT generate_series(1, 5000);
+ANALYZE numbers, jobs;
 SELECT stream_create_group('g', 's') \gset
 
 -- Puts a call in place of each "@<max_entries>", or "@" for more than there are.
@@ -90,6 +92,15 @@ SELECT gives(statement, '0A000') FROM unnest(ARRAY[
 	'SELECT seq FROM @ EXCEPT SELECT 9 LIMIT 2',
 	'WITH q AS (SELECT seq FROM @) TABLE q LIMIT 2',
 	'WITH q AS (SELECT seq FROM @) SELECT CASE WHEN seq > 9 THEN (SELECT count(*) FROM q) END FROM (TABLE q LIMIT 1) l',
+	'WITH q AS (SELECT seq FROM @) SELECT seq, (SELECT count(*) FROM q) FROM q LIMIT 2',
+	'WITH q AS (SELECT seq FROM @) SELECT seq FROM q WHERE seq > (SELECT min(seq) - 1 FROM q) LIMIT 2',
+	'WITH q AS (SELECT seq FROM @) SELECT * FROM (TABLE q LIMIT 2) l, (SELECT max(seq) FROM q) m',
+	'WITH q AS (SELECT seq FROM @) SELECT seq FROM (TABLE q LIMIT 2) l WHERE seq IN (TABLE q)',
+	'WITH q AS (SELECT seq FROM @) INSERT INTO sink SELECT seq + (SELECT count(*) FROM q) FROM q LIMIT 2 RETURNING seq',
+	'WITH q AS (SELECT seq FROM @) SELECT seq FROM (VALUES (1), (9)) v (x), LATERAL (SELECT seq FROM q WHERE seq >= x LIMIT 1) l',
+	'WITH q AS (SELECT seq FROM @) SELECT (SELECT seq FROM q WHERE seq >= x LIMIT 1) FROM (VALUES (1), (9)) v (x)',
+	'SELECT @ AS e, generate_series(1, 8) g ORDER BY g DESC LIMIT 5',
+	'SELECT seq, id FROM @<3> LEFT JOIN jobs ON id = seq LIMIT 2',
 	'WITH RECURSIVE q AS (SELECT seq FROM @ UNION ALL SELECT seq FROM q WHERE false) TABLE q LIMIT 2',
 	'WITH i AS (INSERT INTO sink SELECT seq FROM @ ORDER BY 1 LIMIT 2) SELECT 1',
 	'SELECT sum(seq) FROM (SELECT seq FROM @ ORDER BY 1 LIMIT 2) q',
@@ -115,7 +126,12 @@ SELECT gives(statement, expected) FROM (VALUES
 	('SELECT seq FROM @, (TABLE numbers LIMIT 1 OFFSET 1) q', '1 2 3 4 5 /'),
 	('WITH q AS (SELECT seq FROM @), i AS (INSERT INTO sink TABLE q) TABLE q LIMIT 1', '1 /'),
 	('WITH i AS (INSERT INTO sink SELECT seq FROM @ RETURNING seq) TABLE i LIMIT 1', '1 /'),
-	('WITH q AS (SELECT seq FROM @) SELECT (SELECT sum(seq) FROM q) FROM q LIMIT 1', '15 /'),
+	('WITH q AS (SELECT seq FROM @) SELECT (SELECT sum(seq) FROM q), (SELECT count(*) FROM q) LIMIT 1', '15 /'),
+	('WITH q AS (SELECT seq FROM @) SELECT seq, (SELECT count(*) FROM q) FROM q LIMIT 5', '1 2 3 4 5 /'),
+	('WITH q AS (SELECT seq FROM @), i AS (INSERT INTO sink SELECT 0 WHERE EXISTS (TABLE q)) TABLE q', '1 2 3 4 5 /'),
+	('WITH q AS (SELECT seq FROM @) SELECT seq FROM numbers, LATERAL (SELECT seq FROM q WHERE seq = n OFFSET 0) l', '1 2 3 4 5 /'),
+	('SELECT (e).seq FROM (SELECT @ AS e, generate_series(1, 2) LIMIT 3) q', '1 2 3 / 4 5'),
+	('SELECT seq, id FROM @<2> LEFT JOIN jobs ON id = seq LIMIT 2', '1 2 / 3 4 5'),
 	('SELECT EXISTS (SELECT FROM @<1>)', 'true / 2 3 4 5'),
 	('SELECT seq FROM @ WHERE seq = 2', '2 /'),
 	('SELECT 2 IN (SELECT seq FROM @)', 'true /')) t (statement, expected);
@@ -155,6 +171,14 @@ FROM (VALUES
 SELECT gives('SELECT f()', '0A000', 'CREATE FUNCTION f() RETURNS bigint BEGIN ATOMIC SELECT seq FROM @; END');
 SELECT gives('SELECT f()', '1 / 2 3 4 5', 'CREATE FUNCTION f() RETURNS bigint BEGIN ATOMIC SELECT seq FROM @<1>; END');
 SELECT gives('SELECT f()', '1 2 3 4 5 /', 'CREATE FUNCTION f() RETURNS SETOF bigint BEGIN ATOMIC SELECT seq FROM @; END');
+SELECT gives(statement, expected, format(
+	'CREATE FUNCTION f() RETURNS %s BEGIN ATOMIC WITH i AS (INSERT INTO sink VALUES (0)) SELECT seq FROM %s; END', type, call))
+FROM (VALUES
+	('SELECT f()', 'bigint', '@', '0A000'),
+	('SELECT * FROM f()', 'bigint', '@', '0A000'),
+	('SELECT f()', 'bigint', '@<1>', '1 / 2 3 4 5'),
+	('SELECT f()', 'SETOF bigint', '@', '1 2 3 4 5 /'),
+	('SELECT * FROM f()', 'SETOF bigint', '@', '1 2 3 4 5 /')) t (statement, type, call, expected);
 
 -- A generic plan, with the limit as a parameter.
 SET plan_cache_mode = force_generic_plan;

@@ -1,5 +1,5 @@
 # Cursors, row limits of drivers, and commits lose no row of stream_consume.
-# test/pgtap/early_stops.sql has the shapes of plans, for stream_claim too.
+# test/pgtap/caller_early_stops.sql has the shapes of plans, for stream_claim too.
 
 use strict;
 use warnings;
@@ -47,6 +47,8 @@ subtest 'cursors' => sub {
 	is(outcome(@open, 'FETCH 4 k', 'COMMIT'), 'COMMIT: 0A000, 0', 'left open');
 	is(outcome(@open, 'FETCH 4 k', 'ROLLBACK'), 0, 'rolled back');
 	is(outcome(@sorted, 'FETCH 3 k', 'FETCH FIRST k', 'FETCH 2 k', 'COMMIT'), 'COMMIT: 0A000, 0', 'a row that is fetched again counts once');
+	is(outcome('BEGIN', q{DECLARE k CURSOR FOR SELECT stream_consume('c', 's', n), generate_series(1, 4) FROM (VALUES (1), (4)) v (n)}, 'FETCH 5 k', 'COMMIT'),
+		'COMMIT: 0A000, 0', 'the padding beside another function counts for nothing');
 	is(outcome(@open, 'MOVE 1 k', 'COMMIT'), 'MOVE: 0A000, 0', 'MOVE');
 	is(outcome(@open, 'FETCH ABSOLUTE 5 k', 'COMMIT'), 'FETCH: 0A000, 0', 'a FETCH that passes over rows');
 	is(outcome(@held, 'FETCH 1 k', 'COMMIT'), 'COMMIT: 0A000, 0', 'WITH HOLD');
@@ -134,6 +136,19 @@ subtest "a driver's row limit" => sub {
 	is(limited("SELECT count(*) FROM ($ALL) q", 1), 5, 'over an aggregate');
 	is(limited("INSERT INTO sink $ALL RETURNING seq", 1), 5, 'over rows that were inserted');
 	is(limited("WITH q AS ($ALL), i AS (INSERT INTO sink TABLE q) TABLE q", 1), 5, 'also by a WITH');
+
+	for my $query ('EXECUTE everything', 'FETCH ALL k')
+	{
+		for ([ 4 => '0A000, 0' ], [ 5 => 5 ])
+		{
+			my ($count, $expected) = @$_;
+			my @begin  = map { (bind_query($_), fetch_rows(0)) } 'BEGIN', "DECLARE k CURSOR FOR $ALL";
+			my @named  = (message('P', "\0$query\0\0\0"), message('B', 'named' . "\0" x 8), message('E', "named\0" . pack 'N', $count));
+			my @errors = exchange(@begin, @named, bind_query('COMMIT'), fetch_rows(0));
+
+			is(join(', ', @errors, acknowledged()), $expected, "$count rows of $query in a named portal");
+		}
+	}
 
 	for ([ COMMIT => '0A000, 0' ], [ ROLLBACK => 0 ])
 	{

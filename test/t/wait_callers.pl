@@ -142,4 +142,19 @@ for my $query ('SELECT * FROM in_sql(%s)', 'SELECT * FROM stable(%s)', 'SELECT n
 	is_deeply($worker->finish, [ [$next_order] ], "where no table can be joined to it, the wait delivers: $query");
 }
 
+# A loop that the snapshot of the outer statement keeps from ever getting its entry.
+for ([ VOLATILE => '', 'LEFT JOIN orders ON id = e' ], [ STABLE => ', orders', '' ])
+{
+	my ($volatility, $inner_join, $outer_join) = @$_;
+
+	$db->run(
+		qq{CREATE OR REPLACE FUNCTION looping(w interval) RETURNS SETOF int $volatility LANGUAGE plpgsql AS \$\$
+		BEGIN LOOP RETURN QUERY $EVENTS $inner_join; EXIT WHEN FOUND; END LOOP; END \$\$});
+	$worker->start("SELECT e FROM looping('1 hour') e $outer_join");
+	$worker->wait_asleep;
+	place_order();
+	is($worker->outcome->{state}, '0A000', "a $volatility function that would loop for ever is refused");
+	is($db->value(q{SELECT data FROM stream_consume('billing', 'outbox')}), $next_order, 'and the entry is kept');
+}
+
 done_testing();

@@ -126,6 +126,7 @@ subtest 'in a DO block it ends nothing' => sub {
 	{
 		is(outcome_in_block($waiter, 'NULL', $call), '00000', $call);
 		is(outcome_in_block($waiter, 'PERFORM FROM saved', $call), '00000 warned', 'it warns of a lock on a table');
+		is(outcome_in_block($waiter, 'LOCK saved IN SHARE MODE', $call), '00000 warned', 'also of one taken by LOCK');
 		is(outcome_in_block($waiter, 'PERFORM pg_current_xact_id()', $call), '00000 warned', 'and of a write');
 		$waiter->run(q{SET default_transaction_isolation = 'repeatable read'});
 		is(outcome_in_block($waiter, 'NULL', $call), '0A000', 'and refuses a fixed snapshot');
