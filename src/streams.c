@@ -33,7 +33,7 @@
 #include "caller/handover.h"
 #include "capture/capture_settings.h"
 #include "capture/new_triggers.h"
-#include "consumer/checkpoints.h"
+#include "consumer/consume.h"
 #include "group/backfill.h"
 #include "group/clock_steps.h"
 #include "group/group_changes.h"

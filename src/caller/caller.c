@@ -81,7 +81,10 @@ caller_prepare_to_detach(FunctionCallInfo fcinfo, const char *procedure, bool wi
 		.atomic = context == NULL || !IsA(context, CallContext) || context->atomic || IsSubTransaction(),
 	};
 
-	/* A DO block or procedure calls through SPI, and a pipeline shares a transaction up to its next Sync. */
+	/*
+	 * A DO block or procedure calls through SPI, and a pipeline shares a
+	 * transaction up to its next Sync.
+	 */
 	detachment.alone = !detachment.atomic && !SPI_inside_nonatomic_context() && (MyXactFlags & XACT_FLAGS_PIPELINING) == 0;
 
 	if (will_wait && IsolationUsesXactSnapshot() && may_commit(&detachment))

@@ -75,14 +75,20 @@ static bool used_table;
 static ExecutorRun_hook_type previous_run_hook;
 static ExecutorFinish_hook_type previous_finish_hook;
 
-/* Returns the innermost query that the executor is in.  It is always NULL unless the library is preloaded. */
+/*
+ * Returns the innermost query that the executor is in.  It is always NULL
+ * unless the library is preloaded.
+ */
 RunningQuery *
 handover_running_query(void)
 {
 	return running;
 }
 
-/* Has a query or LOCK of this transaction named a table, so that it may hold a lock on one? */
+/*
+ * Has a query or LOCK of this transaction named a table, so that it may hold a
+ * lock on one?
+ */
 bool
 handover_transaction_used_table(void)
 {
@@ -95,7 +101,10 @@ is_owed(const Debt *debt)
 	return debt->owed_since != InvalidSubTransactionId;
 }
 
-/* The callback for the end of a debt's memory.  It also runs during abort, and must not fail. */
+/*
+ * The callback for the end of a debt's memory.  It also runs during abort, and
+ * must not fail.
+ */
 static void
 forget_debt(void *arg)
 {
@@ -164,7 +173,10 @@ is_portal_query(const QueryDesc *query)
 	return ActivePortal != NULL && ActivePortal->queryDesc == query;
 }
 
-/* Returns the row count after which SPI will end the running query, as for a SELECT INTO; or 0. */
+/*
+ * Returns the row count after which SPI will end the running query, as for a
+ * SELECT INTO; or 0.
+ */
 static uint64
 into_row_limit(void)
 {
@@ -217,14 +229,20 @@ storing_portal(const QueryDesc *query)
 	return NULL;
 }
 
-/* Makes the rows that the query has just put in a portal's store a debt of that portal. */
+/*
+ * Makes the rows that the query has just put in a portal's store a debt of that
+ * portal.
+ */
 static void
 follow_into_store(const Debt *debt)
 {
 	Portal portal = storing_portal(debt->query);
 	Debt *stored;
 
-	/* With nothing taken, the rows can still have got through to a data-modifying WITH. */
+	/*
+	 * With nothing taken, the rows can still have got through to a
+	 * data-modifying WITH.
+	 */
 	if (portal == NULL || call_site_is_drained(&debt->site, 0))
 		return;
 	stored = new_debt(portal->portalContext, debt->function);
@@ -286,7 +304,10 @@ feeds_scalar_function(const QueryDesc *query)
 		   (running == NULL || !calls_set_function(running->query->planstate, NULL));
 }
 
-/* Returns how many rows the caller has had after a forward run, given how many it had before. */
+/*
+ * Returns how many rows the caller has had after a forward run, given how many
+ * it had before.
+ */
 static int64
 count_taken(const Debt *debt, uint64 count)
 {
@@ -346,7 +367,10 @@ note_finish(Debt *debt)
 	if (!is_owed(debt) || (debt->is_cursor ? ActivePortal == NULL : ActivePortal != debt->portal))
 		return;
 
-	/* The cursor has given up its query, and outlives the error if it is older than the subtransaction. */
+	/*
+	 * The cursor has given up its query, and outlives the error if it is older
+	 * than the subtransaction.
+	 */
 	if (debt->is_cursor)
 		MarkPortalFailed(debt->portal);
 	raise_rows_not_taken(debt->function);
@@ -389,7 +413,10 @@ on_executor_run(QueryDesc *query, ScanDirection direction, uint64 count COMPAT_E
 			note_run(dlist_container(Debt, link, iter.cur), direction, count);
 }
 
-/* Runs the data-modifying WITH queries that nothing has read to the end, which can make calls too. */
+/*
+ * Runs the data-modifying WITH queries that nothing has read to the end, which
+ * can make calls too.
+ */
 static void
 finish_modifying(QueryDesc *query)
 {
@@ -452,7 +479,10 @@ on_utility(Node *command, UtilityCall *call)
 	PG_END_TRY();
 }
 
-/* Cancels the debts of calls that are rolled back.  Those of a subtransaction's children have higher ids. */
+/*
+ * Cancels the debts of calls that are rolled back.  Those of a subtransaction's
+ * children have higher ids.
+ */
 void
 handover_at_subabort(SubTransactionId aborted)
 {

@@ -27,7 +27,10 @@
 
 #include "caller/handover_plan.h"
 
-/* A Limit counts anew after each rescan, as in a LATERAL subquery.  This is its current pass. */
+/*
+ * A Limit counts anew after each rescan, as in a LATERAL subquery.  This is its
+ * current pass.
+ */
 typedef struct LimitPass
 {
 	const CallSite *site;
@@ -83,7 +86,10 @@ passes_rows_on(const PlanState *node)
 	return IsA(node, LimitState) || IsA(node, SubqueryScanState) || IsA(node, ResultState);
 }
 
-/* Returns the subquery of an expression or a WITH whose plan "child" is, or NULL if it is an input of "parent". */
+/*
+ * Returns the subquery of an expression or a WITH whose plan "child" is, or
+ * NULL if it is an input of "parent".
+ */
 static const SubPlan *
 find_subplan(const PlanState *parent, const PlanState *child)
 {
@@ -97,7 +103,10 @@ find_subplan(const PlanState *parent, const PlanState *child)
 	return NULL;
 }
 
-/* Notes a node on the way from the call site up to the root, given the one before it. */
+/*
+ * Notes a node on the way from the call site up to the root, given the one
+ * before it.
+ */
 static void
 note_ancestor(CallSite *site, PlanState *node, const PlanState *child)
 {
@@ -129,7 +138,10 @@ search_below(PlanState *node, void *arg)
 	return true;
 }
 
-/* Fills in the site of a function that was called in this context.  Returns false if the plan has none. */
+/*
+ * Fills in the site of a function that was called in this context.  Returns
+ * false if the plan has none.
+ */
 bool
 call_site_find(CallSite *site, const char *function, PlanState *root, const ExprContext *context)
 {
@@ -229,7 +241,10 @@ limit_has_unseen_passes(const LimitState *limit, const Demand *demand)
 		   bms_overlap(limit->ps.plan->extParam, demand->loop_params);
 }
 
-/* The callback of a Limit's expression context, which runs just before a rescan resets the Limit. */
+/*
+ * The callback of a Limit's expression context, which runs just before a rescan
+ * resets the Limit.
+ */
 static void
 end_pass(Datum arg)
 {
@@ -261,7 +276,10 @@ call_site_add_call(CallSite *site, int64 rows)
 	site->most_rows = Max(site->most_rows, rows);
 }
 
-/* Do the rows taken of an aggregate include every group that the site's rows went into? */
+/*
+ * Do the rows taken of an aggregate include every group that the site's rows
+ * went into?
+ */
 static bool
 all_groups_are_taken(const AggState *agg, const Demand *demand)
 {
@@ -294,7 +312,10 @@ taken_of_join_input(const JoinState *join, const PlanState *input, int64 taken)
 	return join->single_match || type == JOIN_ANTI ? taken : Min(taken, 1);
 }
 
-/* Returns how many rows of an input the rows taken of its parent stand for at least. */
+/*
+ * Returns how many rows of an input the rows taken of its parent stand for at
+ * least.
+ */
 static int64
 taken_of_input(const PlanState *input, const Demand *demand)
 {
@@ -410,7 +431,10 @@ follow_into_child(PlanState *child, void *arg)
 	return false;
 }
 
-/* A scan that was never asked for a row has taken none, even if the plan around it has run to its end. */
+/*
+ * A scan that was never asked for a row has taken none, even if the plan around
+ * it has run to its end.
+ */
 static bool
 cte_scan_has_run(const CteScanState *scan)
 {
@@ -460,7 +484,10 @@ follow_demand(PlanState *node, Demand demand)
 	(void) planstate_tree_walker(node, follow_into_child, &demand);
 }
 
-/* Have all rows of the site got through, now that the statement's caller has taken so many? */
+/*
+ * Have all rows of the site got through, now that the statement's caller has
+ * taken so many?
+ */
 bool
 call_site_is_drained(const CallSite *site, int64 taken)
 {

@@ -19,7 +19,10 @@ typedef struct CallTotals
 	int64 rows;
 } CallTotals;
 
-/* A place in a running plan that calls a set-returning function, once or many times. */
+/*
+ * A place in a running plan that calls a set-returning function, once or many
+ * times.
+ */
 typedef struct CallSite
 {
 	const char *function;

@@ -142,7 +142,10 @@ is_part_of_outer(const RunningQuery *run)
 		   ((destination == DestTuplestore || destination == DestSQLFunction) && scans_function(run->outer->query->estate));
 }
 
-/* Returns the outermost query that the running one is part of and that reads tables, or NULL. */
+/*
+ * Returns the outermost query that the running one is part of and that reads
+ * tables, or NULL.
+ */
 static RunningQuery *
 outer_reader(void)
 {

@@ -20,16 +20,21 @@
 #include "stream/retention_gate.h"
 #include "stream/tail.h"
 
+/* Begins a scan of all checkpoints on one stream. */
 static void
-begin_stream(RowScan *rows, int64 stream_id)
+begin_stream(RowScan *rows, int64 stream_id, Snapshot snapshot)
 {
 	ScanKeyData key;
 
 	key_int64(&key, 1, BTEqualStrategyNumber, stream_id);
-	rows_begin(rows, INDEX_CHECKPOINTS, LATEST, 1, &key);
+	rows_begin(rows, INDEX_CHECKPOINTS, snapshot, 1, &key);
 }
 
-/* Returns the transaction that is inserting it, if a LATEST look-up meets one. */
+/*
+ * Fills in the checkpoint from its row, and "locked" unless that is NULL.  With
+ * LATEST, returns an open transaction that has written a version of the row, if
+ * there is one.
+ */
 static TransactionId
 look_up(Checkpoint *checkpoint, Snapshot snapshot, bool *locked)
 {
@@ -50,7 +55,10 @@ look_up(Checkpoint *checkpoint, Snapshot snapshot, bool *locked)
 	return rows.pending;
 }
 
-/* One that does not exist stands before the oldest entry kept. */
+/*
+ * Returns a checkpoint as the snapshot shows it.  One that does not exist
+ * stands before the oldest entry kept.
+ */
 Checkpoint
 checkpoint_find(const Stream *stream, const char *consumer, Snapshot snapshot)
 {
@@ -60,6 +68,7 @@ checkpoint_find(const Stream *stream, const char *consumer, Snapshot snapshot)
 	return checkpoint;
 }
 
+/* Has an open transaction put a tombstone on the stream? */
 static bool
 is_being_deleted(const Stream *stream)
 {
@@ -71,7 +80,11 @@ is_being_deleted(const Stream *stream)
 	return last.blank && TransactionIdIsValid(last.writer);
 }
 
-/* Has another transaction locked or changed it since it was found, or does one keep us from creating it? */
+/*
+ * Would checkpoint_lock() fail without waiting?  It would if another
+ * transaction has locked or moved the checkpoint, is creating it, or is
+ * deleting the stream.  This takes no row lock, so it assigns no xid.
+ */
 bool
 checkpoint_is_taken(const Checkpoint *checkpoint)
 {
@@ -84,6 +97,7 @@ checkpoint_is_taken(const Checkpoint *checkpoint)
 	return TransactionIdIsValid(creator) || is_being_deleted(checkpoint->stream);
 }
 
+/* Inserts or updates the checkpoint's row. */
 static void
 store(Checkpoint *checkpoint)
 {
@@ -102,8 +116,11 @@ store(Checkpoint *checkpoint)
 }
 
 /*
- * The append lock orders two first callers.  It also puts the row before any
- * tombstone, so that the sweep of a deleted stream cannot miss it.
+ * Inserts the row of a new checkpoint, which locks it.
+ *
+ * This takes the stream's append lock, to order two first callers.  The lock
+ * also puts the row before any tombstone, so that the sweep of a deleted stream
+ * cannot miss it.
  */
 static RowLockResult
 create(Checkpoint *checkpoint, bool wait)
@@ -131,8 +148,11 @@ create(Checkpoint *checkpoint, bool wait)
 }
 
 /*
- * Creates it if need be.  A change since it was found is handled as by SELECT
- * FOR UPDATE: in READ COMMITTED, the caller finds the stream and it anew.
+ * Locks a checkpoint until the end of the transaction, creating it if need be.
+ *
+ * A change since checkpoint_find() is handled as by SELECT FOR UPDATE.  In READ
+ * COMMITTED the result is ROW_CHANGED, and the caller finds the stream and the
+ * checkpoint anew.  At other levels it is a serialization failure.
  */
 RowLockResult
 checkpoint_lock(Checkpoint *checkpoint, bool wait)
@@ -155,9 +175,11 @@ checkpoint_lock(Checkpoint *checkpoint, bool wait)
 }
 
 /*
- * Retention leaves an expired stream alone while a checkpoint lags, until it
- * is asked again.  This must come after the change: retention then either sees
- * that change, or has yet to serve the request.
+ * Asks retention to look at the stream again, if it has a ttl.
+ *
+ * Retention leaves an expired stream alone while a checkpoint lags, until it is
+ * asked.  The request must come after the change to the checkpoint: retention
+ * then either sees that change, or has yet to serve the request.
  */
 static void
 tell_retention(int64 stream_id)
@@ -168,6 +190,7 @@ tell_retention(int64 stream_id)
 		(void) rechecks_request(stream_id);
 }
 
+/* Moves a checkpoint that the caller has locked. */
 void
 checkpoint_move(Checkpoint *checkpoint, int64 seq)
 {
@@ -178,6 +201,7 @@ checkpoint_move(Checkpoint *checkpoint, int64 seq)
 	tell_retention(checkpoint->stream->id);
 }
 
+/* Deletes a checkpoint that the caller has locked. */
 void
 checkpoint_delete(Checkpoint *checkpoint)
 {
@@ -185,14 +209,18 @@ checkpoint_delete(Checkpoint *checkpoint)
 	tell_retention(checkpoint->stream->id);
 }
 
-static Lag
+/*
+ * Has every consumer reached last_seq?  The caller holds the append lock, so
+ * none is being created unseen.
+ */
+Lag
 checkpoints_lag(const Stream *stream, int64 last_seq)
 {
 	bool changing = false;
 	bool behind = false;
 	RowScan rows;
 
-	begin_stream(&rows, stream->id);
+	begin_stream(&rows, stream->id, LATEST);
 	while (rows_next(&rows, ForwardScanDirection))
 	{
 		changing |= rows.being_replaced;
@@ -205,15 +233,17 @@ checkpoints_lag(const Stream *stream, int64 last_seq)
 	return behind ? LAG_BEHIND : LAG_NONE;
 }
 
+/*
+ * Returns the lowest checkpoint on the stream that the snapshot shows, or
+ * PG_INT64_MAX.
+ */
 static int64
 lowest_in(Snapshot snapshot, int64 stream_id)
 {
 	int64 lowest = PG_INT64_MAX;
-	ScanKeyData key;
 	RowScan rows;
 
-	key_int64(&key, 1, BTEqualStrategyNumber, stream_id);
-	rows_begin(&rows, INDEX_CHECKPOINTS, snapshot, 1, &key);
+	begin_stream(&rows, stream_id, snapshot);
 	while (rows_next(&rows, ForwardScanDirection))
 		lowest = Min(lowest, DatumGetInt64(rows.values[CHECKPOINTS_SEQ]));
 	rows_end(&rows);
@@ -221,12 +251,14 @@ lowest_in(Snapshot snapshot, int64 stream_id)
 }
 
 /*
- * The lowest checkpoint that the stream has, or will have if an open transaction
- * commits; PG_INT64_MAX if there is none.  The dirty scan shows the latter, and
+ * Returns the lowest checkpoint that the stream has, or will have if an open
+ * transaction commits, or PG_INT64_MAX.
+ *
+ * The dirty scan shows the latter, and
  * the second scan finds a row that the first missed during an update.
  */
-static int64
-checkpoints_lowest(const Stream *stream)
+int64
+checkpoints_finished_seq(const Stream *stream)
 {
 	SnapshotData dirty;
 	int64 written;
@@ -239,13 +271,13 @@ checkpoints_lowest(const Stream *stream)
 }
 
 /* Deletes a deleted stream's checkpoints.  Returns false if some are in use. */
-static bool
+bool
 checkpoints_sweep(const Stream *stream)
 {
 	bool all = true;
 	RowScan rows;
 
-	begin_stream(&rows, stream->id);
+	begin_stream(&rows, stream->id, LATEST);
 	while (rows_next(&rows, ForwardScanDirection))
 	{
 		if (rows_lock(TABLE_CHECKPOINTS, &rows.tid, false) == ROW_LOCKED)
@@ -257,15 +289,8 @@ checkpoints_sweep(const Stream *stream)
 	return all && !TransactionIdIsValid(rows.pending);
 }
 
-static int64
-highest_stream_id(int64 last)
+int64
+checkpoints_highest_stream_id(int64 last)
 {
 	return rows_highest_id(INDEX_CHECKPOINTS, 0, last);
 }
-
-const Feature consumer_feature = {
-	.sweep = checkpoints_sweep,
-	.lag = checkpoints_lag,
-	.finished_seq = checkpoints_lowest,
-	.highest_stream_id = highest_stream_id,
-};

@@ -1,9 +1,13 @@
 /*
  * consume.c
  *	  stream_consume, stream_seek and stream_drop_consumer.
+ *
+ * A consumer is a cursor that is kept in the database.  README.md has its
+ * rules.
  */
 #include "postgres.h"
 
+#include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
 #include "acl/access.h"
@@ -13,41 +17,46 @@
 #include "consumer/checkpoints.h"
 #include "consumer/consume.h"
 #include "stream/logical_copy.h"
-#include "stream/seek.h"
+#include "stream/positions.h"
+#include "stream/read.h"
 #include "xact/transaction.h"
 
-typedef enum Outcome
+typedef enum ConsumeResult
 {
-	NOTHING,
-	SOMETHING, /* or, if it was not to deliver, an error */
-	MOVED	   /* the checkpoint, since the snapshot */
-} Outcome;
+	CONSUME_NOTHING,
+	CONSUME_FOUND, /* entries, or an error that the attempt was not to raise */
+	CONSUME_MOVED  /* the checkpoint has moved since the snapshot */
+} ConsumeResult;
 
 /*
- * Locks the checkpoint only once there is something to take, or no more time.
- * So a caller that waits keeps nobody else from consuming, and has no xid.
+ * Reads a stream from its checkpoint and, if the attempt delivers, moves the
+ * checkpoint past the entries.
+ *
+ * The checkpoint is locked only once there is something to take, or no more
+ * time.  So a caller that waits keeps nobody else from consuming, and has no
+ * xid.
  */
-static Outcome
-consume_from(Cursors *call, int index, const Stream *stream, Look *look)
+static ConsumeResult
+consume_from(ReadCall *call, int index, const Stream *stream, ReadAttempt *attempt)
 {
-	Checkpoint checkpoint = checkpoint_find(stream, call->consumer, look->snapshot);
+	Checkpoint checkpoint = checkpoint_find(stream, call->consumer, attempt->snapshot);
 	bool trimmed = checkpoint.seq < stream->trimmed_seq;
 	RowLockResult locked = ROW_BUSY;
 	EntryScan scan;
 	bool found;
 
-	entries_begin(&scan, look->snapshot, stream, Max(checkpoint.seq, stream->trimmed_seq), false);
+	entries_begin(&scan, attempt->snapshot, stream, Max(checkpoint.seq, stream->trimmed_seq), false);
 	found = entries_next(&scan);
-	if (look->deliver && (found || trimmed || (look->last && !checkpoint.exists)))
+	if (attempt->deliver && (found || trimmed || (attempt->last && !checkpoint.exists)))
 		locked = checkpoint_lock(&checkpoint, false);
 	else if ((found || trimmed) && !checkpoint_is_taken(&checkpoint))
 		locked = ROW_LOCKED;
 
 	if (!found && !trimmed)
-		look_found_nothing(look, index, scan.held_at);
+		attempt_found_nothing(attempt, index, scan.held_at);
 	else if (locked == ROW_BUSY)
-		look_found_taken(look, index);
-	else if (locked == ROW_LOCKED && look->deliver)
+		attempt_found_locked(attempt, index);
+	else if (locked == ROW_LOCKED && attempt->deliver)
 	{
 		if (trimmed)
 			raise_trimmed(stream->name, checkpoint.seq, stream->trimmed_seq);
@@ -55,74 +64,85 @@ consume_from(Cursors *call, int index, const Stream *stream, Look *look)
 			logical_copy_raise_gap(stream->name, checkpoint.seq, scan.seq);
 		checkpoint_move(&checkpoint, read_result_add_entries(&call->result, stream, &scan, MAX_RESULT_BYTES));
 
-		/* In autocommit, that would acknowledge what nobody will get. */
+		/*
+		 * If the client is gone, autocommit would acknowledge entries that
+		 * nobody gets.
+		 */
 		caller_require_connection();
 	}
 	entries_end(&scan);
 
 	if (locked == ROW_CHANGED)
-		return MOVED;
-	return locked == ROW_LOCKED ? SOMETHING : NOTHING;
+		return CONSUME_MOVED;
+	return locked == ROW_LOCKED ? CONSUME_FOUND : CONSUME_NOTHING;
 }
 
-static Outcome
-consume_stream(Cursors *call, int index, Look *look)
+/*
+ * Finds the stream with this index in the call, and consumes from it if it
+ * exists.
+ */
+static ConsumeResult
+consume_stream(ReadCall *call, int index, ReadAttempt *attempt)
 {
 	const char *name = call->streams[index];
 	int64 stream_id = call->cursors[index].stream_id;
 	Relation checkpoints;
-	Outcome outcome;
+	ConsumeResult result;
 	Stream stream;
 
-	if (!catalog_find(name, look->snapshot, &stream, NULL) || !stream_id_matches(stream_id, stream.id))
+	if (!catalog_find(name, attempt->snapshot, &stream, NULL) || !stream_id_matches(stream_id, stream.id))
 	{
 		if (stream_id == ANY_STREAM_ID)
-			look_found_nothing(look, index, 0);
+			attempt_found_nothing(attempt, index, 0);
 		if (stream_id == ANY_STREAM_ID || !catalog_is_gone(name, stream_id))
-			return NOTHING;
-		if (look->deliver)
+			return CONSUME_NOTHING;
+		if (attempt->deliver)
 			raise_gone(name, stream_id);
-		return SOMETHING;
+		return CONSUME_FOUND;
 	}
 
 	checkpoints = tables_open(TABLE_CHECKPOINTS, AccessShareLock);
-	outcome = consume_from(call, index, &stream, look);
+	result = consume_from(call, index, &stream, attempt);
 	table_close(checkpoints, AccessShareLock);
-	return outcome;
+	return result;
 }
 
-/* A statement that must keep its snapshot has lost to another consumer. */
+/*
+ * Consumes from one stream, again with a newer snapshot each time that another
+ * transaction has moved the checkpoint.  A statement that must keep its
+ * snapshot gets nothing then.
+ */
 static bool
-consume_latest(Cursors *call, int index, Look *look)
+consume_latest(ReadCall *call, int index, ReadAttempt *attempt)
 {
-	Snapshot first = look->snapshot;
-	Outcome outcome;
+	Snapshot first = attempt->snapshot;
+	ConsumeResult result;
 
 	access_require(PRIVILEGE_CONSUME, call->streams[index]);
-	outcome = consume_stream(call, index, look);
-	while (outcome == MOVED && look->may_renew)
+	result = consume_stream(call, index, attempt);
+	while (result == CONSUME_MOVED && attempt->may_renew)
 	{
-		look->snapshot = rows_register_current();
-		outcome = consume_stream(call, index, look);
-		UnregisterSnapshot(look->snapshot);
+		attempt->snapshot = rows_register_current();
+		result = consume_stream(call, index, attempt);
+		UnregisterSnapshot(attempt->snapshot);
 	}
-	look->snapshot = first;
-	return outcome == SOMETHING;
+	attempt->snapshot = first;
+	return result == CONSUME_FOUND;
 }
 
-/* A LookFunction on Cursors that name a consumer. */
-bool
-consume_look(void *arg, Look *look)
+/* The AttemptFunction for a ReadCall that names a consumer. */
+static bool
+attempt_consume(void *arg, ReadAttempt *attempt)
 {
-	Cursors *call = arg;
+	ReadCall *call = arg;
 	MemoryContext scratch = AllocSetContextCreate(CurrentMemoryContext, "streams consume", ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(scratch);
 	bool found = false;
 
 	for (int i = 0; i < call->count; i++)
 	{
-		/* The last look stores a checkpoint that does not exist yet. */
-		bool ready = (look_includes(look, i) || (look->deliver && look->last)) && consume_latest(call, i, look);
+		/* The last attempt stores a checkpoint that does not exist yet. */
+		bool ready = (attempt_includes(attempt, i) || (attempt->deliver && attempt->last)) && consume_latest(call, i, attempt);
 
 		CHECK_FOR_INTERRUPTS();
 		if (call->ready != NULL)
@@ -135,27 +155,33 @@ consume_look(void *arg, Look *look)
 	return found;
 }
 
+/* The body of stream_consume, for handover_call(). */
 static Datum
 consume(PG_FUNCTION_ARGS)
 {
 	const char *consumer = name_argument(fcinfo, 0, "consumer name");
 	const char *stream = name_argument(fcinfo, 1, "stream name");
-	Cursor cursor = {.after = NO_SEQ, .stream_id = stream_id_argument(fcinfo, 4, stream)};
+	ReadCursor cursor = {.after = NO_SEQ, .stream_id = stream_id_argument(fcinfo, 4, stream)};
 	Interval wait = interval_argument(fcinfo, 3, "wait", stream);
-	Cursors call = {.count = 1, .streams = &stream, .cursors = &cursor, .consumer = consumer};
-	Waiting waiting = {&stream, 1, consumer, interval_microseconds(&wait), consume_look, &call};
+	ReadCall call = {.count = 1, .streams = &stream, .cursors = &cursor, .consumer = consumer};
+	WaitRequest request = {&stream, 1, consumer, interval_microseconds(&wait), attempt_consume, &call};
 
 	read_result_begin(&call.result, fcinfo, limit_argument(fcinfo, 2, stream));
 	transaction_begin_attempt("stream_consume()");
-	wait_in_function(&waiting, fcinfo);
+	wait_in_function(&request, fcinfo);
 	return (Datum) 0;
 }
 
+/* stream_consume(consumer, stream, max_entries, wait, stream_id) */
 SQL_FUNCTION(stream_consume)
 {
 	return handover_call(fcinfo, "stream_consume", consume, 2);
 }
 
+/*
+ * Finds a checkpoint with a new snapshot, or above READ COMMITTED with the
+ * transaction's.
+ */
 static Checkpoint
 current_checkpoint(const Stream *stream, const char *consumer)
 {
@@ -166,7 +192,10 @@ current_checkpoint(const Stream *stream, const char *consumer)
 	return checkpoint;
 }
 
-/* Checks the consumer and the stream, and returns the stream's name. */
+/*
+ * Parses the consumer and the stream, checks the caller's grant, and locks the
+ * table.  Returns the stream's name.
+ */
 static const char *
 begin_checkpoint_change(FunctionCallInfo fcinfo, const char *function, const char **consumer)
 {
@@ -180,6 +209,7 @@ begin_checkpoint_change(FunctionCallInfo fcinfo, const char *function, const cha
 	return stream;
 }
 
+/* stream_seek(consumer, stream, after) */
 SQL_FUNCTION(stream_seek)
 {
 	const char *consumer;
@@ -201,6 +231,7 @@ SQL_FUNCTION(stream_seek)
 	PG_RETURN_VOID();
 }
 
+/* stream_drop_consumer(consumer, stream) */
 SQL_FUNCTION(stream_drop_consumer)
 {
 	const char *consumer;
@@ -220,3 +251,11 @@ SQL_FUNCTION(stream_drop_consumer)
 	checkpoint_delete(&checkpoint);
 	PG_RETURN_BOOL(true);
 }
+
+const Feature consumer_feature = {
+	.sweep = checkpoints_sweep,
+	.lag = checkpoints_lag,
+	.finished_seq = checkpoints_finished_seq,
+	.highest_stream_id = checkpoints_highest_stream_id,
+	.consume = attempt_consume,
+};

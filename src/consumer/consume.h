@@ -1,12 +1,12 @@
 /*
  * consume.h
- *	  Looking at streams from the checkpoints of a consumer.
+ *	  The callbacks through which the core reaches consumers.
  */
 #ifndef STREAMS_CONSUME_H
 #define STREAMS_CONSUME_H
 
-#include "stream/cursors.h"
+#include "stream/features.h"
 
-extern bool consume_look(void *arg, Look *look);
+extern const Feature consumer_feature;
 
 #endif /* STREAMS_CONSUME_H */

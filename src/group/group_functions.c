@@ -16,7 +16,7 @@
 #include "group/letter_cycles.h"
 #include "group/position.h"
 #include "stream/retention_gate.h"
-#include "stream/seek.h"
+#include "stream/positions.h"
 #include "xact/open_writers.h"
 #include "xact/transaction.h"
 

@@ -10,8 +10,8 @@
 #include "acl/access.h"
 #include "base/arguments.h"
 #include "base/result_set.h"
-#include "stream/head.h"
 #include "stream/hints.h"
+#include "stream/positions.h"
 
 #define BLOCKERS_COLUMNS 4
 
@@ -21,7 +21,10 @@ typedef struct Blocker
 	int64 seq; /* its lowest */
 } Blocker;
 
-/* Entries come by rising seq, and so does the list. */
+/*
+ * Adds a transaction to the list, unless it is there.  Entries come by rising
+ * seq, so the list is in that order too.
+ */
 static List *
 note_open_entry(List *blockers, TransactionId xid, int64 seq)
 {
@@ -34,7 +37,10 @@ note_open_entry(List *blockers, TransactionId xid, int64 seq)
 	return lappend(blockers, memcpy(palloc(sizeof(Blocker)), &blocker, sizeof(Blocker)));
 }
 
-/* With "one_writer", the range's first open entry stands for all. */
+/*
+ * Adds the writers of the open entries in a range.  With "one_writer", the
+ * first stands for all.
+ */
 static List *
 search_range(List *blockers, int64 stream_id, int64 first, int64 last, bool one_writer)
 {
@@ -57,7 +63,10 @@ search_range(List *blockers, int64 stream_id, int64 first, int64 last, bool one_
 	return blockers;
 }
 
-/* They are all above the head. */
+/*
+ * Returns a list of the Blockers of a stream.  Their entries are all above the
+ * head.
+ */
 static List *
 find_blockers(const Stream *stream, Snapshot snapshot)
 {
@@ -74,6 +83,9 @@ find_blockers(const Stream *stream, Snapshot snapshot)
 	return search_range(blockers, stream->id, Max(head, run.last) + 1, shortcuts.at_most, false);
 }
 
+/*
+ * Adds a blocker's row, with its pid and start time if a backend is running it.
+ */
 static void
 add_blocker(ReturnSetInfo *result, const Blocker *blocker)
 {
@@ -95,7 +107,10 @@ add_blocker(ReturnSetInfo *result, const Blocker *blocker)
 	tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
 }
 
-/* A stream whose creation is still open has no readers to hold back. */
+/*
+ * stream_blockers(stream).  A stream whose creation is still open has no
+ * readers to hold back.
+ */
 SQL_FUNCTION(stream_blockers)
 {
 	const char *name = name_argument(fcinfo, 0, "stream name");

@@ -1,8 +1,9 @@
 /*
  * lag.c
- *	  stream_lag and the rows of stream_groups.
+ *	  How far consumers and groups are behind: stream_lag, and the rows of
+ *	  stream_consumers and stream_groups.
  *
- * All of them show the caller's snapshot.
+ * All of them show the caller's snapshot, and only what the caller may watch.
  */
 #include "postgres.h"
 
@@ -32,28 +33,36 @@ enum
 	LAG_COLUMNS
 };
 
+#define CONSUMERS_COLUMNS 4
 #define GROUP_SETTINGS_COLUMNS 4
 #define GROUP_STATE_COLUMNS 8
 
-typedef struct Totals
+/* The sums over a group's streams. */
+typedef struct GroupTotals
 {
 	int64 streams[NUM_STATES];
 	int64 lag;
 	int64 missed;
 	TimestampTz oldest;
 	TimestampTz ready_since;
-} Totals;
+} GroupTotals;
+
+/* Adds the row for one checkpoint, which is so many entries behind. */
+typedef void (*AddCheckpoint)(ReturnSetInfo *result, const RowScan *rows, const Stream *stream, int64 behind);
 
 static const char *const state_names[NUM_STATES] = {"idle", "ready", "working", "retrying", "parked", "blocked", "trimmed"};
 
-/* When something happened, by the clock as it is now. */
+/*
+ * Translates a stored time to the clock as it is now, which may have been set
+ * back since.
+ */
 static TimestampTz
 past(TimestampTz moment)
 {
 	return clock_steps_past(moment, clock_steps_now());
 }
 
-/* Zero for NEVER. */
+/* Returns the interval since a stored time, or zero for NEVER. */
 static Datum
 time_since(TimestampTz moment)
 {
@@ -63,6 +72,7 @@ time_since(TimestampTz moment)
 	return DirectFunctionCall2(timestamp_mi, TimestampTzGetDatum(now), TimestampTzGetDatum(Min(then, now)));
 }
 
+/* The columns of the view stream_groups that hold settings. */
 SQL_FUNCTION(stream_get_groups)
 {
 	ReturnSetInfo *result = result_set_begin(fcinfo, GROUP_SETTINGS_COLUMNS);
@@ -86,24 +96,24 @@ SQL_FUNCTION(stream_get_groups)
 }
 
 static void
-add_to_totals(const StreamGroup *group, const Stream *stream, const StreamLag *standing, void *arg)
+add_to_totals(const StreamGroup *group, const Stream *stream, const StreamLag *lag, void *arg)
 {
-	Totals *totals = arg;
-	TimestampTz oldest = past(standing->oldest);
-	TimestampTz ready_since = past(standing->ready_since);
+	GroupTotals *totals = arg;
+	TimestampTz oldest = past(lag->oldest);
+	TimestampTz ready_since = past(lag->ready_since);
 
-	totals->streams[standing->state]++;
-	totals->lag += standing->lag;
-	totals->missed += standing->missed;
+	totals->streams[lag->state]++;
+	totals->lag += lag->lag;
+	totals->missed += lag->missed;
 	totals->oldest = Min(totals->oldest, oldest);
-	if (standing->state == LAG_STATE_READY)
+	if (lag->state == LAG_STATE_READY)
 		totals->ready_since = Min(totals->ready_since, ready_since);
 }
 
 static void
 add_group_state(ReturnSetInfo *result, const StreamGroup *group)
 {
-	Totals totals = {.oldest = NEVER, .ready_since = NEVER};
+	GroupTotals totals = {.oldest = NEVER, .ready_since = NEVER};
 	int64 counted = group_stats_of_unfinished(group, add_to_totals, &totals);
 	bool nulls[GROUP_STATE_COLUMNS] = {false};
 	Datum values[GROUP_STATE_COLUMNS] = {
@@ -120,6 +130,7 @@ add_group_state(ReturnSetInfo *result, const StreamGroup *group)
 	tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
 }
 
+/* The columns of the view stream_groups that add up one group's streams. */
 SQL_FUNCTION(stream_get_group_state)
 {
 	const char *name = name_argument(fcinfo, 0, "group name");
@@ -132,42 +143,45 @@ SQL_FUNCTION(stream_get_group_state)
 	return (Datum) 0;
 }
 
-/* An error can quote a payload, so pg_monitor alone does not show it. */
+/*
+ * Adds a row of stream_lag.  An error can quote a payload, so pg_monitor alone
+ * does not show it.
+ */
 static void
-add_lag(ReturnSetInfo *result, const char *consumer, const char *kind, const char *stream, const StreamLag *standing)
+add_lag(ReturnSetInfo *result, const char *consumer, const char *kind, const char *stream, const StreamLag *lag)
 {
-	bool shows_error = standing->error != NULL &&
+	bool shows_error = lag->error != NULL &&
 					   (access_allowed(PRIVILEGE_READ, stream) || access_allowed(PRIVILEGE_CONSUME, stream));
 	bool nulls[LAG_COLUMNS] = {[LAG_LAST_ERROR] = !shows_error};
 	Datum values[LAG_COLUMNS] = {
 		[LAG_CONSUMER] = CStringGetTextDatum(consumer),
 		[LAG_KIND] = CStringGetTextDatum(kind),
 		[LAG_STREAM] = CStringGetTextDatum(stream),
-		[LAG_CHECKPOINT] = Int64GetDatum(standing->checkpoint),
-		[LAG_LAG] = Int64GetDatum(standing->lag),
-		[LAG_LAG_TIME] = time_since(standing->oldest),
-		[LAG_STATE] = CStringGetTextDatum(state_names[standing->state]),
-		[LAG_ATTEMPTS] = Int64GetDatum(standing->attempts),
-		[LAG_LAST_ERROR] = shows_error ? CStringGetTextDatum(standing->error) : (Datum) 0,
+		[LAG_CHECKPOINT] = Int64GetDatum(lag->checkpoint),
+		[LAG_LAG] = Int64GetDatum(lag->lag),
+		[LAG_LAG_TIME] = time_since(lag->oldest),
+		[LAG_STATE] = CStringGetTextDatum(state_names[lag->state]),
+		[LAG_ATTEMPTS] = Int64GetDatum(lag->attempts),
+		[LAG_LAST_ERROR] = shows_error ? CStringGetTextDatum(lag->error) : (Datum) 0,
 	};
 
 	tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
 }
 
 static void
-add_group_lag(const StreamGroup *group, const Stream *stream, const StreamLag *standing, void *result)
+add_group_lag(const StreamGroup *group, const Stream *stream, const StreamLag *lag, void *result)
 {
-	add_lag(result, group->name, "group", stream->name, standing);
+	add_lag(result, group->name, "group", stream->name, lag);
 }
 
 static void
-add_unfinished(const StreamGroup *group, const Stream *stream, const StreamLag *standing, void *result)
+add_unfinished(const StreamGroup *group, const Stream *stream, const StreamLag *lag, void *result)
 {
-	if (standing->state != LAG_STATE_IDLE && access_watches(stream->name))
-		add_group_lag(group, stream, standing, result);
+	if (lag->state != LAG_STATE_IDLE && access_watches(stream->name))
+		add_group_lag(group, stream, lag, result);
 }
 
-/* Has an open transaction moved it? */
+/* Has an open transaction moved the scan's current checkpoint? */
 static bool
 is_being_consumed(const RowScan *rows)
 {
@@ -177,33 +191,42 @@ is_being_consumed(const RowScan *rows)
 	return table_tuple_satisfies_snapshot(rows->table, rows->slot, &dirty) && TransactionIdIsValid(dirty.xmax);
 }
 
-/* The lag is that of stream_consumers, which counts what was trimmed. */
+/* The AddCheckpoint of stream_lag. */
 static void
-add_checkpoint(ReturnSetInfo *result, const RowScan *rows)
+add_consumer_lag(ReturnSetInfo *result, const RowScan *rows, const Stream *stream, int64 behind)
 {
-	const char *consumer = TextDatumGetCString(rows->values[CHECKPOINTS_CONSUMER]);
 	int64 seq = DatumGetInt64(rows->values[CHECKPOINTS_SEQ]);
-	StreamLag standing;
-	LastEntry last;
-	Stream stream;
+	StreamLag lag = group_stats_behind(stream, seq, GetActiveSnapshot());
 
-	if (!catalog_find_id(DatumGetInt64(rows->values[CHECKPOINTS_STREAM_ID]), GetActiveSnapshot(), &stream) ||
-		stream.name == NULL || !access_watches(stream.name))
-		return;
-
-	standing = group_stats_behind(&stream, seq, GetActiveSnapshot());
-	entries_last_visible(&stream, GetActiveSnapshot(), &last);
-	standing.lag = Max(last.seq - seq, 0);
-	if (seq < stream.trimmed_seq)
-		standing.state = LAG_STATE_TRIMMED;
+	lag.lag = behind;
+	if (seq < stream->trimmed_seq)
+		lag.state = LAG_STATE_TRIMMED;
 	else if (is_being_consumed(rows))
-		standing.state = LAG_STATE_WORKING;
-	add_lag(result, consumer, "consumer", stream.name, &standing);
+		lag.state = LAG_STATE_WORKING;
+	add_lag(result, TextDatumGetCString(rows->values[CHECKPOINTS_CONSUMER]), "consumer", stream->name, &lag);
 }
 
-/* Either of the last two may be NULL.  With a consumer alone, the index leaves out the others. */
+/* The AddCheckpoint of stream_consumers. */
 static void
-add_checkpoints(ReturnSetInfo *result, const char *consumer, const Stream *stream)
+add_consumer(ReturnSetInfo *result, const RowScan *rows, const Stream *stream, int64 behind)
+{
+	bool nulls[CONSUMERS_COLUMNS] = {false};
+	Datum values[CONSUMERS_COLUMNS] = {
+		rows->values[CHECKPOINTS_CONSUMER],
+		CStringGetTextDatum(stream->name),
+		rows->values[CHECKPOINTS_SEQ],
+		Int64GetDatum(behind),
+	};
+
+	tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
+}
+
+/*
+ * Calls "add" for the checkpoints of one consumer, or on one stream; NULL
+ * stands for all.  The lag includes entries that were trimmed.
+ */
+static void
+add_checkpoints(ReturnSetInfo *result, AddCheckpoint add, const char *consumer, const Stream *stream)
 {
 	MemoryContext scratch = AllocSetContextCreate(CurrentMemoryContext, "streams list", ALLOCSET_DEFAULT_SIZES);
 	ScanKeyData keys[2];
@@ -218,8 +241,15 @@ add_checkpoints(ReturnSetInfo *result, const char *consumer, const Stream *strea
 	while (rows_next(&rows, ForwardScanDirection))
 	{
 		MemoryContext caller = MemoryContextSwitchTo(scratch);
+		LastEntry last;
+		Stream found;
 
-		add_checkpoint(result, &rows);
+		if (catalog_find_id(DatumGetInt64(rows.values[CHECKPOINTS_STREAM_ID]), GetActiveSnapshot(), &found) &&
+			found.name != NULL && access_watches(found.name))
+		{
+			entries_last_visible(&found, GetActiveSnapshot(), &last);
+			add(result, &rows, &found, Max(last.seq - DatumGetInt64(rows.values[CHECKPOINTS_SEQ]), 0));
+		}
 		MemoryContextSwitchTo(caller);
 		MemoryContextReset(scratch);
 	}
@@ -227,6 +257,14 @@ add_checkpoints(ReturnSetInfo *result, const char *consumer, const Stream *strea
 	MemoryContextDelete(scratch);
 }
 
+/* The rows of the view stream_consumers. */
+SQL_FUNCTION(stream_get_consumers)
+{
+	add_checkpoints(result_set_begin(fcinfo, CONSUMERS_COLUMNS), add_consumer, NULL, NULL);
+	return (Datum) 0;
+}
+
+/* stream_lag(consumer, stream) */
 SQL_FUNCTION(stream_lag)
 {
 	const char *consumer = PG_ARGISNULL(0) ? NULL : name_argument(fcinfo, 0, "consumer name");
@@ -238,7 +276,7 @@ SQL_FUNCTION(stream_lag)
 	if (name != NULL && (!access_watches(name) || !catalog_find(name, GetActiveSnapshot(), &stream, NULL)))
 		return (Datum) 0;
 
-	add_checkpoints(result, consumer, name != NULL ? &stream : NULL);
+	add_checkpoints(result, add_consumer_lag, consumer, name != NULL ? &stream : NULL);
 	foreach(cell, group_list_read(GetActiveSnapshot(), consumer))
 	{
 		const StreamGroup *group = lfirst(cell);

@@ -16,7 +16,7 @@
 #include "base/result_set.h"
 #include "shmem/registry.h"
 #include "stream/entries.h"
-#include "stream/listing.h"
+#include "stream/info.h"
 
 enum
 {
@@ -31,6 +31,7 @@ enum
 
 #define RETENTION_COLUMNS 2
 
+/* The streams that are waiting for retention. */
 typedef struct Overdue
 {
 	TimestampTz now;
@@ -61,7 +62,10 @@ add_stats(ReturnSetInfo *result, const Stream *stream)
 	tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
 }
 
-/* "after" is only a place in the order, so it need not be a valid name. */
+/*
+ * stream_stats(prefix, after, max_streams).  "after" is only a place in the
+ * order, so it need not be a valid name.
+ */
 SQL_FUNCTION(stream_stats)
 {
 	Listing listing = {
@@ -81,13 +85,14 @@ SQL_FUNCTION(stream_stats)
 	return (Datum) 0;
 }
 
-/* No grant covers a deleted stream. */
+/* May the caller see this stream?  No grant covers a deleted one. */
 static bool
 is_watched(const Stream *stream)
 {
 	return stream->name != NULL ? access_watches(stream->name) : access_watches_all();
 }
 
+/* Counts the streams whose due_at has passed, and finds the oldest. */
 static void
 count_due(Overdue *overdue)
 {
@@ -113,6 +118,7 @@ count_due(Overdue *overdue)
 	rows_end(&rows);
 }
 
+/* Counts the streams that have a recheck and are not due anyway. */
 static void
 count_requested(Overdue *overdue)
 {
@@ -136,7 +142,11 @@ count_requested(Overdue *overdue)
 	rows_end(&rows);
 }
 
-/* A request has no time of its own.  The launcher knows since when a worker is wanted. */
+/*
+ * Returns since when the launcher has been asked for a retention worker, or
+ * NEVER.  That stands in for the age of the rechecks, which have no time of
+ * their own.
+ */
 static TimestampTz
 worker_wanted_since(void)
 {
@@ -152,6 +162,7 @@ worker_wanted_since(void)
 	return since;
 }
 
+/* The row of the view stream_retention. */
 SQL_FUNCTION(stream_get_retention)
 {
 	ReturnSetInfo *result = result_set_begin(fcinfo, RETENTION_COLUMNS);

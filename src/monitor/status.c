@@ -1,6 +1,6 @@
 /*
  * status.c
- *	  The rows of stream_status.
+ *	  The rows of stream_status: the state of each database's notifier.
  */
 #include "postgres.h"
 
@@ -28,7 +28,10 @@ enum
 	STATUS_COLUMNS
 };
 
-/* The message is in the encoding of its own database, which may not be ours. */
+/*
+ * Returns a notifier's error message as text.  It is in the encoding of its own
+ * database, which may not be ours.
+ */
 static Datum
 error_text(char *message)
 {
@@ -45,7 +48,7 @@ age_of(TimestampTz since)
 	return DirectFunctionCall2(timestamp_mi, TimestampTzGetDatum(GetCurrentTimestamp()), TimestampTzGetDatum(since));
 }
 
-/* Takes a private copy of the slot. */
+/* Adds a database's row.  The slot must be a private copy. */
 static void
 add_status(ReturnSetInfo *result, DatabaseSlot *slot, const char *database)
 {
@@ -71,7 +74,10 @@ add_status(ReturnSetInfo *result, DatabaseSlot *slot, const char *database)
 	tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
 }
 
-/* Copies the slots of databases in use.  Ours comes first, even if it has none. */
+/*
+ * Copies this database's slot, or an empty one, and with "all" those of the
+ * other databases in use.  Returns how many.  Takes the registry lock.
+ */
 static int
 copy_slots(DatabaseSlot *copies, bool all)
 {
@@ -95,6 +101,7 @@ copy_slots(DatabaseSlot *copies, bool all)
 	return count;
 }
 
+/* The rows of the view stream_status. */
 SQL_FUNCTION(stream_get_status)
 {
 	ReturnSetInfo *result = result_set_begin(fcinfo, STATUS_COLUMNS);

@@ -9,7 +9,8 @@
  * matter for good: either it holds an entry whose transaction did not abort,
  * and the reader stops, or it never will.
  *
- * That needs no shared memory of ours, so it holds on a standby too.
+ * The rule needs no shared memory of ours, so it holds on a standby too.  No
+ * function here needs a lock; each scan takes its own on the table.
  */
 #include "postgres.h"
 
@@ -19,13 +20,18 @@
 #include "stream/entries.h"
 #include "stream/hints.h"
 
-/* After so many in a row that a snapshot does not show, we ask whether to go on. */
+/*
+ * After this many invisible entries in a row, a scan checks whether it must
+ * stop before them anyway.  The check costs an index descent, and saves walking
+ * an open bulk to its end.
+ */
 #define INVISIBLE_BEFORE_ASKING 32
 
 /*
- * A row with neither payload nor status is a tombstone, or an entry whose
- * payload was set to NULL by hand.  No snapshot shows a tombstone together with
- * its stream's name, so to a reader it is the latter.
+ * Tells an end entry from a payload.  A row with neither payload nor status is
+ * a tombstone, or an entry whose payload was set to NULL by hand.  No snapshot
+ * shows a tombstone together with its stream's name, so to a reader it is the
+ * latter.
  */
 static EntryKind
 kind_of(const RowScan *rows)
@@ -45,7 +51,10 @@ range_keys(ScanKey keys, int64 stream_id, int64 first, int64 last)
 	return 3;
 }
 
-/* A plain scan of the entries from "first" to "last", which can skip. */
+/*
+ * Begins a plain scan of the entries from "first" to "last".  Unlike an
+ * EntryScan, it passes over open entries.
+ */
 void
 entries_begin_range(RowScan *rows, Snapshot snapshot, int64 stream_id, int64 first, int64 last)
 {
@@ -54,7 +63,10 @@ entries_begin_range(RowScan *rows, Snapshot snapshot, int64 stream_id, int64 fir
 	rows_begin(rows, INDEX_ENTRIES_SEQ, snapshot, range_keys(keys, stream_id, first, last), keys);
 }
 
-/* Every version that vacuum could not remove, whether open, committed or deleted. */
+/*
+ * Begins a scan of every row version in the range that vacuum could not remove,
+ * whether open, committed or deleted.
+ */
 void
 entries_begin_versions(RowScan *rows, int64 stream_id, int64 first, int64 last)
 {
@@ -63,7 +75,7 @@ entries_begin_versions(RowScan *rows, int64 stream_id, int64 first, int64 last)
 	rows_begin_unvacuumed(rows, INDEX_ENTRIES_SEQ, range_keys(keys, stream_id, first, last), keys);
 }
 
-/* The lowest visible seq above "after", or 0. */
+/* Returns the lowest visible seq above "after", or 0. */
 int64
 entries_first_seq(int64 stream_id, int64 after, Snapshot snapshot)
 {
@@ -77,7 +89,10 @@ entries_first_seq(int64 stream_id, int64 after, Snapshot snapshot)
 	return seq;
 }
 
-/* The same, but steps over a bulk that is known to be open. */
+/*
+ * Like entries_first_seq(), but steps over a bulk that the tail cache knows to
+ * be open.
+ */
 int64
 entries_first_visible(const Stream *stream, int64 after, Snapshot snapshot)
 {
@@ -87,6 +102,10 @@ entries_first_visible(const Stream *stream, int64 after, Snapshot snapshot)
 	return entries_first_seq(stream->id, starts_unseen ? unseen.last : after, snapshot);
 }
 
+/*
+ * Finds the highest visible entry above "above" and up to "at_most".  If there
+ * is none, last->seq is "above".
+ */
 static void
 find_last(Snapshot snapshot, int64 stream_id, int64 above, int64 at_most, LastEntry *last)
 {
@@ -107,7 +126,11 @@ find_last(Snapshot snapshot, int64 stream_id, int64 above, int64 at_most, LastEn
 	rows_end(&rows);
 }
 
-/* With ENTRY_NONE, seq is the highest that was trimmed. */
+/*
+ * Finds the highest visible entry up to "at_most", stepping over a bulk that is
+ * known to be open or rolled back.  With ENTRY_NONE, last->seq is the trim
+ * position.
+ */
 void
 entries_last_visible_up_to(const Stream *stream, Snapshot snapshot, int64 at_most, LastEntry *last)
 {
@@ -124,13 +147,17 @@ entries_last_visible_up_to(const Stream *stream, Snapshot snapshot, int64 at_mos
 	find_last(snapshot, stream->id, stream->trimmed_seq, at_most, last);
 }
 
+/* Finds the stream's highest visible entry.  An open one may lie below it. */
 void
 entries_last_visible(const Stream *stream, Snapshot snapshot, LastEntry *last)
 {
 	entries_last_visible_up_to(stream, snapshot, PG_INT64_MAX, last);
 }
 
-/* entries_last_written(), but it can miss both versions of an entry whose UPDATE by SQL commits meanwhile. */
+/*
+ * Finds the highest entry that is committed or open, with one dirty scan.  That
+ * can miss an entry which SQL is updating; see entries_find_updated().
+ */
 void
 entries_last_dirty(const Stream *stream, int64 at_most, LastEntry *last)
 {
@@ -160,8 +187,8 @@ entries_find_updated(int64 stream_id, int64 at_most, LastEntry *last)
 }
 
 /*
- * The highest entry that is committed or still may be.  With ENTRY_NONE, the
- * caller must read trimmed_seq again: a trim may just have committed.
+ * Finds the highest entry that is committed or still may be.  With ENTRY_NONE,
+ * the caller must read trimmed_seq again, since a trim may just have committed.
  */
 void
 entries_last_written(const Stream *stream, int64 at_most, LastEntry *last)
@@ -171,8 +198,9 @@ entries_last_written(const Stream *stream, int64 at_most, LastEntry *last)
 }
 
 /*
- * The lowest seq in the range that a later snapshot may show, unless this one
- * shows an entry before it; else 0.
+ * Returns the lowest seq in the range that the scan's snapshot does not show
+ * and a later one may.  Returns 0 if there is none, or a visible entry comes
+ * first.
  *
  * A dirty snapshot would not do.  It misses an entry that committed after our
  * snapshot and has been trimmed since; our xmin keeps that one from vacuum.
@@ -204,7 +232,7 @@ set_start(EntryScan *scan, const Stream *stream, int64 after, bool inclusive)
 }
 
 /*
- * Starts a walk behind "after", which must not be below the trimmed_seq that
+ * Begins a scan behind "after", which must not be below the trimmed_seq that
  * the same MVCC snapshot shows.  With "inclusive", the entry at "after" comes
  * first, if it is visible.
  */
@@ -217,7 +245,10 @@ entries_begin(EntryScan *scan, Snapshot snapshot, const Stream *stream, int64 af
 	entries_begin_range(&scan->rows, snapshot, stream->id, scan->next_seq, scan->at_most);
 }
 
-/* entries_end() and entries_begin(), at a fraction of their cost. */
+/*
+ * Moves a scan to another stream or position.  That costs a fraction of
+ * entries_end() and entries_begin().
+ */
 void
 entries_restart(EntryScan *scan, const Stream *stream, int64 after)
 {
@@ -235,7 +266,10 @@ entries_restart(EntryScan *scan, const Stream *stream, int64 after)
 	}
 }
 
-/* Does not walk a bulk of open entries to its end, only to stop before it. */
+/*
+ * Moves to the next visible row.  Returns false at the end, or with held_at set
+ * in front of a bulk of open entries.
+ */
 static bool
 next_visible(EntryScan *scan)
 {
@@ -251,6 +285,10 @@ next_visible(EntryScan *scan)
 	return step == STEP_FOUND;
 }
 
+/*
+ * Moves to the next entry that a reader may have.  Returns false if there is
+ * none; held_at is then the open entry in the way, or 0.
+ */
 bool
 entries_next(EntryScan *scan)
 {

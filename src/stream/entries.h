@@ -23,16 +23,16 @@ typedef struct LastEntry
 	TimestampTz created_at;
 	const char *end_status;
 	bool blank;			  /* no payload: a tombstone, if the stream is being deleted */
-	TransactionId writer; /* if that is another transaction, and still open */
+	TransactionId writer; /* its transaction, if that is another one and still open */
 } LastEntry;
 
-/* Walks the entries that a reader may have. */
+/* A scan of the entries that a reader may have, which never skips one. */
 typedef struct EntryScan
 {
 	RowScan rows; /* the current entry's columns */
 	EntryKind kind;
 	int64 seq;
-	int64 held_at; /* the entry that it stopped at, which the snapshot does not show; or 0 */
+	int64 held_at; /* the unseen entry that stopped the scan, or 0 */
 
 	/* Private. */
 	int64 stream_id;

@@ -98,3 +98,13 @@ features_highest_stream_id(int64 last)
 		last = feature->highest_stream_id(last);
 	return last;
 }
+
+bool
+features_consume(void *call, struct ReadAttempt *attempt)
+{
+	bool found = false;
+
+	foreach_feature(feature, consume)
+		found |= feature->consume(call, attempt);
+	return found;
+}

@@ -8,6 +8,7 @@
 #include "base/common.h"
 #include "rel/tables.h"
 
+struct ReadAttempt;
 struct Stream;
 
 /* Whether a stream's consumers and groups have finished it.  A later value outweighs an earlier one. */
@@ -51,6 +52,9 @@ typedef struct Feature
 
 	/* The highest stream id above "last" that the feature has a row for, or else "last". */
 	int64 (*highest_stream_id)(int64 last);
+
+	/* The AttemptFunction for a ReadCall that names a consumer, as stream_wait can. */
+	bool (*consume)(void *call, struct ReadAttempt *attempt);
 } Feature;
 
 extern void features_define(const Feature *const *features);
@@ -64,5 +68,6 @@ extern int64 features_finished_seq(const struct Stream *stream);
 extern bool features_maintain(void);
 extern void features_table_changed(TableId table, TableChange change);
 extern int64 features_highest_stream_id(int64 last);
+extern bool features_consume(void *call, struct ReadAttempt *attempt);
 
 #endif /* STREAMS_FEATURES_H */

@@ -2,9 +2,9 @@
  * hints.c
  *	  What readers learn from the tail cache.
  *
- * None of it is needed for a right answer.  It spares a reader the walk over a
- * bulk of entries that is open or was rolled back, and over a whole stream in
- * search of its lowest open entry.
+ * No right answer depends on the cache.  It spares a reader the walk over a bulk
+ * of entries that is open or was rolled back, and over a whole stream in search
+ * of its lowest open entry.  Readers copy a hint without the append lock.
  */
 #include "postgres.h"
 
@@ -17,13 +17,14 @@
 #include "xact/cache_generation.h"
 #include "xact/open_writers.h"
 
+/* Does the hint describe this stream, in the tables as they are now? */
 static bool
 is_about(const TailHint *hint, const Stream *stream)
 {
 	return hint->stream_id == stream->id && hint_origin_is_current(&hint->origin);
 }
 
-/* For an xid that is no older than the oldest snapshot. */
+/* Adds the epoch to an xid that is no older than the oldest snapshot. */
 static FullTransactionId
 widen(TransactionId xid)
 {
@@ -32,6 +33,10 @@ widen(TransactionId xid)
 	return FullTransactionIdFromU64(U64FromFullTransactionId(next) - (uint32) (XidFromFullTransactionId(next) - xid));
 }
 
+/*
+ * Is the writer another transaction, which had not ended when the snapshot was
+ * taken?
+ */
 static bool
 is_unseen(FullTransactionId writer, Snapshot snapshot)
 {
@@ -41,6 +46,9 @@ is_unseen(FullTransactionId writer, Snapshot snapshot)
 		   !TransactionIdIsCurrentTransactionId(xid) && XidInMVCCSnapshot(xid, snapshot);
 }
 
+/*
+ * Returns the seqs that a scan of the stream with this snapshot can leave out.
+ */
 Shortcuts
 hints_shortcuts(const Stream *stream, Snapshot snapshot)
 {
@@ -59,8 +67,9 @@ hints_shortcuts(const Stream *stream, Snapshot snapshot)
 }
 
 /*
- * No entry above the result has been inserted and can still commit.  It is
- * PG_INT64_MAX if the stream is not in the cache, or a writer is at its tail.
+ * Returns a seq above which no entry has been inserted that can still commit.
+ * It is PG_INT64_MAX if the stream is not in the cache, or a writer is at its
+ * tail.
  */
 int64
 hints_highest_seq(const char *name, int64 stream_id)
@@ -72,7 +81,10 @@ hints_highest_seq(const char *name, int64 stream_id)
 	return hint.seq;
 }
 
-/* The oldest transaction that the snapshot does not show, and that may have written to the stream. */
+/*
+ * Returns the oldest transaction that the snapshot does not show, and that may
+ * have written to the stream.
+ */
 static TransactionId
 oldest_unseen_writer(int64 stream_id, Snapshot snapshot)
 {
@@ -93,7 +105,10 @@ oldest_unseen_writer(int64 stream_id, Snapshot snapshot)
 	return oldest;
 }
 
-/* A standby has no hints, and knows only whether any transaction at all is open. */
+/*
+ * Has every transaction so far ended before the snapshot?  A standby, which has
+ * no hints, knows only this.
+ */
 static bool
 shows_every_transaction(Snapshot snapshot)
 {
@@ -101,13 +116,14 @@ shows_every_transaction(Snapshot snapshot)
 }
 
 /*
- * A seq such that, below any entry up to there that the snapshot shows, none
- * is open or has committed unseen.  PG_INT64_MAX if that is true of all.
+ * Returns a seq up to which the stream is settled: below any visible entry up
+ * to there, none is open or has committed after the snapshot.  It is
+ * PG_INT64_MAX if the whole stream is settled.
  */
 int64
 hints_settled_seq(const Stream *stream, Snapshot snapshot)
 {
-	/* A row that we wrote can be newer than the snapshot. */
+	/* A catalog row that we wrote can be newer than the snapshot. */
 	int64 counted_seq = stream->own ? 0 : stream->counted_seq;
 	FullTransactionId oldest;
 	TailHint hint;

@@ -8,17 +8,20 @@
 #include "stream/catalog.h"
 #include "stream/tail_cache.h"
 
-/* Seqs that need no walking.  It is empty if last is 0. */
+/* A range of seqs, which is empty if "last" is 0. */
 typedef struct SeqRange
 {
 	int64 first;
 	int64 last;
 } SeqRange;
 
-/* Both hold for a snapshot that was taken before they were asked for. */
+/*
+ * What a scan can leave out.  It holds for a snapshot that was taken before
+ * hints_shortcuts() was called.
+ */
 typedef struct Shortcuts
 {
-	int64 at_most;	 /* it shows nothing higher */
+	int64 at_most;	 /* the snapshot shows nothing higher */
 	SeqRange unseen; /* nor any of these, which one transaction was given */
 } Shortcuts;
 

@@ -1,8 +1,8 @@
 /*
  * info.c
- *	  stream_info, stream_list and the rows of stream_consumers.
+ *	  stream_info and stream_list.
  *
- * All of them show the caller's snapshot.
+ * Both show the caller's snapshot.
  */
 #include "postgres.h"
 
@@ -12,9 +12,10 @@
 
 #include "acl/access.h"
 #include "base/arguments.h"
+#include "base/names.h"
 #include "base/result_set.h"
 #include "stream/entries.h"
-#include "stream/listing.h"
+#include "stream/info.h"
 
 enum
 {
@@ -32,9 +33,66 @@ enum
 	INFO_COLUMNS
 };
 
-#define CONSUMERS_COLUMNS 4
+/*
+ * Adds the row for a stream, unless the listing hides it or its catalog row is
+ * stale.  Returns whether it did.
+ */
+static bool
+add_if_shown(const Listing *listing, ReturnSetInfo *result, Stream *stream)
+{
+	if (!listing->shows(stream->name) ||
+		(catalog_may_show_stale_rows() && !catalog_find(stream->name, GetActiveSnapshot(), stream, NULL)))
+		return false;
+	listing->add(result, stream);
+	return true;
+}
 
-/* The caller has the catalog open, for the sake of the metadata. */
+/*
+ * Adds a row for each stream of the listing, by name.  An old snapshot can show
+ * a name twice (see catalog_may_show_stale_rows()), so repeats are left out.
+ */
+void
+listing_run(const Listing *listing, ReturnSetInfo *result)
+{
+	MemoryContext scratch = AllocSetContextCreate(CurrentMemoryContext, "streams list", ALLOCSET_DEFAULT_SIZES);
+	StringInfoData previous;
+	bool in_range = true;
+	int64 added = 0;
+	ScanKeyData key;
+	RowScan rows;
+
+	initStringInfo(&previous);
+	if (listing->after != NULL)
+		appendStringInfoString(&previous, listing->after);
+
+	key_text(&key, 1, BTGreaterEqualStrategyNumber,
+			 strcmp(previous.data, listing->prefix) > 0 ? previous.data : listing->prefix);
+	rows_begin(&rows, INDEX_CATALOG_NAME, GetActiveSnapshot(), 1, &key);
+	while (in_range && added < listing->limit && rows_next(&rows, ForwardScanDirection))
+	{
+		MemoryContext caller = MemoryContextSwitchTo(scratch);
+		Stream stream;
+
+		catalog_read_row(&rows, &stream);
+		in_range = has_prefix(stream.name, listing->prefix);
+		if (in_range && strcmp(stream.name, previous.data) != 0)
+		{
+			resetStringInfo(&previous);
+			appendStringInfoString(&previous, stream.name);
+			added += add_if_shown(listing, result, &stream) ? 1 : 0;
+		}
+
+		MemoryContextSwitchTo(caller);
+		MemoryContextReset(scratch);
+	}
+	rows_end(&rows);
+	MemoryContextDelete(scratch);
+}
+
+/*
+ * Adds a stream's row.  The caller has the catalog open, since the metadata may
+ * be in TOAST.
+ */
 static void
 add_info(ReturnSetInfo *result, const Stream *stream)
 {
@@ -71,6 +129,7 @@ add_info(ReturnSetInfo *result, const Stream *stream)
 	tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
 }
 
+/* stream_info(stream) */
 SQL_FUNCTION(stream_info)
 {
 	const char *name = name_argument(fcinfo, 0, "stream name");
@@ -92,52 +151,11 @@ is_readable(const char *name)
 	return access_allowed(PRIVILEGE_READ, name);
 }
 
+/* stream_list(prefix) */
 SQL_FUNCTION(stream_list)
 {
 	Listing listing = {.prefix = prefix_argument(fcinfo, 0), .limit = PG_INT64_MAX, .shows = is_readable, .add = add_info};
 
 	listing_run(&listing, result_set_begin(fcinfo, INFO_COLUMNS));
-	return (Datum) 0;
-}
-
-static void
-add_consumer(ReturnSetInfo *result, const RowScan *checkpoint)
-{
-	int64 seq = DatumGetInt64(checkpoint->values[CHECKPOINTS_SEQ]);
-	bool nulls[CONSUMERS_COLUMNS] = {false};
-	Datum values[CONSUMERS_COLUMNS];
-	LastEntry last;
-	Stream stream;
-
-	if (!catalog_find_id(DatumGetInt64(checkpoint->values[CHECKPOINTS_STREAM_ID]), GetActiveSnapshot(), &stream) ||
-		stream.name == NULL ||
-		!access_watches(stream.name))
-		return;
-
-	entries_last_visible(&stream, GetActiveSnapshot(), &last);
-	values[0] = checkpoint->values[CHECKPOINTS_CONSUMER];
-	values[1] = CStringGetTextDatum(stream.name);
-	values[2] = Int64GetDatum(seq);
-	values[3] = Int64GetDatum(Max(last.seq - seq, 0));
-	tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
-}
-
-SQL_FUNCTION(stream_get_consumers)
-{
-	ReturnSetInfo *result = result_set_begin(fcinfo, CONSUMERS_COLUMNS);
-	MemoryContext scratch = AllocSetContextCreate(CurrentMemoryContext, "streams list", ALLOCSET_DEFAULT_SIZES);
-	RowScan rows;
-
-	rows_begin(&rows, INDEX_CHECKPOINTS, GetActiveSnapshot(), 0, NULL);
-	while (rows_next(&rows, ForwardScanDirection))
-	{
-		MemoryContext caller = MemoryContextSwitchTo(scratch);
-
-		add_consumer(result, &rows);
-		MemoryContextSwitchTo(caller);
-		MemoryContextReset(scratch);
-	}
-	rows_end(&rows);
-	MemoryContextDelete(scratch);
 	return (Datum) 0;
 }

@@ -17,7 +17,10 @@
 
 #include "stream/logical_copy.h"
 
-/* Counts the invalidations of pg_subscription_rel, from 1 once the callback is registered. */
+/*
+ * Counts the invalidations of pg_subscription_rel, from 1 once the callback is
+ * registered.
+ */
 static uint64 subscriptions_version;
 
 static void
@@ -26,6 +29,7 @@ on_subscription_invalidation(Datum arg, int cache, uint32 hash)
 	subscriptions_version++;
 }
 
+/* Looks for stream_entries in pg_subscription_rel. */
 static bool
 find_subscription(void)
 {
@@ -55,7 +59,10 @@ logical_copy_is_subscribed(void)
 		subscriptions_version = 1;
 	}
 
-	/* Both terms only grow.  An invalidation during the look-up leaves the answer marked as old. */
+	/*
+	 * Both terms only grow.  An invalidation during the look-up leaves the
+	 * answer marked as old.
+	 */
 	version = subscriptions_version + tables_version(TABLE_ENTRIES);
 	if (known_at_version != version)
 	{
@@ -66,22 +73,9 @@ logical_copy_is_subscribed(void)
 }
 
 /*
- * head_of_stream() for a copy: the last entry before the first gap.  Nothing tells
- * where a gap can be, so this walks from the oldest entry kept.
+ * Raises the error for a cursor at "after" whose next entry on this copy is
+ * next_seq.
  */
-int64
-logical_copy_head(const Stream *stream, Snapshot snapshot)
-{
-	int64 head = stream->trimmed_seq;
-	EntryScan scan;
-
-	entries_begin(&scan, snapshot, stream, head, false);
-	while (entries_next(&scan) && scan.seq - 1 == head)
-		head = scan.seq;
-	entries_end(&scan);
-	return head;
-}
-
 void
 logical_copy_raise_gap(const char *stream, int64 after, int64 next_seq)
 {

@@ -11,11 +11,13 @@
 #define ERRCODE_GAP_IN_COPY ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE
 
 extern bool logical_copy_is_subscribed(void);
-extern int64 logical_copy_head(const Stream *stream, Snapshot snapshot);
 
 NORETURN extern void logical_copy_raise_gap(const char *stream, int64 after, int64 next_seq);
 
-/* Has the scan come to its current entry from "after" across seqs that a subscription may still fill? */
+/*
+ * Has the scan come to its current entry from "after" across seqs that a
+ * subscription may still fill?
+ */
 static inline bool
 logical_copy_crossed_gap(const EntryScan *scan, int64 after)
 {

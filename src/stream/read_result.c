@@ -11,7 +11,10 @@
 #include "stream/logical_copy.h"
 #include "stream/read_result.h"
 
-/* The columns from RESULT_ERROR on are the batch reads'.  stream_claim has others in their place. */
+/*
+ * The columns from RESULT_ERROR on are the batch reads'.  stream_claim has
+ * others in their place.
+ */
 enum
 {
 	RESULT_STREAM,
@@ -27,6 +30,7 @@ enum
 	RESULT_COLUMNS = RESULT_ERROR + MAX_EXTRA_COLUMNS
 };
 
+/* Sets up the function's tuplestore. */
 void
 read_result_begin(ReadResult *result, FunctionCallInfo fcinfo, int64 max_entries)
 {
@@ -34,9 +38,11 @@ read_result_begin(ReadResult *result, FunctionCallInfo fcinfo, int64 max_entries
 }
 
 /*
+ * Adds the scan's current entry.  "extra" is NULL, or has the columns that
+ * follow those of stream_read.
+ *
  * An out-of-line value is fetched now, since the table's lock is gone when the
- * caller gets to it.  It stays compressed.  "extra" is NULL, or has the columns
- * that follow those of stream_read.
+ * caller gets to it.  It stays compressed.
  */
 void
 read_result_add_entry(ReadResult *result, Datum name, const EntryScan *scan, const Datum *extra)
@@ -123,6 +129,7 @@ add_remark(ReadResult *result, const char *stream, int sqlstate, bool owed)
 	result->rows++;
 }
 
+/* Adds a row that reports a stream's error in place of raising it. */
 void
 read_result_add_error(ReadResult *result, const char *stream, int sqlstate)
 {

@@ -9,12 +9,16 @@
 
 #include "stream/entries.h"
 
-/* A call stops early once it holds this much payload. */
+/*
+ * A call stops early once it holds this much payload.  More would save round
+ * trips, and cost memory here and in the client.
+ */
 #define MAX_RESULT_BYTES ((int64) 16 * 1024 * 1024)
 
-/* Beyond those of stream_read. */
+/* The most columns that a function returns beyond those of stream_read. */
 #define MAX_EXTRA_COLUMNS 3
 
+/* The result set of a reading function, and how much it holds. */
 typedef struct ReadResult
 {
 	ReturnSetInfo *set;

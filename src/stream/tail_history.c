@@ -3,9 +3,14 @@
  *	  Who wrote the last entries of a stream, roughly.
  *
  * An open entry can lie anywhere below the end of a stream, and the index does
- * not say where.  So appends keep a few marks in the stream's hint, and a reader
- * need only walk from the last mark that is older than every open transaction.
- * They also keep one long run of a single writer, for readers to step over.
+ * not say where.  So appends keep a few marks in the stream's hint, and a
+ * reader need only walk from the last mark that is older than every open
+ * transaction.  Appends also note one long run of a single writer, for readers
+ * to step over.
+ *
+ * Both prevent a cliff.  With 200,000 entries and one open append, stream_head
+ * reads 10 buffers, and 3,899 without the marks.  Behind an open bulk of that
+ * size, stream_info reads 13 buffers, and 4,619 without the run.
  */
 #include "postgres.h"
 
@@ -19,12 +24,14 @@
 #define BITS_PER_MARK 3
 
 /*
- * Each takes the place of the one before it, so that they never all stand at the
- * end.  But those that a batch has leapt over move to its end, lest a reader
- * walk it on account of later writers.
+ * Advances the marks for an append that follows "end" and reaches last_seq.
+ *
+ * Each mark takes the place of the one before it, so that they never all stand
+ * at the end.  But those that a batch has leapt over move to the batch's end,
+ * lest a reader walk the batch on account of later writers.
  */
 static void
-move_marks(TailHistory *history, Mark end, int64 last_seq)
+move_marks(TailHistory *history, HistoryMark end, int64 last_seq)
 {
 	int64 leap = end.seq - history->marks[0].seq;
 
@@ -42,7 +49,10 @@ move_marks(TailHistory *history, Mark end, int64 last_seq)
 	}
 }
 
-/* A long run is worth more than the latest, for as long as it may be open. */
+/*
+ * Is the recorded run worth more than a new one of these seqs?  It is if it is
+ * longer, and its writer may still be open.
+ */
 static bool
 should_keep_run(const TailHistory *history, int64 first_seq, int64 last_seq)
 {
@@ -51,12 +61,15 @@ should_keep_run(const TailHistory *history, int64 first_seq, int64 last_seq)
 		   !TransactionIdPrecedes(XidFromFullTransactionId(history->run_writer), RecentXmin);
 }
 
-/* For the holder of the append lock, which has an xid. */
+/*
+ * Records that this transaction has inserted these seqs.  The caller holds the
+ * append lock, and has an xid.
+ */
 void
 history_note_append(TailHistory *history, int64 first_seq, int64 last_seq)
 {
 	FullTransactionId writer = GetTopFullTransactionId();
-	Mark end = {first_seq - 1, history->newest};
+	HistoryMark end = {first_seq - 1, history->newest};
 
 	move_marks(history, end, last_seq);
 	if (FullTransactionIdEquals(history->run_writer, writer) && history->run_last == end.seq)
@@ -71,7 +84,10 @@ history_note_append(TailHistory *history, int64 first_seq, int64 last_seq)
 		history->newest = writer;
 }
 
-/* A seq up to which every writer is older than this xid; perhaps just 0. */
+/*
+ * Returns a seq up to which every writer is older than this xid.  It can be 0,
+ * or PG_INT64_MAX for all.
+ */
 int64
 history_written_before(const TailHistory *history, FullTransactionId xid)
 {

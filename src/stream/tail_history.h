@@ -7,26 +7,36 @@
 
 #include "access/transam.h"
 
+/*
+ * Each mark costs 16 bytes per cached stream, and reaches eight times further
+ * back.
+ */
 #define NUM_MARKS 6
 
 /* No entry up to "seq" was written by a transaction newer than "newest". */
-typedef struct Mark
+typedef struct HistoryMark
 {
 	int64 seq;
 	FullTransactionId newest;
-} Mark;
+} HistoryMark;
 
-/* All zeroes but for "newest" knows nothing.  Transactions are top-level ones. */
+/*
+ * The history in a stream's hint.  With only "newest" set, it knows no
+ * position.  All xids are top-level ones.
+ */
 typedef struct TailHistory
 {
 	FullTransactionId newest; /* of all that have written under this name */
 
-	/* The seqs above before_run.seq, through run_last, were all given to run_writer. */
-	Mark before_run;
+	/*
+	 * The seqs above before_run.seq, through run_last, were all given to
+	 * run_writer.
+	 */
+	HistoryMark before_run;
 	int64 run_last;
 	FullTransactionId run_writer;
 
-	Mark marks[NUM_MARKS]; /* ever further from the end */
+	HistoryMark marks[NUM_MARKS]; /* ever further from the end */
 } TailHistory;
 
 /* A shorter run is quicker to walk than to step over. */

@@ -1,14 +1,18 @@
 /*
  * waiters.c
- *	  Backends that wait for streams, and how the end of a transaction wakes them.
+ *	  Backends that wait for streams, and how the end of a transaction wakes
+ *	  them.
  *
  * A waiter registers a watch per stream, and only then takes a snapshot.  A
  * committer leaves the proc array, and only then looks for watches.  So either
  * the snapshot shows the commit, or the committer fires the watch.
  *
- * A waiter that finds no room for its watches reads a log instead, to which
- * committers then add their keys.  They wake it for each, but it sleeps through
- * most of that, and sorts out what is its own without touching a table.
+ * A waiter that finds no room for its watches reads the key log instead, a ring
+ * to which committers then add their keys.  Every commit in the database wakes
+ * such a waiter, but it sleeps through most of that, and picks out its own keys
+ * without touching a table.  The log prevents a cliff: beside 200 commits to
+ * another stream, a waiter for 1,000 streams reads 6,200 buffers with it, and
+ * 696,000 without.
  */
 #include "postgres.h"
 
@@ -24,28 +28,41 @@
 #define NUM_WATCHES 65536
 #define NUM_BUCKETS 32768
 
-/* A waiter with this few always finds room. */
+/*
+ * Room is reserved for this many watches per backend, so that a wait for one
+ * stream never needs the log.
+ */
 #define FEW_WATCHES 2
 
-/* Watches linked or unlinked at a time, since committers need the lock. */
+/*
+ * Watches linked or unlinked per acquisition of the lock.  More would keep
+ * committers waiting.
+ */
 #define WATCHES_PER_LOCK 256
 
-/* A waiter that falls further behind than this looks at all of its streams. */
+/*
+ * Keys in the log, at 8 bytes each.  A waiter that falls further behind reads
+ * all of its streams.
+ */
 #define LOG_SIZE 16384
 
-/* Those who read the log share 500 needless wake-ups a second, or get 10 each. */
+/*
+ * The readers of the log share 500 needless wake-ups a second, or get 10 each.
+ * A longer pause saves CPU, and makes them later.
+ */
 #define PAUSE_PER_LOG_READER_MS 2
 #define MAX_PAUSE_MS 100
 
+/* One waiter's interest in one stream or checkpoint. */
 typedef struct Watch
 {
 	uint64 key;
-	pg_atomic_uint64 wanted;
-	int waiter; /* its proc number */
-	int previous;
+	pg_atomic_uint64 wanted; /* a seq or a WANT_ value */
+	int waiter;				 /* its proc number */
+	int previous;			 /* in the bucket */
 	int next;
 	volatile bool fired;
-	volatile bool woken; /* used in each backend's own watch only */
+	volatile bool woken; /* some watch has fired; in a backend's own watch only */
 } Watch;
 
 /*
@@ -59,9 +76,9 @@ typedef struct WaiterTable
 	LWLock lock;
 	Chain free;
 	int log_readers;
-	uint64 log_end;
+	uint64 log_end; /* keys ever logged */
 	uint64 log[LOG_SIZE];
-	int links[NUM_WATCHES];
+	int links[NUM_WATCHES]; /* of the free chain, and of each waiter's */
 	int buckets[NUM_BUCKETS];
 	Watch watches[FLEXIBLE_ARRAY_MEMBER];
 } WaiterTable;
@@ -74,7 +91,10 @@ typedef struct NumberedKey
 
 static WaiterTable *table = NULL;
 
-/* This backend's wait.  It has either "places" or "sorted". */
+/*
+ * This backend's wait.  "places" is set if it has watches, and "sorted" if it
+ * reads the log.
+ */
 static struct
 {
 	int count;
@@ -82,7 +102,7 @@ static struct
 	int *places; /* in table->watches, by number */
 	NumberedKey *sorted;
 	uint64 log_position;
-	bool log_moved; /* by the last reading of it */
+	bool log_moved; /* the last waiters_take_changes() found keys */
 } mine;
 
 /*
@@ -113,7 +133,10 @@ waiters_shmem_attach(void *area, bool initialize)
 		pg_atomic_init_u64(&table->watches[i].wanted, WANT_ANYTHING);
 }
 
-/* Of a stream's entries, or of one checkpoint.  A clash only causes a needless wake-up. */
+/*
+ * Returns the key of a stream's entries or, with a consumer, of one checkpoint.
+ * A clash only causes a needless wake-up.
+ */
 uint64
 waiters_key(const char *stream, const char *consumer)
 {
@@ -122,18 +145,21 @@ waiters_key(const char *stream, const char *consumer)
 	return consumer == NULL ? key : hash_combine64(key, hash_name(consumer));
 }
 
+/* Returns the key that the readers of the log watch. */
 static uint64
 database_key(void)
 {
 	return MyDatabaseId;
 }
 
+/* Returns the index of this backend's own watch. */
 static int
 own_place(void)
 {
 	return NUM_WATCHES + compat_proc_number();
 }
 
+/* Links a watch into its bucket.  The caller holds the lock exclusively. */
 static void
 add_watch(int place, uint64 key)
 {
@@ -152,6 +178,7 @@ add_watch(int place, uint64 key)
 	*bucket = place;
 }
 
+/* Unlinks a watch from its bucket.  The caller holds the lock exclusively. */
 static void
 remove_watch(int place)
 {
@@ -166,7 +193,10 @@ remove_watch(int place)
 		table->watches[watch->next].previous = watch->previous;
 }
 
-/* Adds some of the keys that have no watch yet, unless there is no room for them all. */
+/*
+ * Adds watches for the next few keys.  Returns false, and adds none, if there
+ * is no room for all that remain.
+ */
 static bool
 add_watches(const uint64 *keys)
 {
@@ -191,6 +221,7 @@ add_watches(const uint64 *keys)
 	return room;
 }
 
+/* Returns all of this backend's pooled watches. */
 static void
 remove_watches(void)
 {
@@ -217,6 +248,7 @@ compare_keys(const void *left, const void *right, void *arg)
 	return (a > b) - (a < b);
 }
 
+/* Makes this backend a reader of the log, from its current end. */
 static void
 follow_log(const uint64 *keys)
 {
@@ -234,7 +266,10 @@ follow_log(const uint64 *keys)
 	LWLockRelease(&table->lock);
 }
 
-/* The caller unregisters, also after an error, before its memory context goes. */
+/*
+ * Starts to watch these keys.  The caller must call waiters_unregister(), also
+ * after an error, before the current memory context is freed.
+ */
 void
 waiters_register(const uint64 *keys, int count)
 {
@@ -251,6 +286,7 @@ waiters_register(const uint64 *keys, int count)
 	follow_log(keys);
 }
 
+/* Ends this backend's wait, if it has one.  Cannot fail. */
 void
 waiters_unregister(void)
 {
@@ -265,13 +301,20 @@ waiters_unregister(void)
 	mine.sorted = NULL;
 }
 
-/* The latch alone is not enough: a wait for a lock or for I/O in the middle of a read resets it. */
+/*
+ * Has a watch fired since waiters_take_changes()?  The latch cannot tell,
+ * because a wait for a lock or for I/O in the middle of a read resets it.
+ */
 bool
 waiters_was_woken(void)
 {
 	return table->watches[own_place()].woken;
 }
 
+/*
+ * Sets the elements of "changed" for a key from the log.  A call can name a
+ * stream twice.
+ */
 static void
 mark_key(uint64 key, bool *changed)
 {
@@ -290,6 +333,10 @@ mark_key(uint64 key, bool *changed)
 		changed[mine.sorted[low].number] = true;
 }
 
+/*
+ * Sets the elements of "changed" for the keys that were logged since the last
+ * call, or all if some are overwritten.
+ */
 static void
 read_log(bool *changed)
 {
@@ -341,8 +388,9 @@ waiters_take_changes(bool *changed)
 }
 
 /*
- * A watch must want anything from before a snapshot, with a barrier between,
- * until that snapshot has shown what to wait for.
+ * Says which events are to fire a watch.  A watch must want anything from
+ * before a snapshot is taken, with a barrier between, until that snapshot has
+ * shown what to wait for.
  */
 void
 waiters_want(int watch, int64 wanted)
@@ -365,6 +413,7 @@ waiters_pause(void)
 	return Min(table->log_readers * PAUSE_PER_LOG_READER_MS, MAX_PAUSE_MS);
 }
 
+/* Wakes the backends whose watches waiters_wake() has fired. */
 void
 waiters_set_latches(void)
 {
@@ -372,6 +421,7 @@ waiters_set_latches(void)
 		SetLatch(latches[--num_latches]);
 }
 
+/* Is this the event that a watch wants? */
 static bool
 concerns(const Wake *wake, int64 wanted)
 {
@@ -380,6 +430,10 @@ concerns(const Wake *wake, int64 wanted)
 	return wanted == WANT_COMMITS ? wake->committed : wake->low_seq <= wanted && wanted <= wake->high_seq;
 }
 
+/*
+ * Marks a watch as fired, and notes that its waiter needs waking.  The caller
+ * holds the lock.
+ */
 static void
 fire(Watch *watch)
 {
@@ -395,12 +449,16 @@ fire(Watch *watch)
 	latches[num_latches++] = &ProcGlobal->allProcs[watch->waiter].procLatch;
 }
 
+/* Can the key have a watch?  This needs no lock, only a barrier before it. */
 static bool
 is_watched(uint64 key)
 {
 	return *(const volatile int *) &table->buckets[key % NUM_BUCKETS] != NO_INDEX;
 }
 
+/*
+ * Fires the watches on a key that want this event.  The caller holds the lock.
+ */
 static void
 fire_key(uint64 key, const Wake *wake)
 {
@@ -414,7 +472,10 @@ fire_key(uint64 key, const Wake *wake)
 	}
 }
 
-/* Cannot fail.  The caller ends with waiters_set_latches(). */
+/*
+ * Fires the watches that the end of a transaction concerns, after it has left
+ * the proc array.  Cannot fail.  The caller ends with waiters_set_latches().
+ */
 void
 waiters_wake(const Wake *wake)
 {

@@ -5,10 +5,13 @@
 #ifndef STREAMS_WAITERS_H
 #define STREAMS_WAITERS_H
 
-/* What a watch is for: one of these, or the seq of the open entry in its way. */
-#define WANT_ANYTHING 0
-#define WANT_COMMITS (-1)
-#define WANT_NO_ENTRIES PG_INT64_MAX
+/*
+ * A watch wants one of these, or else the seq of the open entry that holds its
+ * waiter back.
+ */
+#define WANT_ANYTHING 0				 /* any commit or abort */
+#define WANT_COMMITS (-1)			 /* any commit */
+#define WANT_NO_ENTRIES PG_INT64_MAX /* only what concerns every watch */
 
 /* What a transaction that has just ended did under one key. */
 typedef struct Wake
@@ -16,7 +19,7 @@ typedef struct Wake
 	uint64 key;
 	bool committed;
 	bool everyone; /* concerns every watch, whatever it wants */
-	int64 low_seq;
+	int64 low_seq; /* the range of its entries */
 	int64 high_seq;
 } Wake;
 

@@ -1,6 +1,10 @@
 /*
  * waiting.c
  *	  The loop of a call that waits for streams.
+ *
+ * The loop takes a snapshot, lets the caller's function attempt a read, and
+ * sleeps until a watch fires (waiters.c).  Later attempts read only the streams
+ * that may have changed.  README.md argues why no commit is missed.
  */
 #include "postgres.h"
 
@@ -20,55 +24,75 @@
 #include "xact/cache_generation.h"
 #include "xact/open_writers.h"
 
-/* On a standby, where no commit can wake us. */
+/*
+ * How often a standby checks whether replay has moved, since no commit wakes a
+ * waiter there.  Less would lower the latency, and cost idle waiters more.
+ */
 #define POLL_INTERVAL_MS 10
 
-/* A poll of many streams waits this many times as long as it took. */
+/*
+ * A poll of every stream is followed by a rest this many times as long, which
+ * bounds its share of a CPU.
+ */
 #define POLL_INTERVAL_PER_COST 10
 
-/* Changes that wake nobody.  Any of them calls for a look at every stream. */
-typedef struct Surroundings
+/*
+ * Counters of the changes that wake nobody.  If one moves, every stream is read
+ * again.
+ */
+typedef struct ChangeCounters
 {
-	uint64 tables; /* their shapes, and the grants */
-	uint64 generation;
+	uint64 tables;	   /* their shapes, and the grants */
+	uint64 generation; /* moves when SQL changes a table directly */
 	XLogRecPtr replayed;
-} Surroundings;
+} ChangeCounters;
 
-typedef struct Loop
+/* The state of one wait. */
+typedef struct WaitLoop
 {
-	const Waiting *waiting;
+	const WaitRequest *request;
 	Detachment *detachment; /* NULL in a function */
 	bool deliver;
 	bool watching;
 	int watches;   /* one per stream, then one per checkpoint */
 	bool *changed; /* per watch */
-	Surroundings seen;
+	ChangeCounters seen;
 	TimestampTz deadline;
-	TimestampTz not_before; /* of the next look at every stream */
-} Loop;
+	TimestampTz not_before; /* of the next poll of every stream */
+} WaitLoop;
 
-/* The stream has nothing to read, perhaps because of this open entry. */
+/*
+ * Reports that a stream has nothing to read.  "held_at" is the open entry in
+ * the way, or 0.  Only its end, or else a commit, will fire the watch.
+ */
 void
-look_found_nothing(Look *look, int stream, int64 held_at)
+attempt_found_nothing(ReadAttempt *attempt, int stream, int64 held_at)
 {
-	if (look->watching)
+	if (attempt->watching)
 		waiters_want(stream, held_at != 0 ? held_at : WANT_COMMITS);
 }
 
-/* Its checkpoint is another's.  A lock taken by hand ends unannounced, so we also poll. */
+/*
+ * Reports that another transaction holds the checkpoint on a stream, so new
+ * entries are of no interest.  A row lock taken by SQL ends unannounced, so the
+ * loop also polls.
+ */
 void
-look_found_taken(Look *look, int stream)
+attempt_found_locked(ReadAttempt *attempt, int stream)
 {
-	look->retry = true;
-	if (look->watching)
+	attempt->retry = true;
+	if (attempt->watching)
 		waiters_want(stream, WANT_NO_ENTRIES);
 }
 
-/* Replay is read first: what comes just before a promotion wakes nobody. */
-static Surroundings
-read_surroundings(const Loop *loop)
+/*
+ * Reads the counters.  Replay is read first, because what is replayed just
+ * before a promotion wakes nobody.
+ */
+static ChangeCounters
+read_change_counters(const WaitLoop *loop)
 {
-	Surroundings now = {.replayed = RecoveryInProgress() ? GetXLogReplayRecPtr(NULL) : InvalidXLogRecPtr};
+	ChangeCounters now = {.replayed = RecoveryInProgress() ? GetXLogReplayRecPtr(NULL) : InvalidXLogRecPtr};
 
 	AcceptInvalidationMessages();
 	now.tables = access_version() + tables_version(TABLE_CATALOG) + tables_version(TABLE_ENTRIES);
@@ -76,17 +100,21 @@ read_surroundings(const Loop *loop)
 	return now;
 }
 
-/* Fills in loop->changed.  Returns true if that is every stream, for want of knowing better. */
+/*
+ * Fills in loop->changed, and lets the watches of those streams want anything
+ * again.  Returns true if it has marked every stream, because "all" is set or a
+ * counter has moved.
+ */
 static bool
-find_changes(Loop *loop, TimestampTz now, bool all)
+find_changes(WaitLoop *loop, TimestampTz now, bool all)
 {
-	int count = loop->waiting->count;
-	Surroundings surroundings = read_surroundings(loop);
+	int count = loop->request->count;
+	ChangeCounters counters = read_change_counters(loop);
 
-	all |= memcmp(&surroundings, &loop->seen, sizeof(Surroundings)) != 0 &&
+	all |= memcmp(&counters, &loop->seen, sizeof(ChangeCounters)) != 0 &&
 		   (now >= loop->not_before || now >= loop->deadline);
 	if (all)
-		loop->seen = surroundings;
+		loop->seen = counters;
 	memset(loop->changed, all, loop->watches * sizeof(bool));
 	if (!loop->watching)
 		return all;
@@ -102,39 +130,49 @@ find_changes(Loop *loop, TimestampTz now, bool all)
 	return all;
 }
 
-/* Might the snapshot show a commit whose watches had not all fired when we took the changes? */
+/*
+ * Might the snapshot show a commit whose watches had not all fired when we took
+ * the changes?
+ */
 static bool
-is_ahead_of_watches(const Loop *loop, Snapshot snapshot)
+is_ahead_of_watches(const WaitLoop *loop, Snapshot snapshot)
 {
-	return loop->watching && memchr(loop->changed, false, loop->waiting->count) != NULL &&
+	return loop->watching && memchr(loop->changed, false, loop->request->count) != NULL &&
 		   (open_writers_unannounced(snapshot) || waiters_was_woken());
 }
 
 /*
- * A result must not hold half of a commit, so in doubt we look at every stream.
- * Not all their watches want anything then, so that look leaves them as they are.
+ * Makes an attempt with a new snapshot, if a stream has changed or time is up.
+ * Returns whether it found something.
+ *
+ * A result must not hold half of a commit, so in doubt the attempt reads every
+ * stream.  Not all their watches want anything then, so it must leave them as
+ * they are.
  */
 static bool
-look_now(Loop *loop, Look *look)
+attempt_now(WaitLoop *loop, ReadAttempt *attempt)
 {
 	bool found;
 
-	if (memchr(loop->changed, true, loop->waiting->count) == NULL && !look->last)
+	if (memchr(loop->changed, true, loop->request->count) == NULL && !attempt->last)
 		return false;
 
-	look->snapshot = rows_register_current();
-	if (is_ahead_of_watches(loop, look->snapshot))
+	attempt->snapshot = rows_register_current();
+	if (is_ahead_of_watches(loop, attempt->snapshot))
 	{
-		look->changed = NULL;
-		look->watching = false;
+		attempt->changed = NULL;
+		attempt->watching = false;
 	}
-	found = loop->waiting->look(loop->waiting->call, look);
-	UnregisterSnapshot(look->snapshot);
+	found = loop->request->attempt(loop->request->call, attempt);
+	UnregisterSnapshot(attempt->snapshot);
 	return found;
 }
 
+/*
+ * Sleeps until a watch fires, or it is time to poll or to check on the caller.
+ */
 static void
-sleep_until_woken(Loop *loop, TimestampTz now)
+sleep_until_woken(WaitLoop *loop, TimestampTz now)
 {
 	bool polling = loop->seen.replayed != InvalidXLogRecPtr;
 	TimestampTz until = Min(loop->deadline, TimestampTzPlusMilliseconds(now, polling ? POLL_INTERVAL_MS : CHECK_CALLER_MS));
@@ -146,8 +184,12 @@ sleep_until_woken(Loop *loop, TimestampTz now)
 		wait_for_latch(until, WAIT_READ);
 }
 
+/*
+ * Attempts and sleeps in turn.  Returns true once an attempt finds something,
+ * or false at the deadline.
+ */
 static bool
-run_loop(Loop *loop)
+run_loop(WaitLoop *loop)
 {
 	MemoryContext scratch = AllocSetContextCreate(CurrentMemoryContext, "streams wait", ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(scratch);
@@ -158,18 +200,18 @@ run_loop(Loop *loop)
 	for (bool all = true;; MemoryContextReset(scratch))
 	{
 		TimestampTz started = GetCurrentTimestamp();
-		Look look = {.changed = loop->changed, .deliver = loop->deliver, .may_renew = true, .last = started >= loop->deadline, .watching = loop->watching};
+		ReadAttempt attempt = {.changed = loop->changed, .deliver = loop->deliver, .may_renew = true, .last = started >= loop->deadline, .watching = loop->watching};
 		TimestampTz now;
 
 		all = find_changes(loop, started, all);
-		found = look_now(loop, &look);
-		if (found || look.last)
+		found = attempt_now(loop, &attempt);
+		if (found || attempt.last)
 			break;
 
 		now = GetCurrentTimestamp();
 		if (all)
 			loop->not_before = now + Max(now - started, 0) * POLL_INTERVAL_PER_COST;
-		retry = look.retry || (retry && !all);
+		retry = attempt.retry || (retry && !all);
 		if (loop->detachment != NULL)
 			caller_detach(loop->detachment);
 		sleep_until_woken(loop, now);
@@ -195,33 +237,40 @@ stop_watching(int code, Datum arg)
 	waiters_unregister();
 }
 
+/*
+ * Registers a watch for each stream, and then one for each of the consumer's
+ * checkpoints.
+ */
 static void
-start_watching(const Loop *loop)
+start_watching(const WaitLoop *loop)
 {
-	const Waiting *waiting = loop->waiting;
+	const WaitRequest *request = loop->request;
 	uint64 *keys = palloc_extended(loop->watches * sizeof(uint64), MCXT_ALLOC_HUGE);
 
 	for (int i = 0; i < loop->watches; i++)
 	{
 		CHECK_FOR_INTERRUPTS();
-		keys[i] = waiters_key(waiting->streams[i % waiting->count], i < waiting->count ? NULL : waiting->consumer);
+		keys[i] = waiters_key(request->streams[i % request->count], i < request->count ? NULL : request->consumer);
 	}
 	waiters_register(keys, loop->watches);
 	pfree(keys);
 }
 
-/* Looks with a new snapshot whenever a stream may have changed, until there is something or time is up. */
+/*
+ * Runs the loop with watches registered, and returns its result.  Without
+ * shared memory it only polls.
+ */
 static bool
-wait_for_streams(const Waiting *waiting, Detachment *detachment, bool deliver)
+wait_for_streams(const WaitRequest *request, Detachment *detachment, bool deliver)
 {
-	bool will_wait = waiting->microseconds > 0 && waiting->count > 0;
-	Loop loop = {
-		.waiting = waiting,
+	bool will_wait = request->microseconds > 0 && request->count > 0;
+	WaitLoop loop = {
+		.request = request,
 		.detachment = detachment,
 		.deliver = deliver,
 		.watching = will_wait && shmem_is_preloaded(),
-		.watches = waiting->count * (waiting->consumer != NULL ? 2 : 1),
-		.deadline = will_wait ? GetCurrentTimestamp() + waiting->microseconds : DT_NOBEGIN,
+		.watches = request->count * (request->consumer != NULL ? 2 : 1),
+		.deadline = will_wait ? GetCurrentTimestamp() + request->microseconds : DT_NOBEGIN,
 	};
 	bool found;
 
@@ -239,49 +288,59 @@ wait_for_streams(const Waiting *waiting, Detachment *detachment, bool deliver)
 	return found;
 }
 
-/* The look only tells. */
+/*
+ * Waits, holding no snapshot if possible, until a stream is ready.  The
+ * attempts deliver nothing.
+ */
 void
-wait_in_procedure(const Waiting *waiting, Detachment *detachment)
+wait_in_procedure(const WaitRequest *request, Detachment *detachment)
 {
-	(void) wait_for_streams(waiting, detachment, false);
+	(void) wait_for_streams(request, detachment, false);
 }
 
-/* Delivers what the snapshot of the statement shows, and what it has written so far. */
+/*
+ * Makes one attempt that delivers what the statement's snapshot shows, and what
+ * the transaction has written so far.
+ */
 static bool
-look_as_statement(const Waiting *waiting, bool may_renew, bool last)
+attempt_as_statement(const WaitRequest *request, bool may_renew, bool last)
 {
-	Look look = {.deliver = true, .may_renew = may_renew, .last = last};
+	ReadAttempt attempt = {.deliver = true, .may_renew = may_renew, .last = last};
 	bool found;
 
 	joined_tables_push_snapshot();
-	look.snapshot = GetActiveSnapshot();
-	found = waiting->look(waiting->call, &look);
+	attempt.snapshot = GetActiveSnapshot();
+	found = request->attempt(request->call, &attempt);
 	PopActiveSnapshot();
 	return found;
 }
 
 /*
- * A statement that reads tables must get no entry that is newer than they are.
- * So its wait ends with no rows, and the caller's loop comes again.
+ * Delivers the rows of a set-returning function, waiting for them if need be.
+ *
+ * A statement that reads tables must get no entry that is newer than its
+ * snapshot (see joined_tables.c).  So its wait ends with no rows, and the
+ * caller's next statement gets them.  A consumer makes one more attempt, since
+ * the wait may have ended because its checkpoint became free.
  */
 void
-wait_in_function(const Waiting *waiting, FunctionCallInfo fcinfo)
+wait_in_function(const WaitRequest *request, FunctionCallInfo fcinfo)
 {
 	bool alone = !joined_tables_exist(fcinfo);
 
-	if (waiting->microseconds > 0)
+	if (request->microseconds > 0)
 		caller_require_read_committed();
 
-	if (waiting->microseconds == 0)
-		(void) look_as_statement(waiting, alone, true);
+	if (request->microseconds == 0)
+		(void) attempt_as_statement(request, alone, true);
 	else if (alone)
-		(void) wait_for_streams(waiting, NULL, true);
-	else if (!look_as_statement(waiting, false, false))
+		(void) wait_for_streams(request, NULL, true);
+	else if (!attempt_as_statement(request, false, false))
 	{
-		bool ready = wait_for_streams(waiting, NULL, false);
-		bool delivered = waiting->consumer != NULL && look_as_statement(waiting, false, true);
+		bool ready = wait_for_streams(request, NULL, false);
+		bool delivered = request->consumer != NULL && attempt_as_statement(request, false, true);
 
 		if (ready && !delivered)
-			joined_tables_note_stale_wait((int) waiters_key(waiting->streams[0], waiting->consumer));
+			joined_tables_note_stale_wait((int) waiters_key(request->streams[0], request->consumer));
 	}
 }

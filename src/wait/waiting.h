@@ -10,43 +10,48 @@
 #include "caller/caller.h"
 #include "wait/waiters.h"
 
-/* One look at the streams that may have changed. */
-typedef struct Look
+/* One attempt to read the streams that may have changed. */
+typedef struct ReadAttempt
 {
 	Snapshot snapshot;
 	const bool *changed; /* per stream; NULL for all */
 	bool deliver;		 /* return rows and raise errors; else only tell whether there are any */
-	bool may_renew;		 /* it may go on with a newer snapshot */
+	bool may_renew;		 /* the attempt may go on with a newer snapshot */
 	bool last;			 /* time is up */
 
-	/* Private. */
-	bool watching;
-	bool retry;
-} Look;
+	/* Private to waiting.c. */
+	bool watching; /* the attempt may narrow what the watches want */
+	bool retry;	   /* poll, since a checkpoint was locked */
+} ReadAttempt;
 
-/* Returns true if there is something, and must hold no relation lock otherwise. */
-typedef bool (*LookFunction)(void *call, Look *look);
+/*
+ * Makes an attempt, and returns true if it found rows or an error.  Otherwise
+ * it must leave no relation locked.
+ */
+typedef bool (*AttemptFunction)(void *call, ReadAttempt *attempt);
 
-typedef struct Waiting
+/* What a call waits for, and how it reads. */
+typedef struct WaitRequest
 {
 	const char *const *streams;
 	int count;
 	const char *consumer; /* whose checkpoints matter too, or NULL */
 	int64 microseconds;
-	LookFunction look;
-	void *call;
-} Waiting;
+	AttemptFunction attempt;
+	void *call; /* for that function */
+} WaitRequest;
 
+/* Is the attempt to read the stream with this index? */
 static inline bool
-look_includes(const Look *look, int stream)
+attempt_includes(const ReadAttempt *attempt, int stream)
 {
-	return look->changed == NULL || look->changed[stream];
+	return attempt->changed == NULL || attempt->changed[stream];
 }
 
-extern void look_found_nothing(Look *look, int stream, int64 held_at);
-extern void look_found_taken(Look *look, int stream);
+extern void attempt_found_nothing(ReadAttempt *attempt, int stream, int64 held_at);
+extern void attempt_found_locked(ReadAttempt *attempt, int stream);
 
-extern void wait_in_function(const Waiting *waiting, FunctionCallInfo fcinfo);
-extern void wait_in_procedure(const Waiting *waiting, Detachment *detachment);
+extern void wait_in_function(const WaitRequest *request, FunctionCallInfo fcinfo);
+extern void wait_in_procedure(const WaitRequest *request, Detachment *detachment);
 
 #endif /* STREAMS_WAITING_H */

@@ -2,9 +2,10 @@
  * open_writers.c
  *	  Which streams each open transaction may have appended to.
  *
- * That keeps a long transaction that has nothing to do with a stream from making
- * the search for the stream's open entries any longer, and from moving
- * back the start of a new group.
+ * A long transaction that has nothing to do with a stream must not lengthen the
+ * search for that stream's open entries, nor move back the start of a new
+ * group.  So each backend publishes a small filter of the streams that its
+ * transaction has appended to, and when it began to.
  */
 #include "postgres.h"
 
@@ -15,9 +16,13 @@
 #include "base/common.h"
 #include "xact/open_writers.h"
 
+/* A filter has 512 bits.  A false hit only makes a reader walk further. */
 #define FILTER_WORDS 8
 
-/* Only its own backend writes one, before it inserts the entry.  No lock covers it. */
+/*
+ * One backend's slot.  No lock covers it: only that backend writes it, before
+ * it inserts an entry, and readers check the xid against the PGPROC.
+ */
 typedef struct OpenWriter
 {
 	TransactionId xid;
@@ -54,7 +59,10 @@ bit_of(int64 stream_id)
 	return UINT64CONST(1) << ((uint64) stream_id % 64);
 }
 
-/* Comes before the entry's time is read. */
+/*
+ * Publishes that this transaction is about to append to the stream.  It must be
+ * called before the entry's time is read.
+ */
 void
 open_writers_note(int64 stream_id)
 {
@@ -75,8 +83,9 @@ open_writers_note(int64 stream_id)
 }
 
 /*
- * The transaction that this backend is running, if it has appended nothing to
- * the stream before any entry that the caller has seen; else an invalid xid.
+ * Returns the xid that a backend is running, if that transaction has appended
+ * nothing to the stream before any entry that the caller has seen.  Otherwise
+ * returns an invalid xid.
  */
 TransactionId
 open_writers_bystander(int proc_number, int64 stream_id)
@@ -91,12 +100,15 @@ open_writers_bystander(int proc_number, int64 stream_id)
 	pg_read_barrier();
 	appended = writer->xid == xid && (writer->filter[word_of(stream_id)] & bit_of(stream_id)) != 0;
 
-	/* Its next transaction may have cleared the filter. */
+	/* The backend's next transaction may have cleared the filter. */
 	pg_read_barrier();
 	return !appended && proc->xid == xid ? xid : InvalidTransactionId;
 }
 
-/* Entries from before this moment have committed or never will, but for our own. */
+/*
+ * Returns a time before which all entries of this database have committed or
+ * never will, except for this transaction's own.
+ */
 TimestampTz
 open_writers_oldest(void)
 {
@@ -117,7 +129,10 @@ open_writers_oldest(void)
 	return oldest;
 }
 
-/* At the end of a transaction, once it has fired its readers' watches. */
+/*
+ * Publishes that the transaction which has just ended has fired its readers'
+ * watches.
+ */
 void
 open_writers_announced(void)
 {

@@ -1,14 +1,15 @@
 /*
- * listing.h
- *	  Walking the streams with a prefix, by name.
+ * info.h
+ *	  Listing the streams with a prefix, by name.
  */
-#ifndef STREAMS_LISTING_H
-#define STREAMS_LISTING_H
+#ifndef STREAMS_INFO_H
+#define STREAMS_INFO_H
 
 #include "nodes/execnodes.h"
 
 #include "stream/catalog.h"
 
+/* Which streams to list, and how to make the row for one. */
 typedef struct Listing
 {
 	const char *prefix;
@@ -20,4 +21,4 @@ typedef struct Listing
 
 extern void listing_run(const Listing *listing, ReturnSetInfo *result);
 
-#endif /* STREAMS_LISTING_H */
+#endif /* STREAMS_INFO_H */
