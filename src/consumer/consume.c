@@ -7,7 +7,6 @@
  */
 #include "postgres.h"
 
-#include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
 #include "acl/access.h"
@@ -118,6 +117,10 @@ consume_latest(ReadCall *call, int index, ReadAttempt *attempt)
 	Snapshot first = attempt->snapshot;
 	ConsumeResult result;
 
+	/* The last attempt stores a checkpoint that does not exist yet, even if nothing has changed. */
+	if (!attempt_includes(attempt, index) && !(attempt->deliver && attempt->last))
+		return false;
+
 	access_require(PRIVILEGE_CONSUME, call->streams[index]);
 	result = consume_stream(call, index, attempt);
 	while (result == CONSUME_MOVED && attempt->may_renew)
@@ -132,27 +135,9 @@ consume_latest(ReadCall *call, int index, ReadAttempt *attempt)
 
 /* The AttemptFunction for a ReadCall that names a consumer. */
 static bool
-attempt_consume(void *arg, ReadAttempt *attempt)
+attempt_consume(void *call, ReadAttempt *attempt)
 {
-	ReadCall *call = arg;
-	MemoryContext scratch = AllocSetContextCreate(CurrentMemoryContext, "streams consume", ALLOCSET_DEFAULT_SIZES);
-	MemoryContext caller = MemoryContextSwitchTo(scratch);
-	bool found = false;
-
-	for (int i = 0; i < call->count; i++)
-	{
-		/* The last attempt stores a checkpoint that does not exist yet. */
-		bool ready = (attempt_includes(attempt, i) || (attempt->deliver && attempt->last)) && consume_latest(call, i, attempt);
-
-		CHECK_FOR_INTERRUPTS();
-		if (call->ready != NULL)
-			call->ready[i] = ready;
-		found |= ready;
-		MemoryContextReset(scratch);
-	}
-	MemoryContextSwitchTo(caller);
-	MemoryContextDelete(scratch);
-	return found;
+	return read_each_stream(call, attempt, consume_latest);
 }
 
 /* The body of stream_consume, for handover_call(). */

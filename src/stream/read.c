@@ -207,7 +207,39 @@ read_stream(StreamRead *reading)
 }
 
 /*
- * The AttemptFunction for reading from cursors.
+ * Calls "read_one" for each of the call's streams, and notes which are ready.
+ * Returns whether any is.  Memory is freed after each stream, unless there is
+ * only one.
+ */
+bool
+read_each_stream(ReadCall *call, ReadAttempt *attempt, bool (*read_one)(ReadCall *, int, ReadAttempt *))
+{
+	MemoryContext scratch;
+	MemoryContext caller;
+	bool found = false;
+
+	if (call->count == 1 && call->ready == NULL)
+		return read_one(call, 0, attempt);
+
+	scratch = AllocSetContextCreate(CurrentMemoryContext, "streams read", ALLOCSET_DEFAULT_SIZES);
+	caller = MemoryContextSwitchTo(scratch);
+	for (int i = 0; i < call->count; i++)
+	{
+		bool ready = read_one(call, i, attempt);
+
+		if (call->ready != NULL)
+			call->ready[i] = ready;
+		found |= ready;
+		MemoryContextReset(scratch);
+		CHECK_FOR_INTERRUPTS();
+	}
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(scratch);
+	return found;
+}
+
+/*
+ * Reads from the call's cursor i, if the attempt includes it.
  *
  * Unless the read is bounded, half of the size limit goes to whichever streams
  * come first, and the other half is kept in equal shares.  Any stream with
@@ -215,34 +247,28 @@ read_stream(StreamRead *reading)
  * is nothing to read.
  */
 static bool
+read_element(ReadCall *call, int i, ReadAttempt *attempt)
+{
+	int64 share = MAX_RESULT_BYTES / 2 / call->count;
+	StreamRead reading = {call, attempt, i, call->streams[i], &call->cursors[i],
+						  MAX_RESULT_BYTES - share * (call->count - 1 - i), false};
+
+	if (!attempt_includes(attempt, i))
+		return false;
+	call->result.element = i + 1;
+	read_stream(&reading);
+	return reading.found;
+}
+
+/* The AttemptFunction for reading from cursors. */
+static bool
 attempt_read(void *arg, ReadAttempt *attempt)
 {
 	ReadCall *call = arg;
-	int64 share = MAX_RESULT_BYTES / 2 / Max(call->count, 1);
-	MemoryContext scratch = AllocSetContextCreate(CurrentMemoryContext, "streams read", ALLOCSET_DEFAULT_SIZES);
-	MemoryContext caller = MemoryContextSwitchTo(scratch);
-	bool found = false;
 
 	if (attempt->deliver && !call->raise_errors)
 		call->client_encoding = client_encoding_of_result();
-	for (int i = 0; i < call->count; i++)
-	{
-		StreamRead reading = {call, attempt, i, call->streams[i], &call->cursors[i],
-							  MAX_RESULT_BYTES - share * (call->count - 1 - i), false};
-
-		CHECK_FOR_INTERRUPTS();
-		if (!attempt_includes(attempt, i))
-			continue;
-		call->result.element = i + 1;
-		read_stream(&reading);
-		if (call->ready != NULL)
-			call->ready[i] = reading.found;
-		found |= reading.found;
-		MemoryContextReset(scratch);
-	}
-	MemoryContextSwitchTo(caller);
-	MemoryContextDelete(scratch);
-	return found;
+	return read_each_stream(call, attempt, read_element);
 }
 
 /*

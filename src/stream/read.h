@@ -33,4 +33,6 @@ typedef struct ReadCall
 	ClientEncoding client_encoding; /* set by an attempt that delivers errors as rows */
 } ReadCall;
 
+extern bool read_each_stream(ReadCall *call, ReadAttempt *attempt, bool (*read_one)(ReadCall *, int, ReadAttempt *));
+
 #endif /* STREAMS_READ_H */
