@@ -45,6 +45,15 @@ typedef struct LimitPass
 #define PATH_SUMMARY 0x02 /* all go into an aggregate, a condition or a value */
 #define PATH_CUT 0x04	  /* some may have been left out */
 
+/* What a path leads through, from the most telling to the least. */
+typedef enum PathKind
+{
+	VIA_INPUTS,	  /* nothing but the inputs of nodes */
+	VIA_SUBQUERY, /* a subquery in an expression */
+	VIA_EXISTS,	  /* an EXISTS, which passes on no value */
+	NUM_PATH_KINDS
+} PathKind;
+
 /* What has been taken of a node's output, and what that has to account for. */
 typedef struct Demand
 {
@@ -52,7 +61,8 @@ typedef struct Demand
 	CallTotals owed;
 	int64 taken;			/* or ALL_ROWS */
 	int path;				/* the PATH_ flag that the nodes above allow at best */
-	int *paths;				/* collects the flags of the paths that reach the site */
+	PathKind kind;			/* of the path so far */
+	int *paths;				/* by kind, the flags of the paths that reach the site */
 	bool read_ahead;		/* a node above may have taken more, and be holding it */
 	Bitmapset *loop_params; /* parameters that a node above sets anew for each row */
 	PlanState *parent;		/* while its children are visited */
@@ -198,15 +208,20 @@ find_pass(const CallSite *site, const LimitState *limit)
  * There are several paths to a site in a WITH query that is scanned more than
  * once.  One path that passes on every row is enough.  A summary is not, if
  * another path is cut short: a count of five beside the first two rows has
- * handled only two.
+ * handled only two.  But a subquery that picks one value, such as the claim's
+ * id, takes nothing away from an aggregate over all rows.  So the most telling
+ * kind of path decides.
  */
 static bool
 gets_through(PlanState *node, const CallSite *site, CallTotals owed, int64 taken)
 {
-	int paths = 0;
+	int paths[NUM_PATH_KINDS] = {0};
 
-	follow_demand(node, (Demand){.site = site, .owed = owed, .taken = taken, .path = PATH_WHOLE, .paths = &paths});
-	return (paths & PATH_WHOLE) != 0 || paths == PATH_SUMMARY;
+	follow_demand(node, (Demand){.site = site, .owed = owed, .taken = taken, .path = PATH_WHOLE, .paths = paths});
+	for (int kind = 0; kind < NUM_PATH_KINDS; kind++)
+		if (paths[kind] != 0)
+			return (paths[kind] & PATH_WHOLE) != 0 || paths[kind] == PATH_SUMMARY;
+	return false;
 }
 
 /*
@@ -326,6 +341,8 @@ taken_of_input(const PlanState *input, const Demand *demand)
 
 	switch (nodeTag(parent))
 	{
+		case T_ModifyTableState:
+			return ((const ModifyTableState *) parent)->mt_done ? ALL_ROWS : demand->taken;
 		case T_AggState:
 			if (all_groups_are_taken((const AggState *) parent, demand))
 				return ALL_ROWS;
@@ -342,7 +359,6 @@ taken_of_input(const PlanState *input, const Demand *demand)
 		case T_LimitState:
 		case T_LockRowsState:
 		case T_MaterialState:
-		case T_ModifyTableState:
 		case T_ResultState:
 		case T_SortState:
 		case T_SubqueryScanState:
@@ -379,12 +395,6 @@ demand_of_input(Demand *demand, const PlanState *input)
 		demand->path = PATH_CUT;
 	else if (summarizes_input(parent) && demand->path == PATH_WHOLE)
 		demand->path = PATH_SUMMARY;
-	else if (IsA(parent, ModifyTableState) && ((ModifyTableState *) parent)->mt_done)
-	{
-		/* The rows are written, whatever becomes of RETURNING. */
-		demand->path = PATH_WHOLE;
-		demand->taken = ALL_ROWS;
-	}
 
 	if (IsA(parent, NestLoopState) && input == innerPlanState(parent))
 		foreach(cell, ((NestLoop *) parent->plan)->nestParams)
@@ -400,6 +410,7 @@ demand_of_subquery(Demand *demand, const SubPlan *subplan)
 	ListCell *cell;
 
 	demand->path = demand->path == PATH_CUT || demand->taken < demand->owed.calls ? PATH_CUT : PATH_SUMMARY;
+	demand->kind = Max(demand->kind, subplan->subLinkType == EXISTS_SUBLINK ? VIA_EXISTS : VIA_SUBQUERY);
 	demand->taken = ALL_ROWS;
 	if (subplan->subLinkType == EXISTS_SUBLINK)
 	{
@@ -474,11 +485,19 @@ follow_demand(PlanState *node, Demand demand)
 	CHECK_FOR_INTERRUPTS();
 	if (node == demand.site->node)
 	{
-		*demand.paths |= site_is_covered(node, &demand) ? demand.path : PATH_CUT;
+		demand.paths[demand.kind] |= site_is_covered(node, &demand) ? demand.path : PATH_CUT;
 		return;
 	}
 	if (IsA(node, CteScanState) && cte_scan_has_run((CteScanState *) node))
 		follow_demand(((CteScanState *) node)->cteplanstate, demand);
+
+	/* Rows that went into a write are handled, whatever becomes of its RETURNING. */
+	if (IsA(node, ModifyTableState) && ((ModifyTableState *) node)->mt_done &&
+		gets_through(outerPlanState(node), demand.site, demand.owed, ALL_ROWS))
+	{
+		demand.paths[VIA_INPUTS] |= PATH_WHOLE;
+		return;
+	}
 
 	demand.parent = node;
 	(void) planstate_tree_walker(node, follow_into_child, &demand);

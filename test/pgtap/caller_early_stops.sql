@@ -101,6 +101,7 @@ SELECT gives(statement, '0A000') FROM unnest(ARRAY[
 	'WITH q AS (SELECT seq FROM @) SELECT (SELECT seq FROM q WHERE seq >= x LIMIT 1) FROM (VALUES (1), (9)) v (x)',
 	'SELECT @ AS e, generate_series(1, 8) g ORDER BY g DESC LIMIT 5',
 	'SELECT seq, id FROM @<3> LEFT JOIN jobs ON id = seq LIMIT 2',
+	'WITH q AS (SELECT seq FROM @) SELECT (SELECT count(*) FROM q), ARRAY(TABLE q LIMIT 2)',
 	'WITH RECURSIVE q AS (SELECT seq FROM @ UNION ALL SELECT seq FROM q WHERE false) TABLE q LIMIT 2',
 	'WITH i AS (INSERT INTO sink SELECT seq FROM @ ORDER BY 1 LIMIT 2) SELECT 1',
 	'SELECT sum(seq) FROM (SELECT seq FROM @ ORDER BY 1 LIMIT 2) q',
@@ -132,6 +133,9 @@ SELECT gives(statement, expected) FROM (VALUES
 	('WITH q AS (SELECT seq FROM @) SELECT seq FROM numbers, LATERAL (SELECT seq FROM q WHERE seq = n OFFSET 0) l', '1 2 3 4 5 /'),
 	('SELECT (e).seq FROM (SELECT @ AS e, generate_series(1, 2) LIMIT 3) q', '1 2 3 / 4 5'),
 	('SELECT seq, id FROM @<2> LEFT JOIN jobs ON id = seq LIMIT 2', '1 2 / 3 4 5'),
+	('WITH q AS (SELECT seq FROM @) SELECT sum(seq), (SELECT seq FROM q LIMIT 1) FROM q', '15 /'),
+	('WITH q AS (SELECT seq FROM @) SELECT (SELECT sum(seq) FROM q) WHERE EXISTS (TABLE q)', '15 /'),
+	('WITH q AS (SELECT seq FROM @), i AS (INSERT INTO sink SELECT sum(seq) FROM q) TABLE q LIMIT 1', '1 /'),
 	('SELECT EXISTS (SELECT FROM @<1>)', 'true / 2 3 4 5'),
 	('SELECT seq FROM @ WHERE seq = 2', '2 /'),
 	('SELECT 2 IN (SELECT seq FROM @)', 'true /')) t (statement, expected);
