@@ -7,7 +7,7 @@ setup
 	CREATE PROCEDURE await_reader() LANGUAGE plpgsql AS $$
 	BEGIN
 		WHILE NOT EXISTS (SELECT FROM pg_stat_activity
-						  WHERE application_name = 'isolation/waiting_reads/reader'
+						  WHERE application_name = 'isolation/wait_reads/reader'
 							AND wait_event_type IN ('Extension', 'Lock'))
 		LOOP
 			PERFORM pg_sleep(0.001), pg_stat_clear_snapshot();
@@ -30,7 +30,7 @@ step undo			{ CALL await_reader(); ROLLBACK TO p; }
 step lock			{ CALL await_reader(); LOCK stream_catalog, stream_entries, stream_checkpoints; SELECT stream_append('s', 'awaited'); COMMIT; }
 step lock_entries	{ LOCK stream_entries; }
 step commit_late	{ CALL await_reader(); SELECT FROM pg_sleep(0.05); COMMIT; }
-step cancel			{ CALL await_reader(); SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE application_name = 'isolation/waiting_reads/reader'; }
+step cancel			{ CALL await_reader(); SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE application_name = 'isolation/wait_reads/reader'; }
 step finish			{ COMMIT; }
 
 session other
