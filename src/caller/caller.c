@@ -45,14 +45,14 @@ caller_require_read_committed(void)
 
 /* Is the transaction the CALL's alone, with no write by one of its arguments? */
 static bool
-may_commit(const Detachment *detachment)
+may_commit(const WaitingCall *call)
 {
-	return detachment->alone && !TransactionIdIsValid(GetTopTransactionIdIfAny());
+	return call->alone && !TransactionIdIsValid(GetTopTransactionIdIfAny());
 }
 
 /* Commits the transaction of a CALL, and starts the next. */
 static void
-commit(Detachment *detachment)
+commit(WaitingCall *call)
 {
 	MemoryContext caller = CurrentMemoryContext;
 
@@ -60,7 +60,7 @@ commit(Detachment *detachment)
 	SPI_commit();
 	(void) SPI_finish();
 	MemoryContextSwitchTo(caller);
-	detachment->committed = true;
+	call->committed = true;
 }
 
 /*
@@ -72,11 +72,11 @@ commit(Detachment *detachment)
  * that the wait will register.  A commit between the two would be neither seen
  * nor announced.  So this ends the transaction, or raises 0A000 if it may not.
  */
-Detachment
-caller_prepare_to_detach(FunctionCallInfo fcinfo, const char *procedure, bool will_wait)
+WaitingCall
+caller_begin_wait(FunctionCallInfo fcinfo, const char *procedure, bool will_wait)
 {
 	const CallContext *context = (CallContext *) fcinfo->context;
-	Detachment detachment = {
+	WaitingCall call = {
 		.procedure = procedure,
 		.atomic = context == NULL || !IsA(context, CallContext) || context->atomic || IsSubTransaction(),
 	};
@@ -85,13 +85,13 @@ caller_prepare_to_detach(FunctionCallInfo fcinfo, const char *procedure, bool wi
 	 * A DO block or procedure calls through SPI, and a pipeline shares a
 	 * transaction up to its next Sync.
 	 */
-	detachment.alone = !detachment.atomic && !SPI_inside_nonatomic_context() && (MyXactFlags & XACT_FLAGS_PIPELINING) == 0;
+	call.alone = !call.atomic && !SPI_inside_nonatomic_context() && (MyXactFlags & XACT_FLAGS_PIPELINING) == 0;
 
-	if (will_wait && IsolationUsesXactSnapshot() && may_commit(&detachment))
-		commit(&detachment);
+	if (will_wait && IsolationUsesXactSnapshot() && may_commit(&call))
+		commit(&call);
 	else if (will_wait)
 		caller_require_read_committed();
-	return detachment;
+	return call;
 }
 
 /*
@@ -124,24 +124,24 @@ release_snapshots(void)
  * partition of the lock table, which costs more than an empty commit.
  */
 void
-caller_detach(Detachment *detachment)
+caller_before_sleep(WaitingCall *call)
 {
 	bool needs_commit = IsolationUsesXactSnapshot() || RecoveryInProgress() || handover_transaction_used_table();
-	bool commits = (needs_commit || !detachment->committed) && may_commit(detachment);
+	bool commits = (needs_commit || !call->committed) && may_commit(call);
 
 	if (commits)
-		commit(detachment);
-	else if (!detachment->atomic)
+		commit(call);
+	else if (!call->atomic)
 		release_snapshots();
 	InvalidateCatalogSnapshot();
 
-	if (detachment->warned ||
+	if (call->warned ||
 		((commits || !needs_commit) && !TransactionIdIsValid(MyProc->xmin) && !TransactionIdIsValid(MyProc->xid)))
 		return;
-	detachment->warned = true;
+	call->warned = true;
 	ereport(WARNING,
 			errcode(ERRCODE_ACTIVE_SQL_TRANSACTION),
-			errmsg("%s is waiting inside a transaction", detachment->procedure),
+			errmsg("%s is waiting inside a transaction", call->procedure),
 			errdetail("That can hold back vacuum and DDL, and on a standby replay."),
 			errhint("Call it in autocommit, as a statement of its own. In a procedure, COMMIT before it."));
 }

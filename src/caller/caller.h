@@ -10,14 +10,14 @@
 /*
  * What a waiting procedure knows about the transaction that it was called in.
  */
-typedef struct Detachment
+typedef struct WaitingCall
 {
 	const char *procedure;
 	bool atomic;	/* called inside a transaction block or a function */
 	bool alone;		/* no other statement has run in its transaction, or will */
 	bool committed; /* that transaction is over, and the current one is ours */
 	bool warned;
-} Detachment;
+} WaitingCall;
 
 /*
  * A wait wakes this often to see whether its client and its grants are still
@@ -28,7 +28,7 @@ typedef struct Detachment
 extern void caller_require_connection(void);
 extern void caller_require_read_committed(void);
 
-extern Detachment caller_prepare_to_detach(FunctionCallInfo fcinfo, const char *procedure, bool will_wait);
-extern void caller_detach(Detachment *detachment);
+extern WaitingCall caller_begin_wait(FunctionCallInfo fcinfo, const char *procedure, bool will_wait);
+extern void caller_before_sleep(WaitingCall *call);
 
 #endif /* STREAMS_CALLER_H */

@@ -29,7 +29,7 @@ typedef struct GroupWait
 {
 	const char *name;
 	int64 group_id;
-	Detachment detachment;
+	WaitingCall waiting_call;
 	TimestampTz deadline;
 	TimestampTz check_at; /* if we are first in line */
 	uint64 generation;
@@ -101,7 +101,7 @@ sleep_in_queue(GroupWait *wait)
 			(void) current_group(wait);
 			checked_at = now;
 		}
-		caller_detach(&wait->detachment);
+		caller_before_sleep(&wait->waiting_call);
 
 		if (!wait->first && group_waiters_am_first())
 		{
@@ -150,7 +150,7 @@ SQL_FUNCTION(stream_wait_group)
 	transaction_join_queue("stream_wait_group()");
 	wait.group_id = groups_find_to_consume(wait.name)->id;
 	wait.deadline = GetCurrentTimestamp() + interval_microseconds(&timeout);
-	wait.detachment = caller_prepare_to_detach(fcinfo, "stream_wait_group", interval_microseconds(&timeout) > 0);
+	wait.waiting_call = caller_begin_wait(fcinfo, "stream_wait_group", interval_microseconds(&timeout) > 0);
 
 	PG_ENSURE_ERROR_CLEANUP(leave_queue, (Datum) 0);
 	{

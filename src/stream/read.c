@@ -412,7 +412,7 @@ SQL_FUNCTION(stream_wait)
 	ReadCall call = {.raise_errors = true};
 	Interval timeout = interval_argument(fcinfo, 2, "timeout", NULL);
 	TupleDesc result = result_of_procedure(fcinfo);
-	Detachment detachment;
+	WaitingCall waiting_call;
 	WaitRequest request;
 
 	parse_cursors(&call, fcinfo, 3, MAX_WAIT_STREAMS);
@@ -426,7 +426,7 @@ SQL_FUNCTION(stream_wait)
 
 	request = (WaitRequest){call.streams, call.count, call.consumer, interval_microseconds(&timeout),
 							call.consumer != NULL ? features_consume : attempt_read, &call};
-	detachment = caller_prepare_to_detach(fcinfo, "stream_wait", request.microseconds > 0);
-	wait_in_procedure(&request, &detachment);
+	waiting_call = caller_begin_wait(fcinfo, "stream_wait", request.microseconds > 0);
+	wait_in_procedure(&request, &waiting_call);
 	return result_of_one_value(result, ready_names(&call));
 }

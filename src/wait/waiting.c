@@ -51,7 +51,7 @@ typedef struct ChangeCounters
 typedef struct WaitLoop
 {
 	const WaitRequest *request;
-	Detachment *detachment; /* NULL in a function */
+	WaitingCall *waiting_call; /* NULL in a function */
 	bool deliver;
 	bool watching;
 	int watches;   /* one per stream, then one per checkpoint */
@@ -212,8 +212,8 @@ run_loop(WaitLoop *loop)
 		if (all)
 			loop->not_before = now + Max(now - started, 0) * POLL_INTERVAL_PER_COST;
 		retry = attempt.retry || (retry && !all);
-		if (loop->detachment != NULL)
-			caller_detach(loop->detachment);
+		if (loop->waiting_call != NULL)
+			caller_before_sleep(loop->waiting_call);
 		sleep_until_woken(loop, now);
 
 		now = GetCurrentTimestamp();
@@ -261,12 +261,12 @@ start_watching(const WaitLoop *loop)
  * shared memory it only polls.
  */
 static bool
-wait_for_streams(const WaitRequest *request, Detachment *detachment, bool deliver)
+wait_for_streams(const WaitRequest *request, WaitingCall *waiting_call, bool deliver)
 {
 	bool will_wait = request->microseconds > 0 && request->count > 0;
 	WaitLoop loop = {
 		.request = request,
-		.detachment = detachment,
+		.waiting_call = waiting_call,
 		.deliver = deliver,
 		.watching = will_wait && shmem_is_preloaded(),
 		.watches = request->count * (request->consumer != NULL ? 2 : 1),
@@ -293,9 +293,9 @@ wait_for_streams(const WaitRequest *request, Detachment *detachment, bool delive
  * attempts deliver nothing.
  */
 void
-wait_in_procedure(const WaitRequest *request, Detachment *detachment)
+wait_in_procedure(const WaitRequest *request, WaitingCall *waiting_call)
 {
-	(void) wait_for_streams(request, detachment, false);
+	(void) wait_for_streams(request, waiting_call, false);
 }
 
 /*

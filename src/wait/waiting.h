@@ -52,6 +52,6 @@ extern void attempt_found_nothing(ReadAttempt *attempt, int stream, int64 held_a
 extern void attempt_found_locked(ReadAttempt *attempt, int stream);
 
 extern void wait_in_function(const WaitRequest *request, FunctionCallInfo fcinfo);
-extern void wait_in_procedure(const WaitRequest *request, Detachment *detachment);
+extern void wait_in_procedure(const WaitRequest *request, WaitingCall *waiting_call);
 
 #endif /* STREAMS_WAITING_H */
