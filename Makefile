@@ -24,6 +24,7 @@ PG_CONFIG ?= pg_config
 
 # These install what they need, PostgreSQL included, so they do without PGXS.
 TASKS = test test-matrix test-19 test-cassert test-valgrind test-examples test-clients \
+	test-clients-slow test-frameworks \
 	demo demo-web bench soak lint lint-examples lint-clients format deb dist
 
 ifneq ($(filter-out $(TASKS),$(or $(MAKECMDGOALS),all)),)
@@ -38,20 +39,22 @@ $(OBJS:.o=.bc): %.bc: %.o
 endif
 
 .PHONY: $(TASKS)
-test:          ; @test/run $(TESTS)
-test-matrix:   ; @test/matrix $(VERSIONS)
-test-19:       ; @test/matrix 19
-test-cassert:  ; @test/cassert $(TESTS)
-test-valgrind: ; @test/cassert --valgrind $(or $(TESTS),regress isolation)
-test-examples: ; @examples/test
-test-clients:  ; @clients/node/test && clients/python/test
-demo:          ; @examples/demo/run
-demo-web:      ; @examples/web/run
-bench:         ; @bench/run $(BENCH)
-soak:          ; @bench/soak $(SOAK)
-lint:          ; @.ci/lint
-lint-examples: ; @examples/lint
-lint-clients:  ; @clients/node/lint && clients/python/lint
-format:        ; @.ci/lint --format $(FILES)
-deb:           ; @.ci/package deb
-dist:          ; @.ci/package dist
+test:              ; @test/run $(TESTS)
+test-matrix:       ; @test/matrix $(VERSIONS)
+test-19:           ; @test/matrix 19
+test-cassert:      ; @test/cassert $(TESTS)
+test-valgrind:     ; @test/cassert --valgrind $(or $(TESTS),regress isolation)
+test-examples:     ; @examples/test
+test-clients:      ; @clients/node/test && clients/python/test
+test-clients-slow: ; @clients/node/test --slow && clients/python/test-slow
+test-frameworks:   ; @clients/node-frameworks/test && clients/python/test-frameworks && examples/test firefox
+demo:              ; @examples/demo/run
+demo-web:          ; @examples/web/run
+bench:             ; @bench/run $(BENCH)
+soak:              ; @bench/soak $(SOAK)
+lint:              ; @.ci/lint
+lint-examples:     ; @examples/lint
+lint-clients:      ; @clients/node/lint && clients/node-frameworks/lint && clients/python/lint
+format:            ; @.ci/lint --format $(FILES)
+deb:               ; @.ci/package deb
+dist:              ; @.ci/package dist

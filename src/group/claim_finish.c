@@ -16,6 +16,7 @@
 #include "group/claim_finish.h"
 #include "group/claim_parts.h"
 #include "group/position.h"
+#include "stream/hints.h"
 
 /* Raises ST006. */
 void
@@ -161,6 +162,17 @@ find_remainders(GroupCall *call, const Claim *claim, Remainder *left, Transactio
 	return TransactionIdIsValid(*user) ? -1 : count;
 }
 
+/*
+ * Does the tail cache say that this stream has no further entry?  It then most
+ * likely says so of the claim's other streams too, and their index is not worth
+ * reading ahead.
+ */
+static bool
+is_known_finished(const Remainder *remainder)
+{
+	return hints_highest_seq(TextDatumGetCString(remainder->part.stream), remainder->part.stream_id) <= remainder->position.seq;
+}
+
 static Remainder *
 allocate_remainders(const Claim *claim)
 {
@@ -192,7 +204,8 @@ hand_back(GroupCall *call, const Claim *claim, Remainder *left, int count, bool 
 		position_dequeue(call, &each->position);
 	scan_cache_end_read_ahead(&call->scans, INDEX_READY_STREAM, SEE_DIRTY);
 
-	read_ahead(call, INDEX_ENTRIES_SEQ, SEE_VERSIONS, claim);
+	if (count >= MIN_READ_AHEAD && !is_known_finished(left))
+		read_ahead(call, INDEX_ENTRIES_SEQ, SEE_VERSIONS, claim);
 	read_ahead(call, INDEX_CATALOG_ID, SEE_DIRTY, claim);
 	for (Remainder *each = left; each < end; each++)
 	{
