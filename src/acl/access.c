@@ -2,12 +2,14 @@
  * access.c
  *	  Who may do what to which streams.
  *
- * Each backend keeps the grants that apply to the roles it has acted as, and
- * reads no others: it goes from a role to those that it is a member of.
- * Changing a grant invalidates the table in the relation cache, which reaches
- * every backend, also on standbys, when the change commits.  A change by SQL
- * does so through the table's guard triggers.  While those are disabled, nothing
- * that was read from the table is kept from one check to the next.
+ * A grant gives a role one privilege on all streams whose name has a prefix.
+ * Each backend caches the grants that apply to the roles it has acted as, and
+ * reads no others: it goes from a role to the roles that it is a member of.
+ *
+ * Changing a grant invalidates stream_grants in the relation cache, which
+ * reaches every backend, also on standbys, when the change commits.  A change
+ * by SQL does so through the table's guard triggers.  While those are disabled,
+ * nothing that was read from the table is kept from one check to the next.
  */
 #include "postgres.h"
 
@@ -26,38 +28,40 @@
 #include "rel/rows.h"
 
 /*
- * A role copies the small sets of those that it is a member of into one, and
- * shares the large ones.  So neither many memberships make a check slow, nor
- * do many members make the cache large.
+ * A role inherits a set of prefixes from each role that it is a member of.  It
+ * copies the sets of up to this size into one, and points to the larger ones.
+ * So many memberships do not make a check slow, and many members do not make
+ * the cache large.
  */
 #define MAX_COPIED_PREFIXES 16
 
-/* What was granted to this very role, or to public. */
+/* What was granted directly to one role, or to public. */
 typedef struct Grantee
 {
 	Oid role;
 	PrefixSet granted[NUM_PRIVILEGES];
 } Grantee;
 
+/* All that one role may do, including what it inherits. */
 typedef struct RoleAccess
 {
 	Oid role;
-	bool owner;
-	bool monitor;
+	bool owner;	  /* may do everything; the fields below are then not set */
+	bool monitor; /* has the privileges of pg_monitor */
 	PrefixSet copied[NUM_PRIVILEGES];
-	List *shared[NUM_PRIVILEGES]; /* of PrefixSet */
+	List *shared[NUM_PRIVILEGES]; /* of PrefixSet, each in a Grantee */
 } RoleAccess;
 
 static const char *const privilege_names[NUM_PRIVILEGES] = {"read", "append", "consume", "manage", "listen"};
 
 static MemoryContext cache_context = NULL;
-static HTAB *cached_grantees = NULL;
-static HTAB *cached_roles = NULL; /* NULL if nothing is cached */
-static uint64 role_changes = 0;
-static uint64 cached_version = 0;
+static HTAB *cached_grantees = NULL;  /* of Grantee */
+static HTAB *cached_roles = NULL;	  /* of RoleAccess; NULL if nothing is cached */
+static uint64 role_changes = 0;		  /* invalidations of roles and databases so far */
+static uint64 cached_version = 0;	  /* access_version() when the cache was emptied */
 static bool cached_unguarded = false; /* the cache holds grants that can change unannounced */
 
-/* Superusers have the privileges of every role. */
+/* Does the role count as the database's owner?  A superuser always does. */
 bool
 access_is_owner(Oid role)
 {
@@ -71,7 +75,7 @@ on_role_invalidation(Datum arg, int cache, uint32 hash)
 }
 
 static HTAB *
-make_table(const char *name, Size entry_size)
+create_hash_table(const char *name, Size entry_size)
 {
 	HASHCTL options = {.keysize = sizeof(Oid), .entrysize = entry_size, .hcxt = cache_context};
 
@@ -90,13 +94,13 @@ reset_cache(uint64 version)
 	}
 	cached_roles = NULL;
 	MemoryContextReset(cache_context);
-	cached_grantees = make_table("streams grantees", sizeof(Grantee));
-	cached_roles = make_table("streams roles", sizeof(RoleAccess));
+	cached_grantees = create_hash_table("streams grantees", sizeof(Grantee));
+	cached_roles = create_hash_table("streams roles", sizeof(RoleAccess));
 	cached_version = version;
 	cached_unguarded = false;
 }
 
-/* For a change of our own that no invalidation announces. */
+/* Empty the cache, after a change of grants that no invalidation announces. */
 void
 access_forget(void)
 {
@@ -120,6 +124,10 @@ access_privilege_named(const char *name)
 	return privilege;
 }
 
+/*
+ * Read a role's own rows of stream_grants.  The prefixes go into the cache's
+ * memory.
+ */
 static Grantee
 load_grantee(Oid role)
 {
@@ -148,6 +156,7 @@ load_grantee(Oid role)
 	return grantee;
 }
 
+/* Return a role's own grants.  An error in loading them leaves no entry behind. */
 static Grantee *
 grantee_of(Oid role)
 {
@@ -163,7 +172,10 @@ grantee_of(Oid role)
 	return grantee;
 }
 
-/* The role, and all whose privileges it has.  Postgres keeps its own list private. */
+/*
+ * Return the role and all roles whose privileges it has.  Postgres keeps such a
+ * list too, but does not export it.
+ */
 static List *
 inherited_roles(Oid role)
 {
@@ -188,6 +200,7 @@ inherited_roles(Oid role)
 	return roles;
 }
 
+/* Fill in one privilege of *access from a list of Grantee. */
 static void
 gather_prefixes(RoleAccess *access, Privilege privilege, const List *grantees)
 {
@@ -231,8 +244,11 @@ load_access(Oid role)
 }
 
 /*
- * The result is good until the next call.  An invalidation that arrives while
- * we load leaves cached_version behind, so that call loads again.
+ * Return what the role may do, from the cache if that is current.  The result
+ * is good until the next call.
+ *
+ * An invalidation that arrives while we load leaves cached_version behind, so
+ * the next call loads again.
  */
 static const RoleAccess *
 access_of(Oid role)
@@ -261,6 +277,11 @@ access_of(Oid role)
 	return last;
 }
 
+/*
+ * Has the role this privilege on the stream?  Given a prefix in place of a
+ * name, this answers whether it has the privilege on all names with that
+ * prefix.
+ */
 bool
 access_role_allowed(Oid role, Privilege privilege, const char *stream)
 {
@@ -275,14 +296,17 @@ access_role_allowed(Oid role, Privilege privilege, const char *stream)
 	return false;
 }
 
-/* Given a prefix in place of a name, it answers for all names that have it. */
+/* access_role_allowed() for the current user. */
 bool
 access_allowed(Privilege privilege, const char *stream)
 {
 	return access_role_allowed(GetUserId(), privilege, stream);
 }
 
-/* May the caller see every row of the monitoring functions?  That shows no content. */
+/*
+ * May the current user see every row of the monitoring functions?  Those show
+ * no stream's content.
+ */
 bool
 access_watches_all(void)
 {
@@ -291,19 +315,24 @@ access_watches_all(void)
 	return access->owner || access->monitor;
 }
 
+/* May the current user see this stream in the monitoring functions? */
 bool
 access_watches(const char *stream)
 {
 	return access_watches_all() || access_allowed(PRIVILEGE_READ, stream) || access_allowed(PRIVILEGE_CONSUME, stream);
 }
 
+/* Raise an error unless access_role_allowed(). */
 void
 access_require_of(Oid role, Privilege privilege, const char *stream)
 {
 	if (access_role_allowed(role, privilege, stream))
 		return;
 
-	/* 0.1.0 has no guard triggers, so grants that a restore or replication wrote invalidate nothing. */
+	/*
+	 * The tables of 0.1.0 have no guard triggers, so a grant that a restore or
+	 * a subscription wrote has invalidated nothing.  Look again before refusing.
+	 */
 	if (tables_schema_version() == SCHEMA_0_1)
 		access_forget();
 	if (!access_role_allowed(role, privilege, stream))
@@ -321,7 +350,10 @@ access_require(Privilege privilege, const char *stream)
 	access_require_of(GetUserId(), privilege, stream);
 }
 
-/* Changes whenever a check may come out differently.  As of the last invalidations accepted. */
+/*
+ * Return a number that changes whenever a check may come out differently, as of
+ * the invalidations that this backend has accepted.
+ */
 uint64
 access_version(void)
 {

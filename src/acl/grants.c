@@ -8,7 +8,6 @@
 #include "access/xact.h"
 #include "common/pg_prng.h"
 #include "storage/bufmgr.h"
-#include "tcop/utility.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
 #include "utils/inval.h"
@@ -20,13 +19,15 @@
 #include "base/arguments.h"
 #include "xact/transaction.h"
 
+/* A row of stream_grants. */
 typedef struct Grant
 {
-	Oid role;
+	Oid role; /* ACL_ID_PUBLIC stands for all roles */
 	const char *privilege;
 	const char *prefix;
 } Grant;
 
+/* Check the arguments of stream_grant or stream_revoke. */
 static Grant
 grant_arguments(FunctionCallInfo fcinfo)
 {
@@ -53,12 +54,19 @@ grant_arguments(FunctionCallInfo fcinfo)
 				errdetail("The shared channel names every stream."));
 	grant.privilege = access_privilege_name(privilege);
 
-	/* No role can be named "public", but one can be named "PUBLIC". */
+	/*
+	 * "public" in any case means all roles, which get_role_oid() gives as 0.
+	 * But a role can be named "PUBLIC", and then that role is meant.
+	 */
 	role = TextDatumGetCString(PG_GETARG_DATUM(0));
 	grant.role = get_role_oid(role, pg_strcasecmp(role, "public") == 0);
 	return grant;
 }
 
+/*
+ * Check that the caller may change grants, and open the table.  Its lock allows
+ * one changing transaction at a time, and does not hold up checks.
+ */
 static Relation
 begin_grant_change(const char *function)
 {
@@ -70,14 +78,15 @@ begin_grant_change(const char *function)
 	PreventCommandIfReadOnly(function);
 	transaction_require_durability();
 
-	/* One change at a time.  Checks are not held up. */
 	return tables_open(TABLE_GRANTS, ShareRowExclusiveLock);
 }
 
 /*
- * Nothing tells this database that a role was dropped.  So each change clears
- * such grants from one page, which is all of a small table.  Our lock on the
- * table makes SnapshotSelf exact.
+ * Delete the grants of dropped roles from one page, chosen at random.
+ *
+ * Nothing tells this database that a role was dropped.  So each change of a
+ * grant clears a page, which is all of a small table.  The caller holds the
+ * lock of begin_grant_change(), which makes SnapshotSelf exact.
  */
 static void
 clear_dropped_roles(Relation table)
@@ -103,6 +112,8 @@ clear_dropped_roles(Relation table)
 }
 
 /*
+ * Close the table, and have all backends forget their cached grants at commit.
+ *
  * One invalidation serves for the commit or rollback of a whole subtransaction.
  * Thousands would overflow the shared queue, and empty every backend's caches.
  */
@@ -122,20 +133,32 @@ end_grant_change(Relation table)
 	CommandCounterIncrement();
 }
 
+/*
+ * Does the grant exist?  Without a privilege, it stands for all grants of its
+ * role.  With "delete" the rows found are deleted, for which the caller must
+ * have called begin_grant_change().
+ */
 static bool
-find_grant(const Grant *grant, ItemPointer tid)
+find_grants(const Grant *grant, bool delete)
 {
 	ScanKeyData keys[3];
+	bool found = false;
 	RowScan rows;
-	bool found;
 
 	ScanKeyInit(&keys[0], 1, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(grant->role));
-	key_text(&keys[1], 2, BTEqualStrategyNumber, grant->privilege);
-	key_text(&keys[2], 3, BTEqualStrategyNumber, grant->prefix);
-	rows_begin(&rows, INDEX_GRANTS, LATEST, 3, keys);
-	found = rows_next(&rows, ForwardScanDirection);
-	if (found)
-		*tid = rows.tid;
+	if (grant->privilege != NULL)
+	{
+		key_text(&keys[1], 2, BTEqualStrategyNumber, grant->privilege);
+		key_text(&keys[2], 3, BTEqualStrategyNumber, grant->prefix);
+	}
+	rows_begin(&rows, INDEX_GRANTS, LATEST, grant->privilege != NULL ? 3 : 1, keys);
+	while (rows_next(&rows, ForwardScanDirection))
+	{
+		found = true;
+		if (!delete)
+			break;
+		rows_delete(TABLE_GRANTS, &rows.tid);
+	}
 	rows_end(&rows);
 	return found;
 }
@@ -146,7 +169,7 @@ SQL_FUNCTION(stream_grant)
 	Grant grant = grant_arguments(fcinfo);
 	ItemPointerData tid;
 
-	if (!find_grant(&grant, &tid))
+	if (!find_grants(&grant, false))
 	{
 		Datum values[GRANTS_COLUMNS] = {
 			[GRANTS_ROLE] = ObjectIdGetDatum(grant.role),
@@ -165,11 +188,8 @@ SQL_FUNCTION(stream_revoke)
 {
 	Relation table = begin_grant_change("stream_revoke()");
 	Grant grant = grant_arguments(fcinfo);
-	ItemPointerData tid;
 
-	if (find_grant(&grant, &tid))
-		rows_delete(TABLE_GRANTS, &tid);
-	else
+	if (!find_grants(&grant, true))
 		ereport(WARNING,
 				errcode(ERRCODE_WARNING_PRIVILEGE_NOT_REVOKED),
 				errmsg("no \"%s\" grant on prefix \"%s\" to revoke", grant.privilege, grant.prefix),
@@ -178,30 +198,17 @@ SQL_FUNCTION(stream_revoke)
 	PG_RETURN_VOID();
 }
 
-/* Counts the role's own grants, and deletes them if asked to.  That takes begin_grant_change(). */
-static int64
-scan_grants_of(Oid role, bool delete)
-{
-	int64 count = 0;
-	ScanKeyData key;
-	RowScan rows;
-
-	ScanKeyInit(&key, 1, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(role));
-	rows_begin(&rows, INDEX_GRANTS, LATEST, 1, &key);
-	for (; rows_next(&rows, ForwardScanDirection); count++)
-		if (delete)
-			rows_delete(TABLE_GRANTS, &rows.tid);
-	rows_end(&rows);
-	return count;
-}
-
-/* For DROP OWNED.  As with Postgres's own privileges, a caller who may not revoke gets a warning. */
+/*
+ * Revoke all of a role's grants, for DROP OWNED.  As with Postgres's own
+ * privileges, a caller who may not revoke them gets a warning.
+ */
 static void
-grants_revoke_all(Oid role)
+revoke_all(Oid role)
 {
+	Grant all = {.role = role};
 	Relation table;
 
-	if (scan_grants_of(role, false) == 0)
+	if (!find_grants(&all, false))
 		return;
 	if (!access_is_owner(GetUserId()))
 	{
@@ -213,7 +220,7 @@ grants_revoke_all(Oid role)
 	}
 
 	table = begin_grant_change("DROP OWNED");
-	(void) scan_grants_of(role, true);
+	(void) find_grants(&all, true);
 	end_grant_change(table);
 }
 
@@ -232,5 +239,5 @@ grants_utility(Node *command, UtilityCall *call)
 	if (roles == NIL || !tables_exist())
 		return;
 	foreach(cell, roles)
-		grants_revoke_all(get_rolespec_oid(lfirst_node(RoleSpec, cell), false));
+		revoke_all(get_rolespec_oid(lfirst_node(RoleSpec, cell), false));
 }
