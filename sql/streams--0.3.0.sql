@@ -77,7 +77,8 @@ CREATE TABLE stream_checkpoints (
 );
 COMMENT ON TABLE stream_checkpoints IS 'last seq that each consumer acknowledged';
 
--- Not unique, so that writers who ask at the same time do not wait.
+-- Not unique, so that writers who ask at the same time do not wait.  A request to
+-- restart the stream's clocks has bit 62 set in stream_id; see rechecks.c.
 CREATE TABLE stream_rechecks (
 	stream_id		bigint NOT NULL
 ) WITH (vacuum_truncate = off);

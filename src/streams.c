@@ -31,8 +31,7 @@
 #include "base/common.h"
 #include "base/settings.h"
 #include "caller/handover.h"
-#include "capture/capture_settings.h"
-#include "capture/new_triggers.h"
+#include "capture/capture_creator.h"
 #include "consumer/consume.h"
 #include "group/backfill.h"
 #include "group/clock_steps.h"
@@ -41,8 +40,7 @@
 #include "group/low_water.h"
 #include "group/maintenance.h"
 #include "group/ready_cache.h"
-#include "guard/enabled_triggers.h"
-#include "guard/repack.h"
+#include "guard/guard_commands.h"
 #include "launcher/database_commands.h"
 #include "launcher/launcher.h"
 #include "notify/id_pool.h"
@@ -51,9 +49,10 @@
 #include "notify/pending_messages.h"
 #include "notify/queue.h"
 #include "notify/shared_channel.h"
-#include "retention/retention.h"
+#include "retention/retention_worker.h"
 #include "shmem/registry.h"
 #include "shmem/segment.h"
+#include "shmem/server_settings.h"
 #include "stream/append_lock.h"
 #include "stream/changes.h"
 #include "stream/late_commits.h"
@@ -129,9 +128,11 @@ _PG_init(void)
 	settings_define();
 
 	/* guard/ */
-	new_triggers_install_hook();
-	utility_add_handler(enabled_triggers_utility);
-	utility_add_handler(repack_utility);
+	utility_add_handler(guard_commands_utility);
+
+	/* capture/ */
+	utility_add_handler(capture_creator_utility);
+	capture_creator_install_hook();
 
 	/* Loaded by one session, the library can read, and refuses to write. */
 	if (!process_shared_preload_libraries_in_progress)
@@ -148,6 +149,7 @@ _PG_init(void)
 
 	/* launcher/ */
 	launcher_register();
+	shmem_add_part(server_settings_shmem_size, server_settings_shmem_attach);
 	utility_add_handler(database_commands_utility);
 
 	/* notify/ */
@@ -161,9 +163,6 @@ _PG_init(void)
 	/* autonomous/ */
 	shmem_add_part(requests_shmem_size, requests_shmem_attach);
 	worker_define(WORKER_WRITER, &writer_worker);
-
-	/* capture/ */
-	capture_settings_install_hook();
 
 	/* group/ */
 	shmem_add_part(ready_cache_shmem_size, ready_cache_shmem_attach);

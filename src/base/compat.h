@@ -36,6 +36,7 @@ typedef TU_UpdateIndexes IndexUpdates;
 #define compat_owns_table(relid) object_ownercheck(RelationRelationId, relid, GetUserId())
 #define compat_file_number(rel) ((rel)->rd_locator.relNumber)
 #define compat_backend_status(n) pgstat_get_local_beentry_by_index(n)
+#define compat_enable_trigger(table, name, when, mode) EnableDisableTrigger(table, name, InvalidOid, when, false, false, mode)
 #define UPDATE_ALL_INDEXES TU_All
 
 #else
@@ -55,6 +56,7 @@ typedef bool IndexUpdates;
 #define compat_owns_table(relid) pg_class_ownercheck(relid, GetUserId())
 #define compat_file_number(rel) ((rel)->rd_node.relNode)
 #define compat_backend_status(n) pgstat_fetch_stat_local_beentry(n)
+#define compat_enable_trigger(table, name, when, mode) EnableDisableTrigger(table, name, when, false, mode)
 #define UPDATE_ALL_INDEXES true
 
 #endif
@@ -125,8 +127,6 @@ typedef bool IndexUpdates;
 #define compat_new_tranche(name) LWLockNewTrancheId(name)
 #define compat_register_tranche(id, name) ((void) 0)
 
-#define HAVE_CONCURRENT_REPACK true
-
 /* The one table that a REPACK statement names, with its options; else NULL. */
 static inline const RangeVar *
 compat_repacked_table(const Node *statement, const List **options)
@@ -158,7 +158,6 @@ compat_prune_page(Relation table, Buffer buffer)
 	table_tuple_delete(table, tid, GetCurrentCommandId(true), InvalidSnapshot, InvalidSnapshot, wait, failure, false)
 #define compat_new_tranche(name) LWLockNewTrancheId()
 #define compat_register_tranche(id, name) LWLockRegisterTranche(id, name)
-#define HAVE_CONCURRENT_REPACK false
 #define compat_repacked_table(statement, options) ((void) (options), NULL)
 #define compat_prune_page(table, buffer) heap_page_prune_opt(table, buffer)
 

@@ -30,6 +30,17 @@ static UtilityHandler handlers[MAX_HANDLERS];
 static int num_handlers = 0;
 static ProcessUtility_hook_type previous_hook = NULL;
 
+/*
+ * Return a copy of the command that a handler may change, and run the copy in
+ * its place.  The original can belong to a cached plan.
+ */
+Node *
+utility_copy_command(UtilityCall *call)
+{
+	call->pstmt = copyObject(call->pstmt);
+	return call->pstmt->utilityStmt;
+}
+
 /* Run the remaining handlers, and then the command itself. */
 void
 utility_continue(UtilityCall *call)

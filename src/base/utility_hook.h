@@ -17,6 +17,7 @@ typedef struct UtilityCall UtilityCall;
 typedef void (*UtilityHandler)(Node *command, UtilityCall *call);
 
 extern void utility_add_handler(UtilityHandler handler);
+extern Node *utility_copy_command(UtilityCall *call);
 extern void utility_continue(UtilityCall *call);
 
 #endif /* STREAMS_UTILITY_HOOK_H */

@@ -1,6 +1,11 @@
 /*
  * capture.c
  *	  stream_capture, the trigger that appends a table's changes.
+ *
+ * Each change becomes one entry, a JSON object, in the transaction that made
+ * the change.  capture_options.c parses the trigger's arguments,
+ * capture_columns.c prints the rows, and capture_settings.c makes the result
+ * independent of the writer's session.
  */
 #include "postgres.h"
 
@@ -19,13 +24,13 @@
 #include "stream/append.h"
 #include "xact/transaction.h"
 
-/* What a trigger does on one table.  Kept for the length of a statement. */
+/* What a trigger does on one table.  It is kept in fn_extra for a statement. */
 typedef struct Capture
 {
 	Relation table;
 	CaptureOptions options;
-	CaptureColumn *by; /* or NULL */
-	List *shown;	   /* of CaptureColumn */
+	CaptureColumn *by; /* the column that completes the stream's name, or NULL */
+	List *shown;	   /* a CaptureColumn for each column in an event */
 } Capture;
 
 NORETURN static void
@@ -38,6 +43,7 @@ raise_misused(const char *detail, const char *hint)
 			errhint("%s", hint));
 }
 
+/* Return the call's trigger data, after checking that we support such a trigger. */
 static const TriggerData *
 checked_trigger(FunctionCallInfo fcinfo)
 {
@@ -48,7 +54,10 @@ checked_trigger(FunctionCallInfo fcinfo)
 		raise_misused("It must be fired AFTER each ROW or AFTER TRUNCATE, with a stream name as its first argument.",
 					  "Use CREATE TRIGGER ... AFTER ... FOR EACH ROW EXECUTE FUNCTION stream_capture('name').");
 
-	/* The library of 0.1.0 let anyone with TRIGGER create one with options; the update refuses those. */
+	/*
+	 * The library of 0.1.0 let anyone with the TRIGGER privilege create such a
+	 * trigger without a grant.  The update script refuses while one exists.
+	 */
 	if ((trigger->tg_trigger->tgnargs > 1 || TRIGGER_FIRED_BY_TRUNCATE(trigger->tg_event)) &&
 		tables_schema_version() == SCHEMA_0_1)
 		raise_misused("Options and TRUNCATE need version 0.2.0 of the extension.",
@@ -74,6 +83,7 @@ prepare_capture(const TriggerData *trigger, MemoryContext context)
 	return capture;
 }
 
+/* Return the name of the stream that gets the events of this row. */
 static const char *
 stream_of(const Capture *capture, TupleTableSlot *row)
 {
@@ -92,6 +102,7 @@ stream_of(const Capture *capture, TupleTableSlot *row)
 	return checked_name(CStringGetTextDatum(psprintf("%s%s", capture->options.name, suffix)), "stream name");
 }
 
+/* Append one event to the stream.  Either row may be NULL. */
 static void
 append_event(const Capture *capture, const char *stream, const char *op, TupleTableSlot *old, TupleTableSlot *new)
 {
@@ -115,13 +126,20 @@ append_event(const Capture *capture, const char *stream, const char *op, TupleTa
 	append_text(stream, cstring_to_text_with_len(json.data, json.len));
 }
 
+/*
+ * Append the event of an UPDATE.  If the trigger chooses columns, an UPDATE
+ * that changes none of those shown has no event.
+ */
 static void
 capture_update(const Capture *capture, TupleTableSlot *old, TupleTableSlot *new)
 {
 	const char *from = stream_of(capture, old);
 	const char *to = stream_of(capture, new);
 
-	/* The readers of one stream may have no right to see the other's row. */
+	/*
+	 * A row that moves to another stream is deleted in one and inserted in the
+	 * other, whose readers may have no right to see both versions.
+	 */
 	if (strcmp(from, to) != 0)
 	{
 		append_event(capture, from, "DELETE", old, NULL);
@@ -140,7 +158,10 @@ capture_truncate(const Capture *capture)
 	append_event(capture, capture->options.name, "TRUNCATE", NULL, NULL);
 }
 
-/* The owner's grant must not serve a role that created the trigger, and has since lost its own. */
+/*
+ * Require an append grant of each role that the trigger names as its creator.
+ * The owner's grant must not serve a role that has since lost its own.
+ */
 static void
 check_creators(const Capture *capture, const Trigger *trigger)
 {

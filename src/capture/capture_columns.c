@@ -21,6 +21,7 @@
 
 static bool type_names_objects(Oid type);
 
+/* Is type_names_objects() true for any field of this composite type? */
 static bool
 fields_name_objects(Oid type)
 {
@@ -33,7 +34,10 @@ fields_name_objects(Oid type)
 	return found;
 }
 
-/* Does it hold, at any depth, a type that prints as a name within a schema? */
+/*
+ * Does the type hold, at any depth, a type that prints as the name of an object
+ * in a schema?  The output of such a type follows search_path.
+ */
 static bool
 type_names_objects(Oid type)
 {
@@ -67,6 +71,7 @@ type_names_objects(Oid type)
 	return IsTrueArrayType(entry) && type_names_objects(entry->typelem);
 }
 
+/* Look up, once per statement, what is needed to print a column's values. */
 CaptureColumn *
 capture_column_prepare(Relation table, AttrNumber number)
 {
@@ -90,6 +95,7 @@ capture_column_prepare(Relation table, AttrNumber number)
 	return column;
 }
 
+/* Return the column's value in this row, computing it if the column is virtual. */
 static NullableDatum
 value_of(const CaptureColumn *column, TupleTableSlot *row)
 {
@@ -102,14 +108,14 @@ value_of(const CaptureColumn *column, TupleTableSlot *row)
 		return result;
 	}
 
-	/* It goes with the trigger's memory context, which is reset for each row. */
+	/* This is freed with the trigger's memory context, which is reset for each row. */
 	context = CreateStandaloneExprContext();
 	context->ecxt_scantuple = row;
 	result.value = ExecEvalExpr(column->expression, context, &result.isnull);
 	return result;
 }
 
-/* As a cast to text gives it, or NULL. */
+/* Return the column's value as a cast to text gives it, or NULL for a null. */
 char *
 capture_column_text(const CaptureColumn *column, TupleTableSlot *row)
 {
@@ -125,7 +131,10 @@ capture_column_text(const CaptureColumn *column, TupleTableSlot *row)
 	return OidOutputFunctionCall(output, datum.value);
 }
 
-/* Compares bytes: not every type has an equality, and 1.0 prints unlike 1.00. */
+/*
+ * Do the two rows differ in any of these columns?  We compare bytes, since not
+ * every type has an equality, and 1.0 prints unlike 1.00.
+ */
 bool
 capture_columns_differ(const List *columns, TupleTableSlot *a, TupleTableSlot *b)
 {
@@ -163,7 +172,11 @@ print_value(StringInfo json, CaptureColumn *column, NullableDatum datum)
 	pfree(printed);
 }
 
-/* Spelt as by row_to_json, which can neither leave out columns nor compute them. */
+/*
+ * Append these columns of the row as a JSON object, or "null" if there is no
+ * row.  The result is spelt as by row_to_json, which we cannot call because it
+ * neither leaves out columns nor computes virtual ones.
+ */
 void
 capture_columns_print(StringInfo json, const List *columns, TupleTableSlot *row)
 {

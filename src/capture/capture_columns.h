@@ -8,6 +8,7 @@
 #include "lib/stringinfo.h"
 #include "nodes/execnodes.h"
 
+/* One column of a captured table, prepared for printing. */
 typedef struct CaptureColumn
 {
 	AttrNumber number;

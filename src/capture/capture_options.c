@@ -19,16 +19,16 @@
 #include "base/names.h"
 #include "capture/capture_options.h"
 
-/* One argument after the first, and where it stands. */
-typedef struct Option
+/* One argument after the first, with what an error needs to say where it stands. */
+typedef struct TriggerArgument
 {
 	const char *text;
 	const Trigger *trigger;
 	Relation table;
-} Option;
+} TriggerArgument;
 
 NORETURN static void
-raise_invalid(const Option *option, int code, const char *detail)
+raise_invalid(const TriggerArgument *option, int code, const char *detail)
 {
 	ereport(ERROR,
 			errcode(code),
@@ -39,7 +39,7 @@ raise_invalid(const Option *option, int code, const char *detail)
 }
 
 static AttrNumber
-find_column(const Option *option, const char *name)
+find_column(const TriggerArgument *option, const char *name)
 {
 	int column = attnameAttNum(option->table, name, false);
 
@@ -52,9 +52,9 @@ find_column(const Option *option, const char *name)
 	return (AttrNumber) column;
 }
 
-/* Never empty. */
+/* Return the numbers of the columns that follow the "=".  There is at least one. */
 static Bitmapset *
-listed_columns(const Option *option)
+listed_columns(const TriggerArgument *option)
 {
 	Bitmapset *columns = NULL;
 	List *names;
@@ -67,7 +67,7 @@ listed_columns(const Option *option)
 	return columns;
 }
 
-/* Types with one spelling per value, whatever the settings. */
+/* Does each value of the type have one spelling, whatever the settings? */
 static bool
 can_name_stream(Oid type)
 {
@@ -78,7 +78,7 @@ can_name_stream(Oid type)
 }
 
 static void
-parse_by(CaptureOptions *options, const Option *option)
+parse_by(CaptureOptions *options, const TriggerArgument *option)
 {
 	int column;
 	Oid type;
@@ -93,7 +93,7 @@ parse_by(CaptureOptions *options, const Option *option)
 }
 
 static void
-parse_columns(CaptureOptions *options, const Option *option, bool only)
+parse_columns(CaptureOptions *options, const TriggerArgument *option, bool only)
 {
 	if (options->listed != NULL)
 		raise_invalid(option, ERRCODE_INVALID_PARAMETER_VALUE, "An earlier option has chosen the columns already.");
@@ -102,7 +102,7 @@ parse_columns(CaptureOptions *options, const Option *option, bool only)
 }
 
 static void
-parse_option(CaptureOptions *options, const Option *option)
+parse_option(CaptureOptions *options, const TriggerArgument *option)
 {
 	if (strchr(option->text, '=') == NULL)
 		raise_invalid(option, ERRCODE_E_R_I_E_TRIGGER_PROTOCOL_VIOLATED, "Each argument after the first must be name=value.");
@@ -118,6 +118,7 @@ parse_option(CaptureOptions *options, const Option *option)
 		raise_invalid(option, ERRCODE_INVALID_PARAMETER_VALUE, "There is no option of this name.");
 }
 
+/* Parse and check the arguments of a trigger, which has at least one. */
 CaptureOptions
 capture_options_parse(const Trigger *trigger, Relation table)
 {
@@ -125,11 +126,12 @@ capture_options_parse(const Trigger *trigger, Relation table)
 	CaptureOptions options = {0};
 
 	for (int i = 1; i < trigger->tgnargs; i++)
-		parse_option(&options, &(Option){.text = trigger->tgargs[i], .trigger = trigger, .table = table});
+		parse_option(&options, &(TriggerArgument){.text = trigger->tgargs[i], .trigger = trigger, .table = table});
 	options.name = options.by == InvalidAttrNumber ? checked_name(name, "stream name") : checked_prefix(name);
 	return options;
 }
 
+/* Do events include this column? */
 bool
 capture_options_show(const CaptureOptions *options, AttrNumber column)
 {

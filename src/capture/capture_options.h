@@ -8,7 +8,7 @@
 #include "nodes/bitmapset.h"
 #include "utils/rel.h"
 
-/* Followed by a role's name, without quoting.  new_triggers.c adds this argument. */
+/* Followed by a role's name, without quoting.  capture_creator.c adds it. */
 #define CREATOR_OPTION "creator="
 
 typedef struct CaptureOptions
@@ -16,8 +16,8 @@ typedef struct CaptureOptions
 	const char *name;  /* of the stream, or with "by" its prefix */
 	AttrNumber by;	   /* or InvalidAttrNumber */
 	Bitmapset *listed; /* the columns of "only" or "except"; NULL with neither */
-	bool only;
-	List *creators; /* names of the roles whose grant is needed beside the owner's */
+	bool only;		   /* the listed columns are shown, not left out */
+	List *creators;	   /* names of the roles whose grant is needed beside the owner's */
 } CaptureOptions;
 
 extern CaptureOptions capture_options_parse(const Trigger *trigger, Relation table);

@@ -2,10 +2,11 @@
  * guard.c
  *	  stream_guard, the trigger on the extension's own tables.
  *
- * The functions fire no triggers, so these cost them nothing and see everyone
- * else: DML by hand, test cleaners, restores and logical replication.  Each
- * change voids what is cached.  Then it is let through, mended (stream_repair.c) or
- * refused, so that no seq is given out twice and no reader is left stuck.
+ * The extension's functions fire no triggers, so the guards cost them nothing
+ * and see everyone else: DML by hand, test cleaners, restores and logical
+ * replication.  Each change voids what is cached.  Then it is let through,
+ * repaired (stream_repair.c) or refused, so that no seq is given out twice and
+ * no reader is left stuck.  README.md has the rules.
  */
 #include "postgres.h"
 
@@ -18,14 +19,10 @@
 #include "utils/builtins.h"
 #include "utils/datum.h"
 #include "utils/inval.h"
-#include "utils/lsyscache.h"
 
 #include "base/common.h"
 #include "base/intervals.h"
-#include "guard/guard.h"
 #include "guard/stream_repair.h"
-#include "rel/table_checks.h"
-#include "shmem/segment.h"
 #include "stream/entries.h"
 #include "stream/features.h"
 #include "stream/rechecks.h"
@@ -36,7 +33,7 @@
 
 #define COLUMN(n) (1U << (n))
 
-/* What an UPDATE may change.  Nothing, for a table that is not listed. */
+/* The columns that an UPDATE may change.  A table that is not listed has none. */
 static const uint32 updatable[NUM_TABLES] = {
 	[TABLE_CATALOG] = ~(COLUMN(CATALOG_ID) | COLUMN(CATALOG_NAME) | COLUMN(CATALOG_TRIMMED_SEQ) |
 						COLUMN(CATALOG_COUNTED_SEQ) | COLUMN(CATALOG_COUNTED_ENTRIES)),
@@ -44,20 +41,19 @@ static const uint32 updatable[NUM_TABLES] = {
 	[TABLE_GRANTS] = ~0U,
 };
 
-/* What the rows of the current statement leave for its end to do. */
-static struct
+/*
+ * What the row trigger remembers from one row of a statement to the next.  It
+ * is kept in the trigger's fn_extra, so each table and each nested statement
+ * has its own.
+ */
+typedef struct GuardStatement
 {
-	int64 low_id; /* of the streams inserted; above high_id if there are none */
-	int64 high_id;
-	bool rows_deleted;
-} statement;
-
-/* Sessions cache such a table whole, and no stream depends on it. */
-static bool
-holds_settings(TableId id)
-{
-	return id == TABLE_GRANTS;
-}
+	bool deleted_rows;	/* after_rows_deleted() has run */
+	bool copied_stream; /* a COPY has loaded a catalog row */
+	bool found_entries; /* one of the copied streams has entries already */
+	int64 empty_from;	/* no stream with an id from here ... */
+	int64 empty_to;		/* ... to just below here has entries */
+} GuardStatement;
 
 static int64
 int64_column(TupleTableSlot *row, int column)
@@ -67,17 +63,24 @@ int64_column(TupleTableSlot *row, int column)
 }
 
 static bool
-is_empty(IndexId index)
+catalog_is_empty(void)
 {
 	RowScan rows;
 	bool found;
 
-	rows_begin(&rows, index, LATEST, 0, NULL);
+	rows_begin(&rows, INDEX_CATALOG_ID, LATEST, 0, NULL);
 	found = rows_next(&rows, ForwardScanDirection);
 	rows_end(&rows);
 	return !found;
 }
 
+static bool
+statement_is_copy(void)
+{
+	return ActivePortal != NULL && ActivePortal->commandTag == CMDTAG_COPY;
+}
+
+/* Refuse an UPDATE that has changed a column which "updatable" does not list. */
 static void
 check_update(TableId id, TupleTableSlot *old, TupleTableSlot *new)
 {
@@ -99,9 +102,12 @@ check_update(TableId id, TupleTableSlot *old, TupleTableSlot *new)
 	}
 }
 
-/* As stream_configure would have it. */
+/*
+ * Check the settings in a stream's updated catalog row, and have retention look
+ * at the stream, both as stream_configure would.
+ */
 static void
-stream_updated(int64 id)
+after_stream_updated(int64 id)
 {
 	const StreamSettings *settings;
 	Stream stream;
@@ -129,7 +135,11 @@ raise_misplaced(const char *what, const Stream *stream, int64 seq)
 			errhint("Use the extension's functions, or restore stream_catalog along with this table."));
 }
 
-/* During a restore rows come in any order, and only the whole makes sense. */
+/*
+ * Find the stream that an inserted row belongs to, if the row can be checked.
+ * Behind a closed retention gate it cannot: a restore loads rows in any order,
+ * and only the whole makes sense.
+ */
 static bool
 find_stream_in_use(int64 id, Stream *stream)
 {
@@ -137,11 +147,14 @@ find_stream_in_use(int64 id, Stream *stream)
 }
 
 /*
- * Did another transaction write this seq, or one before our own next?  Readers
- * may have gone past it, even if we have since updated or deleted that entry.
+ * Could readers have gone past the seq at which we have just inserted an entry?
+ *
+ * They could if another transaction wrote this seq, or a later one below the
+ * next that we inserted ourselves.  That holds even if we have since updated or
+ * deleted the other transaction's entry, so we look at all row versions.
  */
 static bool
-is_passed_by_anothers(int64 stream_id, int64 seq)
+readers_may_have_passed(int64 stream_id, int64 seq)
 {
 	RowScan rows;
 	bool found = false;
@@ -157,8 +170,12 @@ is_passed_by_anothers(int64 stream_id, int64 seq)
 	return found;
 }
 
+/*
+ * Refuse an entry that lies in the trimmed part of its stream, behind the end,
+ * or in a gap that readers may have passed, and an end entry that is not last.
+ */
 static void
-entry_inserted(TupleTableSlot *row)
+check_inserted_entry(TupleTableSlot *row)
 {
 	int64 seq = int64_column(row, ENTRIES_SEQ);
 	LastEntry previous;
@@ -172,12 +189,13 @@ entry_inserted(TupleTableSlot *row)
 	entries_last_written(&stream, seq - 1, &previous);
 	entries_last_written(&stream, PG_INT64_MAX, &last);
 	if (previous.kind == ENTRY_END ||
-		(last.seq > seq && (!row->tts_isnull[ENTRIES_END_STATUS] || is_passed_by_anothers(stream.id, seq))))
+		(last.seq > seq && (!row->tts_isnull[ENTRIES_END_STATUS] || readers_may_have_passed(stream.id, seq))))
 		raise_misplaced("an entry", &stream, seq);
 }
 
+/* Refuse a checkpoint past the last entry, whose consumer would skip entries. */
 static void
-checkpoint_inserted(TupleTableSlot *row)
+check_inserted_checkpoint(TupleTableSlot *row)
 {
 	int64 seq = int64_column(row, CHECKPOINTS_SEQ);
 	LastEntry last;
@@ -190,41 +208,105 @@ checkpoint_inserted(TupleTableSlot *row)
 		raise_misplaced("a checkpoint", &stream, seq);
 }
 
+/* Return the lowest stream id from "id" on that has an entry, even an open one. */
+static int64
+next_stream_with_entries(int64 id)
+{
+	SnapshotData dirty;
+	ScanKeyData key;
+	RowScan rows;
+
+	InitDirtySnapshot(dirty);
+	key_int64(&key, 1, BTGreaterEqualStrategyNumber, id);
+	rows_begin(&rows, INDEX_ENTRIES_SEQ, &dirty, 1, &key);
+	id = rows_next(&rows, ForwardScanDirection) ? DatumGetInt64(rows.values[ENTRIES_STREAM_ID]) : PG_INT64_MAX;
+	rows_end(&rows);
+	return id;
+}
+
+/*
+ * Keep the retention gate shut until the entries of a copied stream have come,
+ * unless it turns out that the entries were loaded first.
+ *
+ * We set the deadline before we look for entries.  So if another job of a
+ * parallel restore loads them, either we see its rows, or its statement ends
+ * later and cancels the deadline.
+ */
 static void
-row_inserted(TableId id, TupleTableSlot *row)
+after_stream_copied(GuardStatement *statement, int64 id)
+{
+	if (!statement->copied_stream)
+		retention_gate_await_entries(false);
+	statement->copied_stream = true;
+
+	if (statement->found_entries || (id >= statement->empty_from && id < statement->empty_to))
+		return;
+	statement->empty_from = id;
+	statement->empty_to = next_stream_with_entries(id);
+	statement->found_entries = statement->empty_to == id;
+	if (statement->found_entries)
+		retention_gate_entries_loaded();
+}
+
+static void
+after_row_inserted(GuardStatement *statement, TableId id, TupleTableSlot *row)
 {
 	if (id == TABLE_CATALOG)
 	{
 		retention_gate_close();
-		statement.low_id = Min(statement.low_id, int64_column(row, CATALOG_ID));
-		statement.high_id = Max(statement.high_id, int64_column(row, CATALOG_ID));
+		if (statement_is_copy())
+			after_stream_copied(statement, int64_column(row, CATALOG_ID));
 	}
 	else if (id == TABLE_ENTRIES)
-		entry_inserted(row);
+		check_inserted_entry(row);
 	else if (id == TABLE_CHECKPOINTS)
-		checkpoint_inserted(row);
+		check_inserted_checkpoint(row);
 }
 
+/* React, once, to a statement that has deleted rows of any table but stream_entries. */
 static void
-after_row(TableId id, const TriggerData *trigger)
+after_rows_deleted(TableId id)
+{
+	features_table_changed(id, ROWS_DELETED);
+	if (id != TABLE_CATALOG)
+		stream_repair_reschedule();
+	else if (catalog_is_empty())
+		retention_gate_close(); /* a restore may follow, with triggers disabled */
+}
+
+/* AFTER ROW triggers fire only once the statement has changed all of its rows. */
+static void
+after_row(TableId id, const TriggerData *trigger, FmgrInfo *flinfo)
 {
 	TupleTableSlot *row = trigger->tg_trigslot;
+	GuardStatement *statement;
+
+	if (flinfo->fn_extra == NULL)
+		flinfo->fn_extra = MemoryContextAllocZero(flinfo->fn_mcxt, sizeof(GuardStatement));
+	statement = flinfo->fn_extra;
 
 	if (TRIGGER_FIRED_BY_INSERT(trigger->tg_event))
-		row_inserted(id, row);
+		after_row_inserted(statement, id, row);
 	else if (TRIGGER_FIRED_BY_UPDATE(trigger->tg_event))
 	{
 		check_update(id, row, trigger->tg_newslot);
 		if (id == TABLE_CATALOG)
-			stream_updated(int64_column(row, CATALOG_ID));
+			after_stream_updated(int64_column(row, CATALOG_ID));
 	}
 	else if (id == TABLE_ENTRIES)
 		stream_repair_entry_deleted(int64_column(row, ENTRIES_STREAM_ID), int64_column(row, ENTRIES_SEQ));
-	else
-		statement.rows_deleted = true;
+	else if (!statement->deleted_rows)
+	{
+		statement->deleted_rows = true;
+		after_rows_deleted(id);
+	}
 }
 
-/* If so, the same TRUNCATE probably names the catalog too, and no stream needs mending. */
+/*
+ * Do we hold TRUNCATE's lock on the catalog?  If so, the TRUNCATE of
+ * stream_entries probably names the catalog too, and no stream needs repair.
+ * after_statement() refuses the command if that guess was wrong.
+ */
 static bool
 has_catalog_locked(void)
 {
@@ -238,10 +320,6 @@ has_catalog_locked(void)
 static void
 before_statement(TableId id, TriggerEvent event)
 {
-	statement.low_id = PG_INT64_MAX;
-	statement.high_id = PG_INT64_MIN;
-	statement.rows_deleted = TRIGGER_FIRED_BY_TRUNCATE(event);
-
 	if (TRIGGER_FIRED_BY_INSERT(event))
 		retention_gate_begin_load();
 	else if (TRIGGER_FIRED_BY_TRUNCATE(event) && id == TABLE_ENTRIES && !has_catalog_locked())
@@ -251,46 +329,46 @@ before_statement(TableId id, TriggerEvent event)
 static void
 after_statement(TableId id, TriggerEvent event)
 {
-	bool copy = ActivePortal != NULL && ActivePortal->commandTag == CMDTAG_COPY;
-
-	if (statement.rows_deleted)
-		features_table_changed(id, ROWS_DELETED);
-
 	if (TRIGGER_FIRED_BY_INSERT(event))
 	{
 		if (id == TABLE_ENTRIES)
 			retention_gate_entries_loaded();
-		else if (id == TABLE_CATALOG && copy && statement.low_id <= statement.high_id)
-			retention_gate_streams_restored(statement.low_id, statement.high_id);
+		else if (id == TABLE_CATALOG && statement_is_copy())
+			retention_gate_await_entries(true); /* the row triggers can take long */
 		features_table_changed(id, ROWS_LOADED);
 	}
 	else if (TRIGGER_FIRED_BY_TRUNCATE(event) && id == TABLE_ENTRIES)
 	{
-		if (has_catalog_locked() && !is_empty(INDEX_CATALOG_ID))
+		features_table_changed(id, ROWS_DELETED);
+		if (has_catalog_locked() && !catalog_is_empty())
 			ereport(ERROR,
 					errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 					errmsg("cannot truncate stream_entries alone while stream_catalog is locked"),
 					errhint("Name both tables in one TRUNCATE."));
 	}
-	else if (statement.rows_deleted && id != TABLE_CATALOG)
-		stream_repair_reschedule();
-	else if (statement.rows_deleted && is_empty(INDEX_CATALOG_ID))
-		retention_gate_close(); /* a restore may follow, with triggers disabled */
+	else if (TRIGGER_FIRED_BY_TRUNCATE(event))
+		after_rows_deleted(id);
 }
 
 /*
- * The publisher has kept the rules, and sends each row that they made it change.
- * Retention is not told what is due, so the first write must start it anew.
+ * Accept a change that a subscription applies.  The publisher has kept the
+ * rules, and sends each row that they made it change.  But nothing tells this
+ * server's retention what is due, so we close the gate, and the first local
+ * write starts retention anew.
  */
 static void
-row_replicated(TableId id, const TriggerData *trigger)
+after_replicated_change(TableId id, const TriggerData *trigger)
 {
 	retention_gate_close();
 	if (id == TABLE_CATALOG && TRIGGER_FIRED_FOR_ROW(trigger->tg_event))
 		sequences_skip_id(int64_column(trigger->tg_trigslot, CATALOG_ID));
 }
 
-/* As text, a role travels by its name.  In binary it is an OID, which is another role's here, or nobody's. */
+/*
+ * Refuse a role that a subscription has sent in binary format.  As text, a role
+ * travels by its name.  In binary it is an OID, which is another role's on this
+ * server, or nobody's.
+ */
 static void
 check_replicated_roles(Relation table, TupleTableSlot *row)
 {
@@ -308,6 +386,10 @@ check_replicated_roles(Relation table, TupleTableSlot *row)
 					errhint("Run ALTER SUBSCRIPTION %s SET (binary = false).", quote_identifier(MySubscription->name)));
 }
 
+/*
+ * The function of all three triggers on each guarded table: before each
+ * statement, after each row, and after each statement.
+ */
 SQL_FUNCTION(stream_guard)
 {
 	const TriggerData *trigger = (TriggerData *) fcinfo->context;
@@ -322,37 +404,26 @@ SQL_FUNCTION(stream_guard)
 		check_replicated_roles(trigger->tg_relation,
 							   TRIGGER_FIRED_BY_UPDATE(trigger->tg_event) ? trigger->tg_newslot : trigger->tg_trigslot);
 
-	if (holds_settings(id))
+	/* Sessions cache the grants, but no stream depends on them. */
+	if (id == TABLE_GRANTS)
 	{
 		CacheInvalidateRelcache(trigger->tg_relation);
 		return PointerGetDatum(NULL);
 	}
 
-	/* We are about to trust its columns. */
+	/* Opening the table checks its shape, on which the code below relies. */
 	table_close(tables_open(id, AccessShareLock), AccessShareLock);
 	cache_generation_suspend();
 	if (id == TABLE_GROUPS)
 		CacheInvalidateRelcache(trigger->tg_relation);
 
 	if (IsLogicalWorker())
-		row_replicated(id, trigger);
+		after_replicated_change(id, trigger);
 	else if (TRIGGER_FIRED_FOR_ROW(trigger->tg_event))
-		after_row(id, trigger);
+		after_row(id, trigger, fcinfo->flinfo);
 	else if (TRIGGER_FIRED_BEFORE(trigger->tg_event))
 		before_statement(id, trigger->tg_event);
 	else
 		after_statement(id, trigger->tg_event);
 	return PointerGetDatum(NULL);
-}
-
-/* pg_repack would put a copy in the table's place that lacks what the functions wrote meanwhile. */
-void
-guard_check_new_trigger(const FormData_pg_trigger *trigger)
-{
-	if (table_checks_is_repack_trigger(NameStr(trigger->tgname)) && tables_identify(trigger->tgrelid) != NUM_TABLES)
-		ereport(ERROR,
-				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("cannot repack table \"%s\" of extension \"streams\"", get_rel_name(trigger->tgrelid)),
-				errdetail("The extension's functions fire no triggers, so their changes would be lost."),
-				errhint("Run pg_repack with --exclude-extension=streams. VACUUM FULL and REINDEX CONCURRENTLY are safe."));
 }

@@ -1,6 +1,9 @@
 /*
  * stream_repair.c
  *	  Keeping streams whole after SQL has removed some of their rows.
+ *
+ * The guard triggers call these functions inside the user's statement.  Each
+ * repair locks the stream's catalog row, and may wait for it.
  */
 #include "postgres.h"
 
@@ -12,7 +15,7 @@
 #include "stream/entries.h"
 #include "xact/transaction.h"
 
-/* Locks the catalog row, unless the stream has been deleted. */
+/* Lock the catalog row and read it anew.  Return false if the stream is gone. */
 static bool
 lock_stream(Stream *stream)
 {
@@ -20,9 +23,12 @@ lock_stream(Stream *stream)
 	return catalog_lock(stream->name, stream->id, stream);
 }
 
-/* Nothing up to this seq is kept.  A stream goes with its end entry. */
+/*
+ * Record that no entry up to "removed" is kept.  If that was the end entry, the
+ * stream is deleted with it.  The caller has locked the catalog row.
+ */
 static void
-raise_floor(Stream *stream, const LastEntry *removed)
+mark_trimmed(Stream *stream, const LastEntry *removed)
 {
 	stream->trimmed_seq = removed->seq;
 	stream->counted_seq = removed->seq;
@@ -34,9 +40,13 @@ raise_floor(Stream *stream, const LastEntry *removed)
 		catalog_update(stream);
 }
 
-/* The lowest seq that is left or open, or PG_INT64_MAX.  A dirty scan alone can miss one that is being updated. */
+/*
+ * Return the lowest seq that is committed or open, or PG_INT64_MAX if there is
+ * none.  A dirty scan alone can miss an entry that is being updated, so we also
+ * look with a fresh snapshot.
+ */
 static int64
-lowest_left(const Stream *stream)
+lowest_remaining_seq(const Stream *stream)
 {
 	SnapshotData dirty;
 	int64 written;
@@ -48,17 +58,20 @@ lowest_left(const Stream *stream)
 	return Min(written != 0 ? written : PG_INT64_MAX, committed != 0 ? committed : PG_INT64_MAX);
 }
 
-/* The last entry below "left" that this statement deleted, given one that it did. */
+/*
+ * Return the last entry below the seq "remaining" that this transaction has
+ * deleted.  If the scan finds none, the result has the seq "known".
+ */
 static LastEntry
-last_deleted(const Stream *stream, int64 known, int64 left)
+last_deleted(const Stream *stream, int64 known, int64 remaining)
 {
 	LastEntry last = {.kind = ENTRY_PAYLOAD, .seq = known, .created_at = DT_NOBEGIN};
 	RowScan rows;
 
-	entries_begin_versions(&rows, stream->id, stream->trimmed_seq + 1, left - 1);
+	entries_begin_versions(&rows, stream->id, stream->trimmed_seq + 1, remaining - 1);
 	while (rows_next(&rows, BackwardScanDirection))
 	{
-		/* An append may have come since we looked for what is left. */
+		/* An append may have come since we looked for what remains. */
 		if (!rows_is_deleted_by_us(&rows))
 			continue;
 		last.kind = rows.nulls[ENTRIES_END_STATUS] ? ENTRY_PAYLOAD : ENTRY_END;
@@ -93,37 +106,40 @@ raise_reused(const Stream *stream, int64 seq)
 }
 
 /*
- * Called for each entry, once the statement has deleted them all.  The oldest
- * entries count as trimmed, and others leave a hole.  A stream's last one cannot
- * go before the rest, since nothing else remembers how far it is numbered.
+ * Repair a stream from which SQL has deleted an entry.  This is called for each
+ * entry, once the statement has deleted them all.
+ *
+ * The oldest entries count as trimmed, and others leave a hole.  A stream's
+ * last entry cannot go before the rest, since nothing else remembers how far
+ * the stream is numbered.
  */
 void
 stream_repair_entry_deleted(int64 stream_id, int64 seq)
 {
 	LastEntry last;
 	Stream stream;
-	int64 left;
+	int64 remaining;
 
 	if (!catalog_find_id(stream_id, LATEST, &stream) || stream.name == NULL || seq <= stream.trimmed_seq ||
 		!lock_stream(&stream))
 		return;
 
-	/* An append in the same statement saw the deletion before we did. */
+	/* An append in the same statement may have given the seq out again already. */
 	if (entry_exists(stream_id, seq))
 		raise_reused(&stream, seq);
 
-	left = lowest_left(&stream);
-	last = last_deleted(&stream, seq < left ? seq : 0, left);
+	remaining = lowest_remaining_seq(&stream);
+	last = last_deleted(&stream, seq < remaining ? seq : 0, remaining);
 	if (last.seq > stream.trimmed_seq)
-		raise_floor(&stream, &last);
-	if (seq < left)
+		mark_trimmed(&stream, &last);
+	if (seq < remaining)
 		return;
 
 	entries_last_visible(&stream, LATEST, &last);
 	if (last.seq < seq)
 		raise_reused(&stream, seq);
 
-	/* Retention counts the entries anew. */
+	/* The hole makes counted_entries wrong, so have retention count again. */
 	if (stream.counted_seq >= seq)
 	{
 		stream.counted_seq = stream.trimmed_seq;
@@ -132,6 +148,7 @@ stream_repair_entry_deleted(int64 stream_id, int64 seq)
 	}
 }
 
+/* Call "repair" for each stream that is not deleted, in short-lived memory. */
 static void
 for_each_stream(void (*repair)(Stream *stream))
 {
@@ -155,20 +172,23 @@ for_each_stream(void (*repair)(Stream *stream))
 }
 
 static void
-count_as_trimmed(Stream *stream)
+trim_whole_stream(Stream *stream)
 {
 	LastEntry last;
 
 	entries_last_visible(stream, LATEST, &last);
 	if (last.kind != ENTRY_NONE && lock_stream(stream))
-		raise_floor(stream, &last);
+		mark_trimmed(stream, &last);
 }
 
-/* The caller has stream_entries to itself, and is about to truncate it. */
+/*
+ * Count all entries as trimmed.  The caller holds AccessExclusiveLock on
+ * stream_entries, and is about to truncate it.
+ */
 void
 stream_repair_before_truncating_entries(void)
 {
-	for_each_stream(count_as_trimmed);
+	for_each_stream(trim_whole_stream);
 }
 
 static void
@@ -183,7 +203,11 @@ make_due(Stream *stream)
 	}
 }
 
-/* Has retention visit the streams for which it counts on hearing from others. */
+/*
+ * Make each stream due for which retention relies on a recheck: those with
+ * limits, and those that only a reader keeps from expiring.  SQL may have
+ * deleted the recheck, or the reader that would have asked for one.
+ */
 void
 stream_repair_reschedule(void)
 {

@@ -21,6 +21,7 @@
 #include "launcher/launcher.h"
 #include "launcher/schedule.h"
 #include "launcher/worker.h"
+#include "shmem/server_settings.h"
 
 /* No worker is started until a dead launcher is back, so the pause is short. */
 #define LAUNCHER_RESTART_SECONDS 1
@@ -175,6 +176,7 @@ streams_launcher_main(Datum arg)
 		LaunchPlan plan;
 
 		worker_handle_interrupts();
+		server_settings_publish();
 		if (databases_are_unsure() || TimestampDifferenceExceeds(followed_at, now, streams_maintenance_interval))
 		{
 			follow_databases(now);

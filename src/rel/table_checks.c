@@ -7,19 +7,22 @@
 
 #include "access/genam.h"
 #include "access/table.h"
-#include "catalog/indexing.h"
 #include "catalog/pg_trigger.h"
 #include "commands/trigger.h"
 #include "utils/fmgroids.h"
-#include "utils/inval.h"
 #include "utils/syscache.h"
 
 #include "base/common.h"
 #include "base/names.h"
 #include "rel/table_checks.h"
 
-#define GUARD_PREFIX "stream_guard"
 #define GUARDS_PER_TABLE 3
+
+bool
+table_checks_is_guard_trigger(const char *name)
+{
+	return has_prefix(name, "stream_guard");
+}
 
 /*
  * Is this the trigger of pg_repack?  That tool copies a table, and learns of
@@ -59,7 +62,7 @@ inspect_triggers(Relation table, TableChecks *checks)
 
 		if (table_checks_is_repack_trigger(NameStr(form->tgname)))
 			checks->obstacle = "pg_repack is copying it, and would lose the change.";
-		if (!has_prefix(NameStr(form->tgname), GUARD_PREFIX))
+		if (!table_checks_is_guard_trigger(NameStr(form->tgname)))
 			continue;
 		guards += form->tgenabled == TRIGGER_FIRES_ALWAYS;
 		checks->guard_stamp = hash_combine(checks->guard_stamp, HeapTupleHeaderGetRawXmin(tuple->t_data));
@@ -67,34 +70,6 @@ inspect_triggers(Relation table, TableChecks *checks)
 	systable_endscan(scan);
 	table_close(triggers, AccessShareLock);
 	checks->guarded = guards >= GUARDS_PER_TABLE;
-}
-
-/*
- * ENABLE ALWAYS for the guards that are merely enabled.  The caller has that
- * command's lock.
- */
-void
-table_checks_fire_guards_always(Relation table)
-{
-	Relation triggers = table_open(TriggerRelationId, RowExclusiveLock);
-	SysScanDesc scan = scan_triggers_of(triggers, table);
-	HeapTuple tuple;
-
-	while ((tuple = systable_getnext(scan)) != NULL)
-	{
-		HeapTuple copy = heap_copytuple(tuple);
-		Form_pg_trigger form = (Form_pg_trigger) GETSTRUCT(copy);
-
-		if (has_prefix(NameStr(form->tgname), GUARD_PREFIX) && form->tgenabled == TRIGGER_FIRES_ON_ORIGIN)
-		{
-			form->tgenabled = TRIGGER_FIRES_ALWAYS;
-			CatalogTupleUpdate(triggers, &copy->t_self, copy);
-			CacheInvalidateRelcache(table);
-		}
-		heap_freetuple(copy);
-	}
-	systable_endscan(scan);
-	table_close(triggers, RowExclusiveLock);
 }
 
 /*

@@ -16,7 +16,7 @@ typedef struct TableChecks
 } TableChecks;
 
 extern TableChecks table_checks_run(Relation table, bool catalog_is_logged);
-extern void table_checks_fire_guards_always(Relation table);
+extern bool table_checks_is_guard_trigger(const char *name);
 extern bool table_checks_is_repack_trigger(const char *name);
 
 #endif /* STREAMS_TABLE_CHECKS_H */

@@ -1,6 +1,10 @@
 /*
  * work_list.c
- *	  Streams for retention to visit, in the order of an index.
+ *	  Streams that retention has to serve, in the order of an index.
+ *
+ * A work list covers a range of keys, and reads them a chunk at a time, each
+ * chunk in a short transaction of its own.  So no snapshot is held while the
+ * streams are served.
  */
 #include "postgres.h"
 
@@ -9,9 +13,10 @@
 #include "launcher/worker.h"
 #include "retention/work_list.h"
 
-/* Rows that a filter may pass over in one go: about as long as a turn of visits. */
+/* Rows that a filter may reject for one chunk.  That takes about as long as a batch. */
 #define MAX_FILTERED_ROWS 20000
 
+/* Start the list anew, with the keys from "from" to "to", both included. */
 void
 work_list_start(WorkList *work, int64 from, int64 to)
 {
@@ -22,7 +27,7 @@ work_list_start(WorkList *work, int64 from, int64 to)
 	work->next = work->count = 0;
 }
 
-/* Goes on where an exhausted list ended. */
+/* Go on from where an exhausted list ended, up to the key "to". */
 void
 work_list_extend(WorkList *work, int64 to)
 {
@@ -32,7 +37,10 @@ work_list_extend(WorkList *work, int64 to)
 	work->exhausted = false;
 }
 
-/* Returns false when the chunk ends before this row. */
+/*
+ * Add the scan's current row to the chunk.  Return false if the chunk ends
+ * before it.
+ */
 static bool
 take_row(WorkList *work, const RowScan *rows, int64 rows_seen)
 {
@@ -43,7 +51,7 @@ take_row(WorkList *work, const RowScan *rows, int64 rows_seen)
 	work->from = key;
 	if (work->count == work->chunk_streams || (new_key && rows_seen > MAX_FILTERED_ROWS))
 	{
-		/* Only a chunk that ends within a key can be taken again. */
+		/* If the chunk ends between two keys, the next chunk is sure to differ. */
 		work->progress = new_key;
 		return false;
 	}
@@ -53,8 +61,12 @@ take_row(WorkList *work, const RowScan *rows, int64 rows_seen)
 }
 
 /*
- * Takes the next chunk if the last is used up.  It may be empty.  Keys can
- * repeat, so it can start within one: what was visited has left the range.
+ * Read the next chunk, which may be empty, if the current one is used up.  The
+ * caller is in no transaction.
+ *
+ * Keys can repeat, so a chunk can start with the key at which the previous one
+ * ended.  It does not get the same streams again, because a pass moves a
+ * stream's key out of the range.
  */
 void
 work_list_fill(WorkList *work)
@@ -79,6 +91,7 @@ work_list_fill(WorkList *work)
 	worker_commit_transaction();
 }
 
+/* Step over streams of the current chunk that the caller has dealt with. */
 void
 work_list_advance(WorkList *work, int streams)
 {
@@ -88,12 +101,12 @@ work_list_advance(WorkList *work, int streams)
 
 	work->exhausted = work->last;
 
-	/* A whole chunk of locked streams must not be taken forever. */
+	/* A whole chunk of locked streams with one key would come back forever. */
 	if (!work->last && !work->progress)
 		work->from++;
 }
 
-/* Takes streams that were visited for another list out of the current chunk. */
+/* Take streams that were served for another list out of the current chunk. */
 void
 work_list_drop(WorkList *work, const int64 *ids, int count)
 {

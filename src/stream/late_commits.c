@@ -2,29 +2,24 @@
  * late_commits.c
  *	  Restarts a stream's clocks when a write to it commits long after it was made.
  *
- * ttl and idle_timeout run from the time of a write, since that of its commit
- * is stored nowhere.  After a long transaction they would run out before anyone
- * could read what it wrote.  So a transaction that commits late asks retention
- * to restart them.  It cannot set touched_at itself, as appends must not wait
- * for the catalog row.
+ * ttl and idle_timeout run from the time of a write, since the time of its
+ * commit is stored nowhere.  After a long transaction they would run out before
+ * anyone could read what it wrote.  So a transaction that commits late asks
+ * retention to restart them.  It cannot set touched_at itself, as appends must
+ * not wait for the catalog row.
  *
- * The request is a row of stream_rechecks with RESTART_OFFSET added to the
- * stream's id.  It commits together with the write.  So retention, which looks
- * for a request after it has found a clock run out, cannot see the write
- * without the request.
+ * The request (rechecks.c) commits together with the write.  So retention,
+ * which looks for a request after it has found a clock run out, cannot see the
+ * write without the request.
  */
 #include "postgres.h"
 
-#include "access/xact.h"
 #include "utils/snapmgr.h"
 
 #include "base/intervals.h"
 #include "stream/changes.h"
 #include "stream/late_commits.h"
 #include "stream/rechecks.h"
-
-/* Above any stream's id. */
-#define RESTART_OFFSET (INT64CONST(1) << 62)
 
 /*
  * A commit is late once this part of the shorter clock has passed, but not
@@ -33,7 +28,10 @@
 #define GRACE_DIVISOR 10
 #define MIN_GRACE_MS 100
 
-/* How long after a write its commit is late; 0 if the stream has neither clock. */
+/*
+ * Return how long after a write its commit is late, or 0 if the stream has
+ * neither ttl nor idle_timeout.
+ */
 int32
 late_commits_grace_ms(const StreamSettings *settings)
 {
@@ -46,7 +44,10 @@ late_commits_grace_ms(const StreamSettings *settings)
 	return (int32) Min(Max(shorter / 1000 / GRACE_DIVISOR, MIN_GRACE_MS), PG_INT32_MAX);
 }
 
-/* For each write that the clocks run from: an append, a touch or the creation. */
+/*
+ * Remember a write from which the stream's clocks run: an append, a touch or
+ * the creation.  "grace_ms" comes from late_commits_grace_ms().
+ */
 void
 late_commits_note_write(const char *stream, int64 stream_id, TimestampTz now, int32 grace_ms)
 {
@@ -54,6 +55,7 @@ late_commits_note_write(const char *stream, int64 stream_id, TimestampTz now, in
 		changes_note_deadline(stream, stream_id, TimestampTzPlusMilliseconds(now, grace_ms));
 }
 
+/* Just before commit, request a restart for each stream written too long ago. */
 void
 late_commits_pre_commit(void)
 {
@@ -67,31 +69,6 @@ late_commits_pre_commit(void)
 	/* The expressions of an index that a user has added can need a snapshot. */
 	PushActiveSnapshot(GetTransactionSnapshot());
 	foreach(cell, late)
-		late_commits_request_restart(*(int64 *) lfirst(cell));
+		rechecks_request_restart(*(int64 *) lfirst(cell));
 	PopActiveSnapshot();
-}
-
-/* The id of the stream that a row of stream_rechecks is about, whichever kind of request it is. */
-int64
-late_commits_stream_of(int64 recheck)
-{
-	return recheck >= RESTART_OFFSET ? recheck - RESTART_OFFSET : recheck;
-}
-
-void
-late_commits_request_restart(int64 stream_id)
-{
-	(void) rechecks_request(stream_id | RESTART_OFFSET);
-}
-
-bool
-late_commits_restart_is_requested(int64 stream_id)
-{
-	return rechecks_exist(stream_id | RESTART_OFFSET);
-}
-
-void
-late_commits_clear_restart(int64 stream_id)
-{
-	rechecks_clear(stream_id | RESTART_OFFSET);
 }

@@ -11,9 +11,4 @@ extern int32 late_commits_grace_ms(const StreamSettings *settings);
 extern void late_commits_note_write(const char *stream, int64 stream_id, TimestampTz now, int32 grace_ms);
 extern void late_commits_pre_commit(void);
 
-extern int64 late_commits_stream_of(int64 recheck);
-extern void late_commits_request_restart(int64 stream_id);
-extern bool late_commits_restart_is_requested(int64 stream_id);
-extern void late_commits_clear_restart(int64 stream_id);
-
 #endif /* STREAMS_LATE_COMMITS_H */

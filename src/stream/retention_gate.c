@@ -3,23 +3,25 @@
  *	  Whether retention may run in this database.
  *
  * A restore loads the catalog before the entries and checkpoints, and meanwhile
- * every stream looks expired.  So retention runs only where a function has
- * written since the catalog was last loaded or emptied.  A sequence holds that
- * state, and no dump has it.
+ * every stream looks expired.  So retention runs only behind an open gate.
+ * Loading or emptying the catalog closes the gate, and the next write through
+ * one of the extension's functions opens it.  The state is the value of the
+ * sequence stream_activations, which no dump has and no rollback undoes.
  *
- * A write in the middle of a restore must not count.  A restore can be many
- * transactions, down to one for each row, so its session holds a lock until it
- * ends.  A write that meets that lock leaves it to retention to activate itself
- * once the lock is free: psql and pg_restore exit before their backends do, and
- * the application's first write can come in between.
+ * A write in the middle of a restore must not open the gate.  Three things
+ * hold it shut: the lock of each transaction that loads rows, the lock of a
+ * session that restores a dump, and a deadline after a COPY of streams whose
+ * entries have yet to come.  src/retention/README.md argues each of them.
  */
 #include "postgres.h"
 
 #include "access/genam.h"
 #include "access/table.h"
+#include "catalog/namespace.h"
 #include "catalog/pg_subscription_rel.h"
+#include "commands/extension.h"
 #include "utils/guc.h"
-#include "utils/snapmgr.h"
+#include "utils/rls.h"
 
 #include "base/common.h"
 #include "base/settings.h"
@@ -30,30 +32,37 @@
 #include "stream/sequences.h"
 #include "xact/cache_generation.h"
 
-/* Values of the sequence.  Any other is a time, until which writes do not count. */
-#define INACTIVE 0
-#define ACTIVE 1
-#define ACTIVE_AFTER_RESTORE 2
+/*
+ * Values of the sequence.  Any higher value is a timestamp: the gate is closed,
+ * and until that time writes do not open it.
+ */
+#define GATE_CLOSED 0
+#define GATE_OPEN 1
+#define GATE_OPENS_AFTER_RESTORE 2 /* a write has met a restoring session */
 
-/* A restore begins with the entries long before this; by then it holds the load lock. */
+/*
+ * How long the gate waits for the entries of copied streams.  A restore begins
+ * to load them long before this, and then holds the load lock.  A longer time
+ * would only delay retention where no entries follow.
+ */
 #define AWAIT_ENTRIES_MS 60000
 
-/* pg_locks.objsubid, beside those of append_lock.c. */
+/* pg_locks.objsubid of the two advisory locks, beside those of append_lock.c. */
 #define LOAD_LOCK_CLASS 0x5356
 
-/* Loading and activating exclude each other, but neither excludes itself. */
-#define LOADING RowExclusiveLock
-#define ACTIVATING ShareLock
+/* Loading and opening the gate exclude each other, but neither excludes itself. */
+#define LOADING_MODE RowExclusiveLock
+#define OPENING_MODE ShareLock
 
 /* The two locks of that class, as pg_locks.objid shows them. */
 typedef enum LoadLock
 {
-	LOCK_OF_TRANSACTION,
-	LOCK_OF_SESSION
+	LOAD_LOCK,	 /* held by a transaction that inserts rows by SQL */
+	RESTORE_LOCK /* held by a session that restores a dump */
 } LoadLock;
 
 static LOCKTAG
-load_lock(LoadLock which)
+lock_tag(LoadLock which)
 {
 	LOCKTAG tag;
 
@@ -64,155 +73,189 @@ load_lock(LoadLock which)
 bool
 retention_gate_is_open(void)
 {
-	return sequences_activation() == ACTIVE;
+	return sequences_activation() == GATE_OPEN;
 }
 
-/* One that lies further ahead than it can means that the clock was set back. */
+/*
+ * Is "state" a deadline that has yet to pass?  A deadline that lies further
+ * ahead than we ever set one means that the clock was set back, and is ignored.
+ */
 static bool
 entries_are_awaited(int64 state)
 {
 	TimestampTz now = GetCurrentTimestamp();
 
-	return state > ACTIVE_AFTER_RESTORE && state > now && state <= TimestampTzPlusMilliseconds(now, AWAIT_ENTRIES_MS);
+	return state > GATE_OPENS_AFTER_RESTORE && state > now && state <= TimestampTzPlusMilliseconds(now, AWAIT_ENTRIES_MS);
 }
 
 static bool
 another_session_restores(void)
 {
-	LOCKTAG lock = load_lock(LOCK_OF_SESSION);
+	LOCKTAG lock = lock_tag(RESTORE_LOCK);
 
-	if (LockAcquire(&lock, ACTIVATING, false, true) == LOCKACQUIRE_NOT_AVAIL)
+	if (LockAcquire(&lock, OPENING_MODE, false, true) == LOCKACQUIRE_NOT_AVAIL)
 		return true;
-	LockRelease(&lock, ACTIVATING, false);
+	LockRelease(&lock, OPENING_MODE, false);
 	return false;
 }
 
-/* Returns whether retention is active now.  Without a write, it only completes what an earlier write began. */
+/*
+ * Open the gate unless rows are being loaded, and return whether it is open.
+ * This never waits.
+ *
+ * A write that meets a restoring session leaves GATE_OPENS_AFTER_RESTORE, and
+ * retention, which passes false for "by_write", finishes the job later.  The
+ * write must not simply be forgotten: psql and pg_restore exit before their
+ * backends do, and the application's only write can come in between.
+ */
 static bool
-try_to_activate(bool by_write)
+try_to_open(bool by_write)
 {
-	LOCKTAG lock = load_lock(LOCK_OF_TRANSACTION);
+	LOCKTAG lock = lock_tag(LOAD_LOCK);
 	int64 before;
 	int64 state;
 
-	if (LockAcquire(&lock, ACTIVATING, false, true) == LOCKACQUIRE_NOT_AVAIL)
+	if (LockAcquire(&lock, OPENING_MODE, false, true) == LOCKACQUIRE_NOT_AVAIL)
 		return false;
 	state = before = sequences_activation();
-	if (before != ACTIVE && (by_write ? !entries_are_awaited(before) : before == ACTIVE_AFTER_RESTORE))
-		state = another_session_restores() ? ACTIVE_AFTER_RESTORE : ACTIVE;
+	if (before != GATE_OPEN && (by_write ? !entries_are_awaited(before) : before == GATE_OPENS_AFTER_RESTORE))
+		state = another_session_restores() ? GATE_OPENS_AFTER_RESTORE : GATE_OPEN;
 	if (state != before)
 	{
 		sequences_set_activation(state);
 		databases_schedule_retention(GetCurrentTimestamp());
 	}
-	LockRelease(&lock, ACTIVATING, false);
-	return state == ACTIVE;
+	LockRelease(&lock, OPENING_MODE, false);
+	return state == GATE_OPEN;
 }
 
-/* For every write through a function.  It outlives a rollback, and waits for no transaction. */
+/*
+ * Try to open the gate, as every write through a function does.  This waits for
+ * no transaction, and its effect outlives a rollback.
+ *
+ * Whatever closes the gate also changes the catalog table's version or the
+ * cache generation.  So a backend reads the sequence again only after one of
+ * those has changed.
+ */
 void
 retention_gate_note_write(void)
 {
-	static uint64 seen_at_version = PG_UINT64_MAX;
-	static uint64 seen_at_generation = NO_GENERATION;
+	static uint64 open_at_version = PG_UINT64_MAX;
+	static uint64 open_at_generation = NO_GENERATION;
 	uint64 generation = cache_generation();
 	uint64 version;
 
-	if (seen_at_version == tables_version(TABLE_CATALOG) && seen_at_generation == generation && generation != NO_GENERATION)
+	if (open_at_version == tables_version(TABLE_CATALOG) && open_at_generation == generation && generation != NO_GENERATION)
 		return;
 
+	/* Every write locks stream_entries before any other table. */
 	table_close(tables_open(TABLE_ENTRIES, RowShareLock), NoLock);
 	version = tables_version(TABLE_CATALOG);
-	if (retention_gate_is_open() || try_to_activate(true))
+	if (retention_gate_is_open() || try_to_open(true))
 	{
-		seen_at_version = version;
-		seen_at_generation = generation;
+		open_at_version = version;
+		open_at_generation = generation;
 	}
 }
 
 /*
- * If this session is restoring a dump, no other session's write activates
- * retention until it ends.  Every dump, in any format, begins by turning
- * check_function_bodies off, which little else does.
+ * Does this session have the settings with which every dump begins?
+ *
+ * A dump in any format turns check_function_bodies off.  So do migration tools
+ * and every extension script, so we ask for a second sign.  A dump also turns
+ * row_security off and empties search_path, and either will do, since an option
+ * of pg_dump changes the first and people edit the second out.
  */
-bool
-retention_gate_note_restore(void)
-{
-	LOCKTAG lock = load_lock(LOCK_OF_SESSION);
-
-	if (check_function_bodies)
-		return false;
-	if (!compat_lock_is_held(&lock, LOADING))
-		(void) LockAcquire(&lock, LOADING, true, false);
-	return true;
-}
-
-/* No write activates retention until this transaction has ended. */
-void
-retention_gate_begin_load(void)
-{
-	LOCKTAG lock = load_lock(LOCK_OF_TRANSACTION);
-
-	(void) LockAcquire(&lock, LOADING, false, false);
-	(void) retention_gate_note_restore();
-}
-
 static bool
-has_entries_between(int64 low_id, int64 high_id)
+has_settings_of_dump(void)
 {
-	SnapshotData dirty;
-	ScanKeyData keys[2];
-	RowScan rows;
-	bool found;
-
-	InitDirtySnapshot(dirty);
-	key_int64(&keys[0], 1, BTGreaterEqualStrategyNumber, low_id);
-	key_int64(&keys[1], 1, BTLessEqualStrategyNumber, high_id);
-	rows_begin(&rows, INDEX_ENTRIES_SEQ, &dirty, 2, keys);
-	found = rows_next(&rows, ForwardScanDirection);
-	rows_end(&rows);
-	return found;
+	return !check_function_bodies && !creating_extension && (!row_security || namespace_search_path[0] == '\0');
 }
 
 /*
- * A restore has copied streams with ids in this range.  Unless their entries
- * came first, the application's writes must not end the pause before they do.
- * The id lock orders this with retention_gate_entries_loaded() in a parallel job.
+ * If this session is restoring a dump, take the restore lock and return true.
+ * No other session's write opens the gate until this session ends or gives up
+ * those settings.  A lock per transaction would not do, since a restore can be
+ * many transactions, down to one for each row.
+ */
+bool
+retention_gate_begin_restore(void)
+{
+	LOCKTAG lock = lock_tag(RESTORE_LOCK);
+
+	if (!has_settings_of_dump())
+		return false;
+	if (!compat_lock_is_held(&lock, LOADING_MODE))
+		(void) LockAcquire(&lock, LOADING_MODE, true, false);
+	return true;
+}
+
+/*
+ * Release the restore lock if a SET or RESET has ended the settings of a dump,
+ * as when a pooled connection is put to other use.  An extension script in the
+ * middle of a restore does not end the restore.
  */
 void
-retention_gate_streams_restored(int64 low_id, int64 high_id)
+retention_gate_check_restore_ended(void)
+{
+	LOCKTAG lock = lock_tag(RESTORE_LOCK);
+
+	if (!creating_extension && !has_settings_of_dump() && compat_lock_is_held(&lock, LOADING_MODE))
+		LockRelease(&lock, LOADING_MODE, true);
+}
+
+/* Keep other sessions from opening the gate until this transaction has ended. */
+void
+retention_gate_begin_load(void)
+{
+	LOCKTAG lock = lock_tag(LOAD_LOCK);
+
+	(void) LockAcquire(&lock, LOADING_MODE, false, false);
+	(void) retention_gate_begin_restore();
+}
+
+/* Close the gate until the next write through a function. */
+void
+retention_gate_close(void)
+{
+	int64 state = sequences_activation();
+
+	if (state == GATE_OPEN || state == GATE_OPENS_AFTER_RESTORE)
+		sequences_set_activation(GATE_CLOSED);
+}
+
+/*
+ * Keep writes from opening the gate until entries are loaded, or for
+ * AWAIT_ENTRIES_MS.  With "only_renew", move the deadline only if one is set.
+ *
+ * The id lock orders this with retention_gate_entries_loaded() in another job
+ * of a parallel restore.
+ */
+void
+retention_gate_await_entries(bool only_renew)
 {
 	TimestampTz until = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), AWAIT_ENTRIES_MS);
-	Relation entries = tables_open(TABLE_ENTRIES, AccessShareLock);
 	LOCKTAG id_lock;
 
 	id_lock_acquire(&id_lock);
-	sequences_set_activation(has_entries_between(low_id, high_id) ? INACTIVE : Max(until, INACTIVE));
+	if (!only_renew || sequences_activation() > GATE_OPENS_AFTER_RESTORE)
+		sequences_set_activation(Max(until, GATE_CLOSED));
 	brief_lock_release(&id_lock);
-	table_close(entries, AccessShareLock);
 }
 
+/* Cancel the deadline of retention_gate_await_entries(). */
 void
 retention_gate_entries_loaded(void)
 {
 	LOCKTAG id_lock;
 
 	id_lock_acquire(&id_lock);
-	if (sequences_activation() > ACTIVE_AFTER_RESTORE)
-		sequences_set_activation(INACTIVE);
+	if (sequences_activation() > GATE_OPENS_AFTER_RESTORE)
+		sequences_set_activation(GATE_CLOSED);
 	brief_lock_release(&id_lock);
 }
 
-/* Until the next write through a function. */
-void
-retention_gate_close(void)
-{
-	int64 state = sequences_activation();
-
-	if (state == ACTIVE || state == ACTIVE_AFTER_RESTORE)
-		sequences_set_activation(INACTIVE);
-}
-
+/* Does a subscription write to any of the extension's tables? */
 static bool
 is_subscribed(void)
 {
@@ -229,9 +272,11 @@ is_subscribed(void)
 }
 
 /*
- * Retention asks in each of its transactions, after it has chosen the streams
- * to visit.  On a subscriber it is the publisher's job, and since nothing tells
- * us when a subscription or a restore ends, we ask again in a while.
+ * May retention change rows in this transaction?  The worker asks in each of its
+ * transactions, after it has chosen the streams to work on.
+ *
+ * On a subscriber, retention is the publisher's job.  Nothing tells us when a
+ * subscription or a restore ends, so in both cases we schedule another try.
  */
 bool
 retention_gate_allows_work(void)
@@ -241,12 +286,12 @@ retention_gate_allows_work(void)
 	if (!tables_exist())
 		return false;
 
-	/* Keeps TRUNCATE, and a restore after it, from coming between this and a visit. */
+	/* This lock keeps a TRUNCATE, and a restore after it, out until we commit. */
 	table_close(tables_open(TABLE_CATALOG, RowShareLock), NoLock);
 	state = sequences_activation();
-	if (state != ACTIVE && state != ACTIVE_AFTER_RESTORE)
+	if (state != GATE_OPEN && state != GATE_OPENS_AFTER_RESTORE)
 		return false;
-	if ((state == ACTIVE || try_to_activate(false)) && !is_subscribed())
+	if ((state == GATE_OPEN || try_to_open(false)) && !is_subscribed())
 		return true;
 	databases_schedule_retention(TimestampTzPlusMilliseconds(GetCurrentTimestamp(), streams_maintenance_interval));
 	return false;

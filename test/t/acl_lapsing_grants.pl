@@ -83,4 +83,22 @@ subtest "a capture trigger on another's table" => sub {
 	is($admin->sqlstate('INSERT INTO parted VALUES (1), (2)'), '00000', "the table's owner can make it its own");
 };
 
+subtest "a capture trigger that reaches another's partition" => sub {
+	my $create = q{CREATE TRIGGER capture AFTER INSERT ON top FOR EACH ROW EXECUTE FUNCTION stream_capture('top')};
+	my $attach = 'ALTER TABLE top ATTACH PARTITION middle DEFAULT';
+
+	$admin->run(
+		q{CREATE ROLE builder; SELECT stream_grant('builder', 'append', 'top');
+		CREATE TABLE top (id integer) PARTITION BY LIST (id);
+		CREATE TABLE middle (id integer) PARTITION BY LIST (id);
+		CREATE TABLE bottom PARTITION OF middle DEFAULT;
+		ALTER TABLE top OWNER TO builder; ALTER TABLE middle OWNER TO builder;
+		GRANT TRIGGER ON bottom TO builder});
+	is($admin->sqlstate("SET LOCAL ROLE builder; $create; $attach"), '42501', 'is not cloned without its creator');
+	$admin->run("SET LOCAL ROLE builder; $attach; $create");
+	is($admin->sqlstate('INSERT INTO top VALUES (1)'), '00000', 'can be created');
+	$admin->run(q{SELECT stream_revoke('builder', 'append', 'top')});
+	is($admin->sqlstate('INSERT INTO top VALUES (1)'), '42501', "and needs its creator's grant there");
+};
+
 done_testing();

@@ -143,7 +143,8 @@ $writer->run('ROLLBACK');
 # The zone and the locales follow the server and the database.
 $db->run(q{ALTER SYSTEM SET timezone = 'Asia/Tokyo'});
 $node->reload;
-wait_until('the reload', sub { as_released() =~ /\+09:00/ });
+wait_until('the reload to reach new sessions and the launcher',
+	sub { as_released() =~ /\+09:00/ && event_by(session($node)) =~ /\+09:00/ });
 is(event_by(connected_with(%unusual)),
 	as_released(), q{the server's zone after a reload});
 

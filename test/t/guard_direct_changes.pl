@@ -277,6 +277,18 @@ subtest 'retention hears of changes' => sub {
 		$admin->run("$all stream_checkpoints");
 		wait_gone($db, 'unread');
 	}
+
+	# The user's trigger fires between the guards of the rows and of the statement.
+	$admin->run(
+		q{CREATE FUNCTION nested() RETURNS trigger LANGUAGE plpgsql
+			AS 'BEGIN DELETE FROM stream_rechecks WHERE false; RETURN NULL; END';
+		CREATE TRIGGER the_last AFTER DELETE ON stream_checkpoints FOR EACH ROW EXECUTE FUNCTION nested()});
+	fill('unread', 1);
+	$db->run(q{SELECT stream_seek('c', 'unread', 0), stream_configure('unread', ttl => '1 ms')});
+	retention_pass($db);
+	$admin->run('DELETE FROM stream_checkpoints; DROP FUNCTION nested CASCADE');
+	retention_pass($db);
+	ok(!stream_exists($db, 'unread'), 'a nested statement does not hide a deletion');
 };
 
 subtest 'grants' => sub {

@@ -55,6 +55,28 @@ for my $options ([], ['--disable-triggers'])
 	is(kept($app, 'kept'), '1 2 3', 'it then starts with no further write, and finds the streams whole');
 }
 
+subtest 'sessions that are not restores' => sub {
+	my $load = q{INSERT INTO stream_catalog VALUES (100, now(), now(), 0, 0, 0)};
+	my $off  = 'SET check_function_bodies = off';
+	my %sessions = (
+		'an update of the extension' =>
+		  q{DROP EXTENSION streams; CREATE EXTENSION streams VERSION '0.1.0'; ALTER EXTENSION streams UPDATE},
+		'a migration tool'            => "$off; $load",
+		'a connection that was reset' => "$off; SET row_security = off; $load; RESET ALL");
+	my $number = 0;
+
+	for my $case (sort keys %sessions)
+	{
+		my $name = 'other' . ++$number;
+
+		create_database($node, $name);
+		my ($other, $app) = map { session($node, dbname => $name) } 1 .. 2;
+		$other->run($sessions{$case});
+		$app->run(q{SELECT stream_create('app')});
+		is($app->value('SELECT last_value FROM stream_activations'), 1, "a write starts retention after $case");
+	}
+};
+
 subtest 'a binary subscription' => sub {
 	create_database($node, 'copy');
 	my $copy     = session($node, dbname => 'copy');

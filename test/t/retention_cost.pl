@@ -71,4 +71,33 @@ is( $db->value(
 	$STREAMS,
 	'and all are still there');
 
+sub written
+{
+	wait_no_worker($db, 'retention');
+	$db->run('SELECT pg_stat_force_next_flush()');
+	return $db->value('SELECT n_tup_ins + n_tup_upd FROM pg_stat_user_tables WHERE relname = $1', shift);
+}
+
+# Each round makes a pass.  Vacuum could remove none of the requests that it served.
+subtest 'beside an old snapshot' => sub {
+	my $old = session($node);
+
+	$db->run(q{SELECT stream_create('busy', max_entries => 1)});
+	$old->run('BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1');
+	my $requests = written('stream_rechecks');
+	wait_first_seq($db, 'busy', $db->value(q{SELECT stream_append('busy', 'x')})) for 1 .. 50;
+	cmp_ok(written('stream_rechecks') - $requests, '<', 20, 'a busy stream leaves a bounded number of dead requests');
+
+	my $versions = written('stream_catalog');
+	for (1 .. 3)
+	{
+		my $scans = q{SELECT idx_scan FROM pg_stat_user_tables WHERE relname = 'stream_rechecks'};
+		$db->wait_for("SELECT ($scans) > " . $db->value($scans));
+	}
+	is(written('stream_catalog'), $versions, 'polling it writes no catalog row');
+
+	$old->run('COMMIT');
+	$db->wait_for('SELECT NOT EXISTS (TABLE stream_rechecks)');
+};
+
 done_testing();
