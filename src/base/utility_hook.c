@@ -37,7 +37,8 @@ static ProcessUtility_hook_type previous_hook = NULL;
 Node *
 utility_copy_command(UtilityCall *call)
 {
-	call->pstmt = copyObject(call->pstmt);
+	/* From 19 on, the macro copyObject() needs the compiler that built the server. */
+	call->pstmt = copyObjectImpl(call->pstmt);
 	return call->pstmt->utilityStmt;
 }
 
