@@ -3,9 +3,9 @@
  *	  stream_append_autonomous and stream_close_autonomous: the caller's side.
  *
  * The caller makes the checks of any append, hands the append to the database's
- * writer, and sleeps until the writer has committed.  Where the writer would have
- * to wait, the caller does so in its place, under its own timeouts and in sight
- * of the deadlock detector, and then asks again.  See the README.
+ * writer, and sleeps until the writer has committed.  Where the writer would
+ * have to wait, the caller does so in its place, under its own timeouts and in
+ * sight of the deadlock detector, and then asks again.  See the README.
  */
 #include "postgres.h"
 
@@ -77,8 +77,9 @@ fill_request(AutonomousRequest *request, const char *stream, const AppendRequest
 }
 
 /*
- * Sleep until our request is answered, noting in *wait the last lock wait that we
- * see the writer in.  Raises an error if there has been no writer for too long.
+ * Sleep until our request is answered, noting in *wait the last lock wait that
+ * we see the writer in.  Raises an error if there has been no writer for too
+ * long.
  */
 static void
 await_answer(const char *stream, AutonomousAnswer *answer, LockWait *wait)
@@ -167,8 +168,8 @@ raise_failure(const char *stream, const PackedError *error)
 }
 
 /*
- * Send a request to the writer once.  Returns false if the request should be sent
- * again, after waiting for whatever stood in its way.
+ * Send a request to the writer once.  Returns false if the request should be
+ * sent again, after waiting for whatever stood in its way.
  */
 static bool
 ask_writer(const AutonomousRequest *request, const AppendRequest *append, AutonomousAnswer *answer)
@@ -205,7 +206,10 @@ ask_writer(const AutonomousRequest *request, const AppendRequest *append, Autono
 	pg_unreachable();
 }
 
-/* Have the writer commit an append or close that has been checked.  Returns its seq. */
+/*
+ * Have the writer commit an append or close that has been checked.  Returns its
+ * seq.
+ */
 static Datum
 write_autonomously(const char *function, const char *stream, const AppendRequest *append)
 {

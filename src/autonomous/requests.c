@@ -18,8 +18,9 @@
 #include "shmem/databases.h"
 
 /*
- * Writing a payload above this size takes about as long as a commit.  Such large
- * requests get batches of their own, which take turns with those of small ones.
+ * Writing a payload above this size takes about as long as a commit.  Such
+ * large requests get batches of their own, which take turns with those of small
+ * ones.
  */
 #define MAX_SMALL_PAYLOAD (64 * 1024)
 
@@ -39,8 +40,8 @@ typedef enum RequestState
 
 /*
  * The caller owns "contents" while the slot is FREE or ANSWERED, and goes from
- * ANSWERED to FREE without a lock.  Every other write needs the registry lock in
- * exclusive mode.  The volatile fields may be read without it.
+ * ANSWERED to FREE without a lock.  Every other write needs the registry lock
+ * in exclusive mode.  The volatile fields may be read without it.
  */
 typedef struct RequestSlot
 {
@@ -117,8 +118,8 @@ relay(const RequestSlot *slot)
 }
 
 /*
- * Queue a request, and wake the writer or have one started.  The caller must then
- * collect the answer or withdraw the request, also on error and at exit.
+ * Queue a request, and wake the writer or have one started.  The caller must
+ * then collect the answer or withdraw the request, also on error and at exit.
  */
 void
 requests_submit(const AutonomousRequest *request)
@@ -144,7 +145,8 @@ requests_submit(const AutonomousRequest *request)
 }
 
 /*
- * Fetch our answer and free the slot, or return false if there is no answer yet.
+ * Fetch our answer and free the slot, or return false if there is no answer
+ * yet.
  *
  * Our latch is set when there is one, but perhaps by another caller, whose
  * process can be stopped.  So do not sleep for long between calls.
@@ -164,9 +166,9 @@ requests_collect(AutonomousAnswer *answer)
 }
 
 /*
- * Free our slot.  Returns true if the request was still queued, so that no writer
- * has seen it or ever will.  A request that was taken may still commit, but only
- * if the writer holds the stream's append lock by now, or has held it.
+ * Free our slot.  Returns true if the request was still queued, so that no
+ * writer has seen it or ever will.  A request that was taken may still commit,
+ * but only if the writer holds the stream's append lock by now, or has held it.
  */
 bool
 requests_withdraw(bool only_if_queued)
@@ -226,8 +228,8 @@ requests_begin_service(void)
 }
 
 /*
- * Go once round the queue, and copy out a batch of the oldest large requests, or
- * of the oldest small ones.  The caller holds the registry lock.
+ * Go once round the queue, and copy out a batch of the oldest large requests,
+ * or of the oldest small ones.  The caller holds the registry lock.
  */
 static int
 take_batch(Chain *queue, bool large, TakenRequest space[MAX_BATCH_REQUESTS])
@@ -291,8 +293,8 @@ requests_take(TakenRequest space[MAX_BATCH_REQUESTS])
 }
 
 /*
- * Has the caller given up on this request?  Once true, that stays so.  This takes
- * no lock, and is safe in a signal handler.
+ * Has the caller given up on this request?  Once true, that stays so.  This
+ * takes no lock, and is safe in a signal handler.
  */
 bool
 requests_is_withdrawn(const TakenRequest *taken)
@@ -345,8 +347,8 @@ requests_answer(const List *batch, bool relayed)
 }
 
 /*
- * Answer every request that we still have with ANSWER_LOST.  The writer calls this
- * at exit, after its last transaction has ended and before it signs off.
+ * Answer every request that we still have with ANSWER_LOST.  The writer calls
+ * this at exit, after its last transaction has ended and before it signs off.
  */
 void
 requests_end_service(void)

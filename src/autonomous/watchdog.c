@@ -5,14 +5,15 @@
  * Callers wait for the writer on a latch, which the deadlock detector does not
  * see.  So the writer must not wait for a lock: the holder may be a caller, or
  * be waiting for one.  The caller has to wait in the writer's place, and must
- * know for which lock.  Trying each lock first would not do, since Postgres takes
- * most of them itself: on TOAST tables, sequences, catalogs, and whatever a
- * user's index needs.  Nor would lock_timeout, which does not say which lock it
- * was, and also ends waits that are harmless.
+ * know for which lock.  Trying each lock first would not do, since Postgres
+ * takes most of them itself: on TOAST tables, sequences, catalogs, and whatever
+ * a user's index needs.  Nor would lock_timeout, which does not say which lock
+ * it was, and also ends waits that are harmless.
  *
- * So a timer checks the writer's wait event.  When it finds a lock wait, it wakes
- * the caller, who looks the lock up as pg_locks does; a signal handler could not.
- * If the next check finds the same wait, the timer cancels the transaction.
+ * So a timer checks the writer's wait event.  When it finds a lock wait, it
+ * wakes the caller, who looks the lock up as pg_locks does; a signal handler
+ * could not.  If the next check finds the same wait, the timer cancels the
+ * transaction.
  *
  * The timer also cancels work whose caller has left, so that the caller's
  * statement_timeout bounds the writer's time too.
@@ -29,7 +30,8 @@
 
 /*
  * One blocked request delays the others by up to twice this.  A shorter wait is
- * not worth a rollback, and would leave the caller little time to find the lock.
+ * not worth a rollback, and would leave the caller little time to find the
+ * lock.
  */
 #define CHECK_INTERVAL_MS 10
 
@@ -43,11 +45,12 @@ static volatile TimestampTz last_wait_start;
 static volatile TimestampTz cancelled_wait_start;
 
 /*
- * When did the process begin the lock wait that it is in?  Returns 0 if it is in
- * none, or if the lock is of a kind whose holder waits for no other transaction.
+ * When did the process begin the lock wait that it is in?  Returns 0 if it is
+ * in none, or if the lock is of a kind whose holder waits for no other
+ * transaction.
  *
- * Postgres publishes both fields for reading without a lock, as the wait event of
- * pg_stat_activity and the waitstart of pg_locks.
+ * Postgres publishes both fields for reading without a lock, as the wait event
+ * of pg_stat_activity and the waitstart of pg_locks.
  */
 static TimestampTz
 lock_wait_start(PGPROC *proc)
@@ -120,8 +123,8 @@ watchdog_stop(void)
 /*
  * If the writer that has our request is waiting for a lock, store that wait.
  *
- * The wait may be on behalf of another caller, or end by itself.  It counts only
- * if the writer's answer names its start.
+ * The wait may be on behalf of another caller, or end by itself.  It counts
+ * only if the writer's answer names its start.
  */
 void
 watchdog_observe_writer(LockWait *wait)
@@ -146,11 +149,11 @@ watchdog_observe_writer(LockWait *wait)
 }
 
 /*
- * Would the writer, if it asked for this lock again, be waiting for us, directly
- * or through any chain of waits?
+ * Would the writer, if it asked for this lock again, be waiting for us,
+ * directly or through any chain of waits?
  *
- * Asking for the lock ourselves does not tell.  Our own locks never block us, and
- * Postgres lets us pass whoever in the queue is waiting for us.
+ * Asking for the lock ourselves does not tell.  Our own locks never block us,
+ * and Postgres lets us pass whoever in the queue is waiting for us.
  */
 bool
 watchdog_lock_waits_for_us(const LockWait *wait)

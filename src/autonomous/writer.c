@@ -32,8 +32,9 @@
 
 /*
  * The callers that we wake take our CPU, and their next requests join the next
- * batch.  That is good while a commit is cheap.  If a commit takes this long, the
- * disk should not stand idle meanwhile, so the callers wake each other instead.
+ * batch.  That is good while a commit is cheap.  If a commit takes this long,
+ * the disk should not stand idle meanwhile, so the callers wake each other
+ * instead.
  */
 #define SLOW_COMMIT_US 1000
 
@@ -74,8 +75,8 @@ current_is_withdrawn(void)
 /*
  * Make one append with its caller's role and settings, and fill in the answer.
  *
- * A user's index on stream_entries can run any code.  As in VACUUM, that code gets
- * neither the worker's rights nor a lasting effect on its settings.
+ * A user's index on stream_entries can run any code.  As in VACUUM, that code
+ * gets neither the worker's rights nor a lasting effect on its settings.
  */
 static void
 append_as_caller(Tail *tail, const AutonomousRequest *request, Datum payload, AutonomousAnswer *answer)
@@ -111,8 +112,9 @@ append_as_caller(Tail *tail, const AutonomousRequest *request, Datum payload, Au
 /*
  * Find a request's payload and append it, unless the caller has left.
  *
- * A caller withdraws before it lets go of its segment.  So if it has not withdrawn
- * after we attached, the handle was still that of its segment, and of no later one.
+ * A caller withdraws before it lets go of its segment.  So if it has not
+ * withdrawn after we attached, the handle was still that of its segment, and of
+ * no later one.
  */
 static void
 append_request(Tail *tail, TakenRequest *taken)
@@ -137,8 +139,8 @@ append_request(Tail *tail, TakenRequest *taken)
 /*
  * Append a request, unless an earlier one found its stream's append lock stuck.
  *
- * It takes 250 ms to tell that a holder is stuck, so a batch does that once for a
- * stream.  *stuck lists the requests that were refused for that reason.
+ * It takes 250 ms to tell that a holder is stuck, so a batch does that once for
+ * a stream.  *stuck lists the requests that were refused for that reason.
  */
 static void
 append_unless_stuck(Tail *tail, TakenRequest *taken, List **stuck)
@@ -221,8 +223,8 @@ roll_back(MemoryContext old_context, AutonomousAnswer *failure)
 
 /*
  * Commit a batch and send its answers, or else append nothing and return false.
- * Then *failure says why, and *culprit is the request that was being appended, or
- * NULL.
+ * Then *failure says why, and *culprit is the request that was being appended,
+ * or NULL.
  */
 static bool
 try_batch(const List *batch, TakenRequest **culprit, AutonomousAnswer *failure)
@@ -295,8 +297,8 @@ serve_batch(List *batch)
 }
 
 /*
- * The writer's exit callback.  A FATAL error leaves the watchdog running, and it
- * reads memory that is about to go.  We roll back before we answer, or the
+ * The writer's exit callback.  A FATAL error leaves the watchdog running, and
+ * it reads memory that is about to go.  We roll back before we answer, or the
  * callers' next entries would find ours still open.
  */
 static void

@@ -6,6 +6,12 @@
  * those that this transaction wrote, and all since the oldest snapshot.  So for
  * a catalog or checkpoint row that has been updated, a backend remembers the
  * TID at which it last found the row, and starts from there.
+ *
+ * This is kept for a cliff.  In an ordinary load it saves under 4% of the
+ * instructions of a touch or a consume.  But beside an old snapshot a touch
+ * takes twice the instructions without it, and once vacuum has freed earlier
+ * pages for new versions, each look-up walks all the old ones.  After 5,000
+ * touches, another then reads 273 pages, against 14 (stream_tid_cache.pl).
  */
 #include "postgres.h"
 
@@ -21,9 +27,7 @@
 /* Each backend remembers so many rows, at 12 bytes each. */
 #define NUM_CACHED_TIDS 4096
 
-/*
- * An entry is only a guess, which is checked on use, so nothing invalidates it.
- */
+/* An entry is only a guess, which is checked on use, so nothing invalidates it. */
 typedef struct CachedTid
 {
 	uint32 hash;

@@ -18,7 +18,8 @@
 
 /*
  * Convert a text, json, jsonb or bytea value to the form in which it is stored.
- * Printing jsonb takes a kilobyte or more of memory, which comes from "scratch".
+ * Printing jsonb takes a kilobyte or more of memory, which comes from
+ * "scratch".
  */
 static Datum
 stored_payload(Datum value, Oid type, MemoryContext scratch)
@@ -82,8 +83,8 @@ check_size(Datum payload, const char *stream, bool raise)
  * This is all that can be checked without looking at the stream.
  *
  * Returns 0 if all is well.  Otherwise it raises an error if "raise" is set, or
- * returns that error's SQLSTATE.  *stream is set whenever the name is valid.  The
- * request may point to *args->payload.
+ * returns that error's SQLSTATE.  *stream is set whenever the name is valid.
+ * The request may point to *args->payload.
  */
 int
 append_check(const AppendArguments *args, bool raise, const char **stream, AppendRequest *append)

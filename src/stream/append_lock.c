@@ -3,23 +3,23 @@
  *	  The append lock and the id lock, which are never held until commit.
  *
  * A stream's append lock is held while its next entries are numbered and
- * inserted.  A database's id lock is held while a new stream gets its id and its
- * catalog row.  Both are normally held for microseconds.
+ * inserted.  A database's id lock is held while a new stream gets its id and
+ * its catalog row.  Both are normally held for microseconds.
  *
- * They are heavyweight locks all the same, because their holder can have to wait
- * for a relation lock, such as that of a TOAST index being rebuilt.  Whoever is
- * queued behind it must then stay cancellable and visible to the deadlock
- * detector, which an LWLock would not give.  An error releases them.
+ * They are heavyweight locks all the same, because their holder can have to
+ * wait for a relation lock, such as that of a TOAST index being rebuilt.
+ * Whoever is queued behind it must then stay cancellable and visible to the
+ * deadlock detector, which an LWLock would not give.  An error releases them.
  *
- * But we avoid the lock manager's queue.  It hands a lock to the first waiter, who
- * then holds it until it gets a CPU.  So once a queue has formed, every
+ * But we avoid the lock manager's queue.  It hands a lock to the first waiter,
+ * who then holds it until it gets a CPU.  So once a queue has formed, every
  * acquisition costs a context switch, and while newcomers join it the queue
  * stays.  Instead we try the lock, and sleep on a condition variable that each
  * release signals.  Whoever is running takes the lock meanwhile.
  *
- * Only the queue shows the deadlock detector that we wait, so we do join it behind
- * a holder that is stuck, which is one that we find there twice in a row.  While
- * such a queue drains the holder keeps changing, and nobody joins.
+ * Only the queue shows the deadlock detector that we wait, so we do join it
+ * behind a holder that is stuck, which is one that we find there twice in a
+ * row.  While such a queue drains the holder keeps changing, and nobody joins.
  */
 #include "postgres.h"
 
@@ -45,8 +45,8 @@
 #define CHECK_HOLDER_MS 125
 
 /*
- * A sleep needs a timeout, which then doubles: an error releases a lock without a
- * signal, and a signal can go to the waiter for another lock.
+ * A sleep needs a timeout, which then doubles: an error releases a lock without
+ * a signal, and a signal can go to the waiter for another lock.
  */
 #define FIRST_SLEEP_MS 16
 
@@ -70,8 +70,9 @@ append_lock_shmem_attach(void *area, bool initialize)
 }
 
 /*
- * The condition variable on which a lock's release is signalled.  A restore takes
- * the id lock even where the library is not preloaded; its waiters then poll.
+ * The condition variable on which a lock's release is signalled.  A restore
+ * takes the id lock even where the library is not preloaded; its waiters then
+ * poll.
  */
 static ConditionVariable *
 signal_for(const LOCKTAG *tag)
@@ -155,9 +156,9 @@ acquire(const LOCKTAG *tag, bool queue)
 }
 
 /*
- * Take a stream's append lock, and fill in *tag for brief_lock_release().  The lock
- * goes by name, so that it also covers creating the stream.  Without "queue", this
- * returns false if the holder is stuck.
+ * Take a stream's append lock, and fill in *tag for brief_lock_release().  The
+ * lock goes by name, so that it also covers creating the stream.  Without
+ * "queue", this returns false if the holder is stuck.
  */
 bool
 append_lock_acquire(LOCKTAG *tag, const char *name, bool queue)
@@ -177,9 +178,10 @@ id_lock_acquire(LOCKTAG *tag)
 /*
  * Release either lock, and wake one waiter, whose own release wakes the next.
  *
- * The list of waiters can be read without its spinlock.  A waiter joins the list
- * before it tries the lock, and both that try and our release pass through the
- * lock manager's LWLock.  So a waiter whose try failed is on the list by now.
+ * The list of waiters can be read without its spinlock.  A waiter joins the
+ * list before it tries the lock, and both that try and our release pass through
+ * the lock manager's LWLock.  So a waiter whose try failed is on the list by
+ * now.
  */
 void
 brief_lock_release(const LOCKTAG *tag)

@@ -135,9 +135,7 @@ check_key(AppendPlan *plan, AppendRequest *append)
 	pg_unreachable();
 }
 
-/*
- * Decide on one append, as if the appends accepted before it had been inserted.
- */
+/* Decide on one append, as if the appends accepted before it had been inserted. */
 static AppendAction
 choose_action(AppendPlan *plan, AppendRequest *append)
 {
@@ -154,8 +152,9 @@ choose_action(AppendPlan *plan, AppendRequest *append)
 }
 
 /*
- * Number an append's entries, and note them for insertion.  If the stream is new,
- * create it now: nobody can make us wait there, so its entries are sure to follow.
+ * Number an append's entries, and note them for insertion.  If the stream is
+ * new, create it now: nobody can make us wait there, so its entries are sure to
+ * follow.
  */
 static void
 accept_append(AppendPlan *plan, AppendRequest *append, const NewEntries *stored, bool more_follow)

@@ -96,8 +96,9 @@ form_row(const Stream *stream, Datum *values, bool *nulls)
 }
 
 /*
- * Move a scan of all versions of one stream's row to the version that the snapshot
- * shows.  Gives up if the snapshot does not show the stream's creation.
+ * Move a scan of all versions of one stream's row to the version that the
+ * snapshot shows.  Gives up if the snapshot does not show the stream's
+ * creation.
  */
 static RowSearch
 find_named_version(RowScan *rows, Snapshot snapshot)

@@ -229,9 +229,7 @@ index_entry(Inserter *inserter, const InsertCursor *cursor, ItemPointer tid)
 	}
 }
 
-/*
- * Insert as many entries as one heap_multi_insert() takes, and advance *cursor.
- */
+/* Insert as many entries as one heap_multi_insert() takes, and advance *cursor. */
 static void
 insert_group(Inserter *inserter, InsertCursor *cursor, const NewEntries *end)
 {

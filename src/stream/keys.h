@@ -23,7 +23,10 @@ typedef struct KeyUse
 	TransactionId writer; /* for KEY_OPEN: the transaction to wait for */
 } KeyUse;
 
-/* The keys of appends that are accepted but not yet inserted.  NULL is the empty set. */
+/*
+ * The keys of appends that are accepted but not yet inserted.  NULL is the
+ * empty set.
+ */
 typedef struct new_key_hash NewKeys;
 
 extern NewKeys *keys_add(NewKeys *new_keys, const NewEntries *entries, int64 seq);

@@ -91,11 +91,19 @@ SQL_FUNCTION(stream_touch)
 	Tail tail;
 
 	tail_begin(&tail, name, stream_id_argument(fcinfo, 1, name));
-	do
+	for (;;)
 	{
-		tail_lock_settled(&tail);
+		if (!tail_lock(&tail, TAIL_CREATE))
+			raise_gone(name, tail.required_id);
+		if (tail.last.kind == ENTRY_END && TransactionIdIsValid(tail.last.writer))
+		{
+			tail_unlock_and_wait(&tail, tail.last.writer);
+			continue;
+		}
 		unlock_and_require_open(&tail);
-	} while (!catalog_lock(name, tail.stream_id, &stream));
+		if (catalog_lock(name, tail.stream_id, &stream))
+			break;
+	}
 
 	/* Whoever had the row before us may have closed the stream. */
 	if (tail_lock(&tail, 0))

@@ -161,9 +161,7 @@ sequences_next_id(int64 in_use)
 	return databases_my_slot()->last_stream_id = set_value(&last_id, Max(last, in_use) + 1);
 }
 
-/*
- * Make sure that no new stream gets this id or a lower one.  Takes the id lock.
- */
+/* Make sure that no new stream gets this id or a lower one.  Takes the id lock. */
 void
 sequences_skip_id(int64 id)
 {

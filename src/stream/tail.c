@@ -17,7 +17,6 @@
 #include "storage/lmgr.h"
 #include "utils/builtins.h"
 
-#include "base/errors.h"
 #include "base/settings.h"
 #include "stream/changes.h"
 #include "stream/features.h"
@@ -258,24 +257,6 @@ tail_lock(Tail *tail, int options)
 		tail_unlock_and_wait(tail, tail->gave_up ? InvalidTransactionId : wait_for);
 		if (result == TAIL_MISSING || tail->gave_up)
 			return false;
-	}
-}
-
-/*
- * Call tail_lock(), and also wait out a close in progress, so that tail->last
- * says whether the stream is closed.  This creates a missing stream, or raises
- * ST004 if an id was given.
- */
-void
-tail_lock_settled(Tail *tail)
-{
-	for (;;)
-	{
-		if (!tail_lock(tail, TAIL_CREATE))
-			raise_gone(tail->name, tail->required_id);
-		if (tail->last.kind != ENTRY_END || !TransactionIdIsValid(tail->last.writer))
-			return;
-		tail_unlock_and_wait(tail, tail->last.writer);
 	}
 }
 

@@ -50,7 +50,6 @@ typedef struct Tail
 
 extern void tail_begin(Tail *tail, const char *name, int64 required_id);
 extern bool tail_lock(Tail *tail, int options);
-extern void tail_lock_settled(Tail *tail);
 extern void tail_create(Tail *tail);
 extern int64 tail_append(Tail *tail, const NewEntries *calls, int ncalls);
 extern int64 tail_append_end(Tail *tail, const char *status);

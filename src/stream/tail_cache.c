@@ -61,8 +61,8 @@ tail_cache_shmem_attach(void *area, bool initialize)
 }
 
 /*
- * Does a hint from "origin" still describe the tables?  A hint is void once SQL has
- * changed or replaced one of them, and while SQL may be doing so.
+ * Does a hint from "origin" still describe the tables?  A hint is void once SQL
+ * has changed or replaced one of them, and while SQL may be doing so.
  */
 bool
 hint_origin_holds(const TailOrigin *origin, const TailOrigin *current)
@@ -115,68 +115,52 @@ note_evicted(CacheSet *set, const TailHint *hint)
 		set->newest_evicted = hint->history.newest;
 }
 
-static void
-copy_hint(const CacheSet *set, int way, TailHint *hint)
+/*
+ * Copy a name's hint, and with "take" mark it as taken.  Returns false if there
+ * is none, or with "at_rest" if it was taken; history.newest is set even then.
+ */
+static inline bool
+look_up(const char *name, TailHint *hint, bool at_rest, bool take)
 {
+	uint32 hash;
+	CacheSet *set = lock_set(name, &hash, take ? LW_EXCLUSIVE : LW_SHARED);
+	int way = find_way(set, name, hash);
+	bool found = way >= 0 && !(at_rest && set->tails[way].taken);
+
 	if (way >= 0)
 		*hint = set->tails[way].hint;
 	else
 		*hint = (TailHint){.history.newest = set->newest_evicted};
-}
-
-/*
- * Copy a name's hint, even one that a writer has taken.  Returns false if there
- * is none, but sets history.newest even then.  The caller checks the hint's
- * origin.
- */
-bool
-tail_cache_peek(const char *name, TailHint *hint)
-{
-	uint32 hash;
-	CacheSet *set = lock_set(name, &hash, LW_SHARED);
-	int way = find_way(set, name, hash);
-
-	copy_hint(set, way, hint);
-	LWLockRelease(&set->lock);
-	return way >= 0;
-}
-
-/*
- * Take a name's hint out, for the holder of its append lock.  Returns false if
- * there is none, or the last holder did not put it back, but sets
- * history.newest even then.
- */
-bool
-tail_cache_take(const char *name, TailHint *hint)
-{
-	uint32 hash;
-	CacheSet *set = lock_set(name, &hash, LW_EXCLUSIVE);
-	int way = find_way(set, name, hash);
-	bool found = way >= 0 && !set->tails[way].taken;
-
-	copy_hint(set, way, hint);
-	if (way >= 0)
+	if (way >= 0 && take)
 		set->tails[way].taken = true;
 	LWLockRelease(&set->lock);
 	return found;
 }
 
 /*
- * This is tail_cache_peek(), but returns false and sets nothing while a writer
- * has taken the hint, and may be inserting above it.
+ * Copy a hint, even one that a writer has taken.  The caller checks its origin.
  */
+bool
+tail_cache_peek(const char *name, TailHint *hint)
+{
+	return look_up(name, hint, false, false);
+}
+
+/*
+ * Take a hint out, for the holder of its append lock.  A hint that the last
+ * holder did not put back counts as missing.
+ */
+bool
+tail_cache_take(const char *name, TailHint *hint)
+{
+	return look_up(name, hint, true, true);
+}
+
+/* Copy a hint, unless a writer has taken it and may be inserting above it. */
 bool
 tail_cache_peek_at_rest(const char *name, TailHint *hint)
 {
-	uint32 hash;
-	CacheSet *set = lock_set(name, &hash, LW_SHARED);
-	int way = find_way(set, name, hash);
-	bool found = way >= 0 && !set->tails[way].taken;
-
-	if (found)
-		copy_hint(set, way, hint);
-	LWLockRelease(&set->lock);
-	return found;
+	return look_up(name, hint, true, false);
 }
 
 /* Give the name a free way, or evict one in turn.  The caller has locked the set. */

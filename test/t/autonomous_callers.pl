@@ -169,14 +169,14 @@ is( payloads($db, 'taken'),
 	'ordinary next ordinary next',
 	'its entry does not land behind its next ones');
 
-# The writer has begun with the request, and sleeps on the stream's short lock.
+# The writer has begun with the request, and sleeps on the stream's append lock.
 shut_gate($db);
 $three->start(q{SELECT stream_append('racing', 'gate')});
 $db->wait_for(q{SELECT wait_event = 'PgSleep' FROM pg_stat_activity WHERE pid = $1},
 	$three->pid);
 my $writer;
 wait_until(
-	'the writer to be caught at the short lock',
+	'the writer to be caught at the append lock',
 	sub {
 		$writer = in_one_batch($db, [ $one, append(q{'racing', 'cancelled'}) ]);
 		my $is_there =

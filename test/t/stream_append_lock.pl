@@ -1,4 +1,4 @@
-# Those who wait for a stream's short lock: behind a holder that is stuck, one
+# Those who wait for a stream's append lock: behind a holder that is stuck, one
 # that fails, and in a crowd.
 
 use strict;
@@ -11,7 +11,7 @@ use Test::More;
 my $node = start_node('main', conf => 'deadlock_timeout = 100ms');
 my ($admin, $gate, $holder, $waiter) = map { session($node) } 1 .. 4;
 
-# An entry "stuck" waits for advisory lock 1 while it has the short lock.
+# An entry "stuck" waits for advisory lock 1 while it has the append lock.
 $admin->run(
 	q{CREATE FUNCTION gate(data text) RETURNS text IMMUTABLE LANGUAGE plpgsql AS $$
 	BEGIN
@@ -41,7 +41,7 @@ is( $waiter->text(
 
 $gate->start(q{SELECT stream_append('s', 'x')});
 is(join(' ', sort map { $_->outcome->{state} } $gate, $holder),
-	'00000 40P01', 'a deadlock through the short lock is found');
+	'00000 40P01', 'a deadlock through the append lock is found');
 $gate->run('ROLLBACK');
 
 get_stuck();

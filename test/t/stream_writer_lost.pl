@@ -51,7 +51,7 @@ for my $stream (sort keys %ending)
 		4, 'numbering goes on');
 }
 
-# In the middle of an append: the short lock is held while an added index
+# In the middle of an append: the append lock is held while an added index
 # computes its expression.
 {
 	my ($writer, $next) = map { session($node) } 1 .. 2;
