@@ -24,7 +24,7 @@
 #include "utils/syscache.h"
 
 #include "acl/access.h"
-#include "base/prefix_set.h"
+#include "acl/prefix_set.h"
 #include "rel/rows.h"
 
 /*

@@ -9,8 +9,8 @@
 #include "storage/dsm.h"
 #include "storage/proc.h"
 
+#include "autonomous/packed_error.h"
 #include "base/names.h"
-#include "base/packed_error.h"
 #include "launcher/worker.h"
 
 /*

@@ -1,6 +1,6 @@
 /*
  * errors.c
- *	  The errors that several files raise.
+ *	  The extension's own SQLSTATEs, and its errors about streams and cursors.
  */
 #include "postgres.h"
 

@@ -1,6 +1,6 @@
 /*
  * errors.h
- *	  The extension's own SQLSTATEs, and the errors that several files raise.
+ *	  The extension's own SQLSTATEs, and its errors about streams and cursors.
  */
 #ifndef STREAMS_ERRORS_H
 #define STREAMS_ERRORS_H

@@ -2,7 +2,8 @@
  * utility_hook.c
  *	  The library's one ProcessUtility hook.
  *
- * No two handlers act on the same command, so their order does not matter.
+ * Handlers run in the order in which streams.c adds them.  None relies on what
+ * another does.
  */
 #include "postgres.h"
 

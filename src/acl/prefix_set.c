@@ -4,8 +4,8 @@
  */
 #include "postgres.h"
 
+#include "acl/prefix_set.h"
 #include "base/names.h"
-#include "base/prefix_set.h"
 
 static int
 compare_cells(const ListCell *a, const ListCell *b)

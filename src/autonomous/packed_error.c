@@ -6,7 +6,7 @@
 
 #include "mb/pg_wchar.h"
 
-#include "base/packed_error.h"
+#include "autonomous/packed_error.h"
 
 static const Size offsets[PACKED_ERROR_FIELDS] = {
 	offsetof(ErrorData, message),
