@@ -23,7 +23,7 @@ PG_CFLAGS += -MMD -MP
 PG_CONFIG ?= pg_config
 
 # These install what they need, PostgreSQL included, so they do without PGXS.
-TASKS = test test-matrix test-19 test-cassert test-valgrind test-examples test-clients \
+TASKS = test test-slow test-matrix test-19 test-cassert test-valgrind test-examples test-clients \
 	test-clients-slow test-frameworks \
 	demo demo-web bench soak lint lint-examples lint-clients format deb dist
 
@@ -40,6 +40,7 @@ endif
 
 .PHONY: $(TASKS)
 test:              ; @test/run $(TESTS)
+test-slow:         ; @test/run slow $(TESTS)
 test-matrix:       ; @test/matrix $(VERSIONS)
 test-19:           ; @test/matrix 19
 test-cassert:      ; @test/cassert $(TESTS)
