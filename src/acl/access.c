@@ -233,6 +233,7 @@ load_access(Oid role)
 	if (access.owner)
 		return access;
 
+	/* A stamp of 0 means that the table's guard triggers are disabled. */
 	cached_unguarded |= tables_stamp(TABLE_GRANTS) == 0;
 	access.monitor = has_privs_of_role(role, ROLE_PG_MONITOR);
 	roles = lappend_oid(inherited_roles(role), ACL_ID_PUBLIC);
@@ -308,7 +309,7 @@ access_allowed(Privilege privilege, const char *stream)
  * no stream's content.
  */
 bool
-access_watches_all(void)
+access_may_monitor_all(void)
 {
 	const RoleAccess *access = access_of(GetUserId());
 
@@ -317,9 +318,9 @@ access_watches_all(void)
 
 /* May the current user see this stream in the monitoring functions? */
 bool
-access_watches(const char *stream)
+access_may_monitor(const char *stream)
 {
-	return access_watches_all() || access_allowed(PRIVILEGE_READ, stream) || access_allowed(PRIVILEGE_CONSUME, stream);
+	return access_may_monitor_all() || access_allowed(PRIVILEGE_READ, stream) || access_allowed(PRIVILEGE_CONSUME, stream);
 }
 
 /* Raise an error unless access_role_allowed(). */

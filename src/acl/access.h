@@ -25,8 +25,8 @@ extern bool access_is_owner(Oid role);
 extern uint64 access_version(void);
 extern bool access_role_allowed(Oid role, Privilege privilege, const char *stream);
 extern bool access_allowed(Privilege privilege, const char *stream);
-extern bool access_watches_all(void);
-extern bool access_watches(const char *stream);
+extern bool access_may_monitor_all(void);
+extern bool access_may_monitor(const char *stream);
 extern void access_require(Privilege privilege, const char *stream);
 extern void access_require_of(Oid role, Privilege privilege, const char *stream);
 

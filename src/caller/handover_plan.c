@@ -1,11 +1,12 @@
 /*
  * handover_plan.c
- *	  Whether the rows of a call get through the plan above it.
+ *	  Checks that a statement has used every row of a function that
+ *	  acknowledges what it returns, such as stream_consume.
  *
  * Three things stop a plan early: its caller, a Limit, and an EXISTS.  Each has
  * taken a known number of rows.  We descend from there to the call, and work
  * out at each node how many rows of its input those stand for at least.  For a
- * sort that is as many again, for an aggregate's only row it is all of them,
+ * sort that is the same number, for an aggregate's only row it is all of them,
  * and for most nodes we cannot tell.  Nothing was cut off if the count that
  * arrives at the call is no less than what the call returned.  In doubt, rows
  * count as lost.
@@ -58,7 +59,7 @@ typedef enum PathKind
 typedef struct Demand
 {
 	const CallSite *site;
-	CallTotals owed;
+	CallTotals owed;		/* the site's calls, and their rows, all of which must be taken */
 	int64 taken;			/* or ALL_ROWS */
 	int path;				/* the PATH_ flag that the nodes above allow at best */
 	PathKind kind;			/* of the path so far */

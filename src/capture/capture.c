@@ -107,10 +107,10 @@ static void
 append_event(const Capture *capture, const char *stream, const char *op, TupleTableSlot *old, TupleTableSlot *new)
 {
 	StringInfoData json;
-	int level;
+	int guc_nest_level;
 
 	transaction_begin_write("stream_capture()");
-	level = capture_settings_fix_formats();
+	guc_nest_level = capture_settings_pin_formats();
 	initStringInfo(&json);
 	appendStringInfo(&json, "{\"op\": \"%s\", \"schema\": ", op);
 	escape_json(&json, get_namespace_name(RelationGetNamespace(capture->table)));
@@ -121,7 +121,7 @@ append_event(const Capture *capture, const char *stream, const char *op, TupleTa
 	appendStringInfoString(&json, ", \"new\": ");
 	capture_columns_print(&json, capture->shown, new);
 	appendStringInfoChar(&json, '}');
-	capture_settings_restore(level);
+	capture_settings_restore(guc_nest_level);
 
 	append_text(stream, cstring_to_text_with_len(json.data, json.len));
 }
@@ -192,7 +192,7 @@ SQL_FUNCTION(stream_capture)
 		fcinfo->flinfo->fn_extra = prepare_capture(trigger, fcinfo->flinfo->fn_mcxt);
 	capture = fcinfo->flinfo->fn_extra;
 
-	/* Only the grant is the owner's: casts to json run as whoever wrote the row. */
+	/* Check the table owner's grant without becoming that role, so casts to json run as whoever wrote the row. */
 	access_require_of(capture->table->rd_rel->relowner, PRIVILEGE_APPEND, capture->options.name);
 	check_creators(capture, trigger->tg_trigger);
 

@@ -62,7 +62,7 @@ override(int *level, const char *name, const char *value)
  * to pass to capture_settings_restore().  The library must be preloaded.
  */
 int
-capture_settings_fix_formats(void)
+capture_settings_pin_formats(void)
 {
 	int level = SETTINGS_UNCHANGED;
 

@@ -384,8 +384,8 @@ claim_finish_extend(GroupCall *call, const pg_uuid_t *id, TimestampTz deadline)
  * the queue.
  *
  * Nobody can tell which entry was to blame, so all become suspect, and each
- * will be claimed alone.  Only if the claim had nothing but a suspect entry
- * does its expiry count as that entry's failure.
+ * will be claimed alone.  The expiry counts as a failure only for an entry
+ * that was suspect already, and so was alone in this claim.
  */
 void
 claim_finish_expire(GroupCall *call, const Claim *claim, TimestampTz deadline)

@@ -83,12 +83,12 @@ static const DeadlineList deadline_lists[] = {
 };
 
 /*
- * Checks the claim whose deadline the scan is at, which has passed.  With
- * "tidy", removes a claim that has nothing left, and a lease that no longer
- * counts.
+ * Checks the claim whose deadline the scan is at, which has passed, and returns
+ * true if it has expired.  With "tidy", removes a claim that has nothing left,
+ * and a lease that no longer counts.
  */
 static bool
-is_expired(GroupCall *call, const DeadlineList *list, CachedScan *scan, LowWaterScan *mark, bool tidy)
+visit_overdue_claim(GroupCall *call, const DeadlineList *list, CachedScan *scan, LowWaterScan *mark, bool tidy)
 {
 	pg_uuid_t id = *DatumGetUUIDP(scan->rows.values[list->claim_column]);
 	TimestampTz deadline = cached_int64(scan, list->deadline_column);
@@ -142,7 +142,7 @@ search_list(GroupCall *call, const DeadlineList *list, bool tidy, Expiry *expiry
 	{
 		TimestampTz deadline = cached_int64(scan, list->deadline_column);
 
-		if (!cached_is_settled(scan) || (deadline <= call->now && !is_expired(call, list, scan, &mark, tidy)))
+		if (!cached_is_settled(scan) || (deadline <= call->now && !visit_overdue_claim(call, list, scan, &mark, tidy)))
 			continue;
 		reached = deadline;
 		if (deadline < expiry->deadline)

@@ -164,7 +164,7 @@ let_workers_in(int code, Datum arg)
 {
 	registry_lock(LW_EXCLUSIVE);
 	registry_set_held(InvalidOid);
-	streams_registry->databases_unsure = true;
+	streams_registry->reread_databases = true;
 	registry_unlock();
 	registry_wake_launcher();
 }

@@ -86,7 +86,7 @@ static void
 follow_databases(TimestampTz now)
 {
 	registry_lock(LW_EXCLUSIVE);
-	streams_registry->databases_unsure = false;
+	streams_registry->reread_databases = false;
 	if (streams_registry->evicted_due <= now && new_databases == NIL)
 	{
 		/* Retention is due in some evicted database, so treat all as new. */
@@ -115,7 +115,7 @@ databases_are_unsure(void)
 	bool unsure;
 
 	registry_lock(LW_SHARED);
-	unsure = streams_registry->databases_unsure;
+	unsure = streams_registry->reread_databases;
 	registry_unlock();
 	return unsure;
 }

@@ -89,7 +89,7 @@ wanted_from(const DatabaseSlot *slot, WorkerKind kind, TimestampTz now)
 	else
 		from = Max(Min(from, now), launched_at);
 
-	if (from <= now && registry_is_held(slot->dbid))
+	if (from <= now && registry_bars_workers(slot->dbid))
 		return NEVER;
 
 	/* A restart that is this far ahead means that the clock was set back. */

@@ -111,7 +111,7 @@ sign_off(int code, Datum arg)
 			worker_kinds[my_kind].after_failure(my_slot);
 
 		/* Perhaps the database is gone. */
-		streams_registry->databases_unsure = true;
+		streams_registry->reread_databases = true;
 	}
 	registry_unlock();
 	registry_wake_launcher();
@@ -134,7 +134,7 @@ sign_on(Oid dbid)
 
 		state->starting = false;
 		state->not_before = 0;
-		if (state->pid == 0 && !registry_is_held(dbid))
+		if (state->pid == 0 && !registry_bars_workers(dbid))
 		{
 			state->pid = MyProcPid;
 			state->latch = MyLatch;

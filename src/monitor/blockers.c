@@ -120,7 +120,7 @@ SQL_FUNCTION(stream_blockers)
 	Snapshot snapshot;
 	Stream stream;
 
-	if (!access_watches_all())
+	if (!access_may_monitor_all())
 		access_require(PRIVILEGE_READ, name);
 
 	/* Postgres keeps its copy of the backends' state for a whole transaction. */

@@ -89,7 +89,7 @@ SQL_FUNCTION(stream_get_groups)
 			group->dead_letters == NULL ? (Datum) 0 : CStringGetTextDatum(group->dead_letters),
 		};
 
-		if (access_watches(group->prefix))
+		if (access_may_monitor(group->prefix))
 			tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
 	}
 	return (Datum) 0;
@@ -138,7 +138,7 @@ SQL_FUNCTION(stream_get_group_state)
 	const List *named = group_list_read(GetActiveSnapshot(), name);
 	const StreamGroup *group = named == NIL ? NULL : linitial(named);
 
-	if (group != NULL && access_watches(group->prefix))
+	if (group != NULL && access_may_monitor(group->prefix))
 		add_group_state(result, group);
 	return (Datum) 0;
 }
@@ -177,7 +177,7 @@ add_group_lag(const StreamGroup *group, const Stream *stream, const StreamLag *l
 static void
 add_unfinished(const StreamGroup *group, const Stream *stream, const StreamLag *lag, void *result)
 {
-	if (lag->state != LAG_STATE_IDLE && access_watches(stream->name))
+	if (lag->state != LAG_STATE_IDLE && access_may_monitor(stream->name))
 		add_group_lag(group, stream, lag, result);
 }
 
@@ -245,7 +245,7 @@ add_checkpoints(ReturnSetInfo *result, AddCheckpoint add, const char *consumer, 
 		Stream found;
 
 		if (catalog_find_id(DatumGetInt64(rows.values[CHECKPOINTS_STREAM_ID]), GetActiveSnapshot(), &found) &&
-			found.name != NULL && access_watches(found.name))
+			found.name != NULL && access_may_monitor(found.name))
 		{
 			entries_last_visible(&found, GetActiveSnapshot(), &last);
 			add(result, &rows, &found, Max(last.seq - DatumGetInt64(rows.values[CHECKPOINTS_SEQ]), 0));
@@ -273,7 +273,7 @@ SQL_FUNCTION(stream_lag)
 	ListCell *cell;
 	Stream stream;
 
-	if (name != NULL && (!access_watches(name) || !catalog_find(name, GetActiveSnapshot(), &stream, NULL)))
+	if (name != NULL && (!access_may_monitor(name) || !catalog_find(name, GetActiveSnapshot(), &stream, NULL)))
 		return (Datum) 0;
 
 	add_checkpoints(result, add_consumer_lag, consumer, name != NULL ? &stream : NULL);

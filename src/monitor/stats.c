@@ -2,7 +2,7 @@
  * stats.c
  *	  stream_stats and the row of stream_retention.
  *
- * Both show the caller's snapshot, and only the streams that it may watch.
+ * Both show the caller's snapshot, and only the streams that it may monitor.
  */
 #include "postgres.h"
 
@@ -36,7 +36,7 @@ typedef struct Overdue
 {
 	TimestampTz now;
 	int64 due;
-	int64 requested; /* and not due */
+	int64 requested; /* have a recheck, while their due_at is still to come */
 	TimestampTz oldest;
 	MemoryContext scratch; /* for one row */
 } Overdue;
@@ -71,7 +71,7 @@ SQL_FUNCTION(stream_stats)
 	Listing listing = {
 		.prefix = prefix_argument(fcinfo, 0),
 		.after = PG_ARGISNULL(1) ? NULL : TextDatumGetCString(PG_GETARG_DATUM(1)),
-		.shows = access_watches,
+		.shows = access_may_monitor,
 		.add = add_stats,
 	};
 
@@ -87,9 +87,9 @@ SQL_FUNCTION(stream_stats)
 
 /* May the caller see this stream?  No grant covers a deleted one. */
 static bool
-is_watched(const Stream *stream)
+may_monitor(const Stream *stream)
 {
-	return stream->name != NULL ? access_watches(stream->name) : access_watches_all();
+	return stream->name != NULL ? access_may_monitor(stream->name) : access_may_monitor_all();
 }
 
 /* Counts the streams whose due_at has passed, and finds the oldest. */
@@ -107,7 +107,7 @@ count_due(Overdue *overdue)
 		Stream stream;
 
 		catalog_read_row(&rows, &stream);
-		if (is_watched(&stream))
+		if (may_monitor(&stream))
 		{
 			overdue->due++;
 			overdue->oldest = Min(overdue->oldest, stream.due_at);
@@ -133,7 +133,7 @@ count_requested(Overdue *overdue)
 		Stream stream;
 
 		if (id != previous && catalog_find_id(id, GetActiveSnapshot(), &stream) && stream.due_at > overdue->now &&
-			is_watched(&stream))
+			may_monitor(&stream))
 			overdue->requested++;
 		previous = id;
 		MemoryContextSwitchTo(caller);

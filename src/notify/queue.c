@@ -20,8 +20,8 @@
 
 /*
  * Wake-ups by name for all databases together, at about 284 bytes each.  With
- * a tick of 1 ms, they run out only behind a stalled notifier, or when one
- * transaction writes to more streams than this.
+ * streams.tick at 1 ms, they run out only behind a stalled notifier, or when
+ * one transaction writes to more streams than this.
  */
 #define POOL_SIZE (4096 + RESERVE)
 #define NUM_BUCKETS 4096
@@ -131,7 +131,7 @@ insert_wakeup(DatabaseSlot *slot, int bucket, const char *name, int64 stream_id,
  * against its FEW_WAKEUPS.  The caller holds the registry lock exclusively.
  */
 static bool
-has_room_by_name(const DatabaseSlot *slot)
+take_room_by_name(const DatabaseSlot *slot)
 {
 	static uint64 batch = 0;
 	static int added = 0;
@@ -176,7 +176,7 @@ queue_reserve(const DatabaseSlot *slot, int wanted)
 	int granted = 0;
 
 	registry_lock(LW_EXCLUSIVE);
-	for (; granted < wanted && has_room_by_name(slot); granted++)
+	for (; granted < wanted && take_room_by_name(slot); granted++)
 		pool->promised++;
 	registry_unlock();
 	return granted;
@@ -184,6 +184,8 @@ queue_reserve(const DatabaseSlot *slot, int wanted)
 
 /*
  * Have a stream announced.  This takes the registry lock, and cannot fail.
+ * "aborted_seq" is COMMITTED after a commit, and else the first seq that was
+ * rolled back.
  *
  * If the name is queued already, a commit outweighs a rollback, and of two
  * rollbacks the lower seq counts.  If the name now belongs to another stream,
@@ -204,7 +206,7 @@ queue_add_wakeup(DatabaseSlot *slot, const char *name, int64 stream_id, int64 ab
 	queued = find_wakeup(bucket, name);
 	if (queued != NULL)
 		queued->aborted_seq = queued->stream_id == stream_id ? Min(queued->aborted_seq, aborted_seq) : COMMITTED;
-	else if (reserved || has_room_by_name(slot))
+	else if (reserved || take_room_by_name(slot))
 		insert_wakeup(slot, bucket, name, stream_id, aborted_seq);
 	else
 		add_by_id(slot, stream_id);

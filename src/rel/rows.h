@@ -51,6 +51,7 @@ typedef enum RowSearch
 	SEARCH_GAVE_UP
 } RowSearch;
 
+/* Why a snapshot shows a row version or not.  An unvacuumed scan has already left out those of aborted inserts. */
 typedef enum RowFate
 {
 	FATE_VISIBLE,

@@ -160,8 +160,9 @@ run_pass(RetentionBatch *batch, int64 id, int64 *budget)
 }
 
 /*
- * Lock the tables before the first pass.  A table that is locked or altered
- * then fails the worker once, and not each stream in turn.
+ * Lock the tables that every pass uses, before the first.  One that is locked
+ * or altered then fails the worker once, and not each stream in turn.  A
+ * feature opens its other tables itself, for the streams that it covers.
  */
 static void
 open_tables(void)

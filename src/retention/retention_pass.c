@@ -26,7 +26,7 @@
 /* The budget is in removed rows, each of which costs about this many counted. */
 #define COUNTS_PER_REMOVAL 8
 
-/* What check_clocks() has found. */
+/* What try_enforce_clocks() has found. */
 typedef enum ClockCheck
 {
 	CLOCKS_KEEP,	  /* the stream stays */
@@ -110,7 +110,7 @@ enforce_clocks(RetentionPass *pass, Tail *tail)
  * rechecks, and enforce the clocks.
  */
 static ClockCheck
-check_clocks(RetentionPass *pass)
+try_enforce_clocks(RetentionPass *pass)
 {
 	ClockCheck check = CLOCKS_BUSY;
 	Tail tail;
@@ -235,13 +235,13 @@ static void
 enforce_settings(RetentionPass *pass, const Stream *before)
 {
 	Stream *stream = &pass->stream;
-	ClockCheck check = check_clocks(pass);
+	ClockCheck check = try_enforce_clocks(pass);
 
 	/* Counting can take long, so it happens outside the append lock. */
 	if (check == CLOCKS_UNCOUNTED)
 	{
 		count_new_entries(pass);
-		check = check_clocks(pass);
+		check = try_enforce_clocks(pass);
 		pass->held_open |= check == CLOCKS_UNCOUNTED && !pass->unfinished;
 	}
 	if (pass->held_open && interval_microseconds(&stream->settings.ttl) > 0)

@@ -57,7 +57,7 @@ registry_find(Oid dbid)
 
 /* Does some command keep workers out of this database? */
 bool
-registry_is_held(Oid dbid)
+registry_bars_workers(Oid dbid)
 {
 	AssertRegistryLocked();
 	for (int i = 0; i < MaxBackends; i++)

@@ -118,7 +118,7 @@ typedef struct Registry
 {
 	LWLock lock;
 	Latch *launcher_latch;	 /* NULL unless a launcher runs */
-	bool databases_unsure;	 /* the launcher should read pg_database now */
+	bool reread_databases;	 /* the launcher should read pg_database now */
 	TimestampTz evicted_due; /* earliest retention_due lost to eviction */
 	uint64 last_generation;
 	int nslots; /* slots beyond these have never been used */
@@ -147,7 +147,7 @@ registry_unlock(void)
 
 /* The caller of these holds the registry lock. */
 extern DatabaseSlot *registry_find(Oid dbid);
-extern bool registry_is_held(Oid dbid);
+extern bool registry_bars_workers(Oid dbid);
 extern void registry_set_held(Oid dbid);
 extern void registry_ask_to_yield(WorkerState *state);
 extern Latch *registry_rouse(WorkerState *state);

@@ -27,7 +27,10 @@ typedef struct SegmentHeader
 	int tranches[NUM_TRANCHES];
 } SegmentHeader;
 
-/* Users see these names as wait events, so they must not change. */
+/*
+ * Users see these names as wait events, so they must not change.  The registry
+ * lock is named for the notifier's queue, which it also covers.
+ */
 static const char *const tranche_names[NUM_TRANCHES] = {
 	[TRANCHE_REGISTRY] = "StreamsQueue",
 	[TRANCHE_WAITERS] = "StreamsWaiters",

@@ -315,7 +315,7 @@ changes_at_end(XactEvent event)
 	if (targets == NULL)
 		return;
 	announce_from(0, event != XACT_EVENT_ABORT);
-	open_writers_announced();
+	open_writers_woke_waiters();
 	waiters_set_latches();
 	changes = NIL;
 	targets = NULL;

@@ -32,7 +32,10 @@ typedef struct Feature
 	/* Entries from "first_seq" on have been inserted.  The caller still holds the append lock. */
 	void (*appended)(const char *stream, int64 stream_id, int64 first_seq, TimestampTz now);
 
-	/* The stream is about to be trimmed or deleted.  The caller has locked its catalog row. */
+	/*
+	 * Entries are about to be trimmed, or deleted by stream_delete.  The caller
+	 * has locked the stream's catalog row.  A ttl waits for "lag" instead.
+	 */
 	void (*removing)(const struct Stream *stream);
 
 	/* Removes the feature's rows for a deleted stream that has no entries left.  Returns false if some are in use. */

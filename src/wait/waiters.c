@@ -57,7 +57,7 @@
 typedef struct Watch
 {
 	uint64 key;
-	pg_atomic_uint64 wanted; /* a seq or a WANT_ value */
+	pg_atomic_uint64 wanted; /* the seq of the open entry that it waits for, or a WANT_ value */
 	int waiter;				 /* its proc number */
 	int previous;			 /* in the bucket */
 	int next;
@@ -388,9 +388,9 @@ waiters_take_changes(bool *changed)
 }
 
 /*
- * Says which events are to fire a watch.  A watch must want anything from
- * before a snapshot is taken, with a barrier between, until that snapshot has
- * shown what to wait for.
+ * Says which events are to fire a watch.  To miss none, the caller sets
+ * WANT_ANYTHING, issues a memory barrier, takes its snapshot, and narrows the
+ * watch only when that snapshot has shown what to wait for.
  */
 void
 waiters_want(int watch, int64 wanted)
@@ -451,7 +451,7 @@ fire(Watch *watch)
 
 /* Can the key have a watch?  This needs no lock, only a barrier before it. */
 static bool
-is_watched(uint64 key)
+may_monitor(uint64 key)
 {
 	return *(const volatile int *) &table->buckets[key % NUM_BUCKETS] != NO_INDEX;
 }
@@ -483,8 +483,8 @@ waiters_wake(const Wake *wake)
 
 	/* Pairs with the waiter's barrier before its snapshot. */
 	pg_memory_barrier();
-	logged = *(const volatile int *) &table->log_readers > 0 && is_watched(database_key());
-	if (!logged && !is_watched(wake->key))
+	logged = *(const volatile int *) &table->log_readers > 0 && may_monitor(database_key());
+	if (!logged && !may_monitor(wake->key))
 		return;
 
 	LWLockAcquire(&table->lock, logged ? LW_EXCLUSIVE : LW_SHARED);

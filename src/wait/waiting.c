@@ -138,7 +138,7 @@ static bool
 is_ahead_of_watches(const WaitLoop *loop, Snapshot snapshot)
 {
 	return loop->watching && memchr(loop->changed, false, loop->request->count) != NULL &&
-		   (open_writers_unannounced(snapshot) || waiters_was_woken());
+		   (open_writers_wake_pending(snapshot) || waiters_was_woken());
 }
 
 /*

@@ -27,7 +27,7 @@ typedef struct OpenWriter
 {
 	TransactionId xid;
 	pg_atomic_uint64 since;		 /* none of its entries is older; set before xid */
-	bool unannounced;			 /* its readers' watches have yet to fire */
+	bool wake_pending;			 /* its readers' watches have yet to fire */
 	uint64 filter[FILTER_WORDS]; /* a bit per stream id, modulo its size */
 } OpenWriter;
 
@@ -78,13 +78,13 @@ open_writers_note(int64 stream_id)
 		writer->xid = xid;
 		pg_memory_barrier();
 	}
-	writer->unannounced = true;
+	writer->wake_pending = true;
 	writer->filter[word_of(stream_id)] |= bit_of(stream_id);
 }
 
 /*
- * Returns the xid that a backend is running, if that transaction has appended
- * nothing to the stream before any entry that the caller has seen.  Otherwise
+ * Returns the xid that a backend is running, if that transaction cannot have an
+ * open entry in the stream below any entry that the caller has seen.  Otherwise
  * returns an invalid xid.
  */
 TransactionId
@@ -134,20 +134,20 @@ open_writers_oldest(void)
  * watches.
  */
 void
-open_writers_announced(void)
+open_writers_woke_waiters(void)
 {
 	pg_write_barrier();
-	writers[compat_proc_number()].unannounced = false;
+	writers[compat_proc_number()].wake_pending = false;
 }
 
 /* Has a writer that ended before the snapshot still some watches to fire? */
 bool
-open_writers_unannounced(Snapshot snapshot)
+open_writers_wake_pending(Snapshot snapshot)
 {
 	bool found = false;
 
 	for (int i = 0; i < MaxBackends && !found; i++)
-		found = writers[i].unannounced && !XidInMVCCSnapshot(writers[i].xid, snapshot) &&
+		found = writers[i].wake_pending && !XidInMVCCSnapshot(writers[i].xid, snapshot) &&
 				!TransactionIdIsCurrentTransactionId(writers[i].xid);
 	pg_read_barrier();
 	return found;

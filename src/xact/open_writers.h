@@ -14,7 +14,7 @@ extern void open_writers_shmem_attach(void *area, bool initialize);
 extern void open_writers_note(int64 stream_id);
 extern TransactionId open_writers_bystander(int proc_number, int64 stream_id);
 extern TimestampTz open_writers_oldest(void);
-extern void open_writers_announced(void);
-extern bool open_writers_unannounced(Snapshot snapshot);
+extern void open_writers_woke_waiters(void);
+extern bool open_writers_wake_pending(Snapshot snapshot);
 
 #endif /* STREAMS_OPEN_WRITERS_H */
