@@ -26,6 +26,7 @@ PG_CONFIG ?= pg_config
 TASKS = test test-slow test-matrix test-19 test-cassert test-valgrind test-examples test-clients \
 	test-clients-slow test-frameworks \
 	demo demo-web bench soak lint lint-examples lint-clients format deb dist
+TASKS += test-server test-server-slow lint-server
 
 ifneq ($(filter-out $(TASKS),$(or $(MAKECMDGOALS),all)),)
 PGXS := $(shell $(PG_CONFIG) --pgxs)
@@ -59,3 +60,8 @@ lint-clients:      ; @clients/node/lint && clients/node-frameworks/lint && clien
 format:            ; @.ci/lint --format $(FILES)
 deb:               ; @.ci/package deb
 dist:              ; @.ci/package dist
+
+# The HTTP server and shell command.  "make -C server" builds it.
+test-server:       ; @server/test/run $(TESTS)
+test-server-slow:  ; @server/test/run --slow $(TESTS)
+lint-server:       ; @server/lint

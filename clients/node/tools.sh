@@ -20,3 +20,29 @@ build_node_client() {
 	fi
 	exec {lock}>&-
 }
+
+# test_on_node CONCURRENCY FILE...
+#	Run test files that use tests/support.mjs, and print the count of results.
+test_on_node() {
+	local status=0 passed failed
+
+	build_node_client
+	install_private
+
+	# Each file runs copies of this server.
+	init_server template "fsync = off" "streams.maintenance_interval = 100"
+	resume_server template
+	psql -qc 'CREATE EXTENSION streams'
+	stop_server template
+	forget_connection_settings
+	export WORK AS_SERVER_USER="${UNPRIVILEGED[*]}"
+
+	node --test --test-concurrency="$1" ${ONLY:+"--test-name-pattern=$ONLY"} \
+		--test-reporter=spec --test-reporter-destination=stdout \
+		--test-reporter=tap --test-reporter-destination="$WORK/output" "${@:2}" || status=$?
+	# A file in which no test has run is reported as one that has passed.
+	passed=$(grep '^ok ' "$WORK/output" | grep -Evc '# SKIP|\.test\.mjs$' || true)
+	failed=$(grep -c '^not ok ' "$WORK/output" || true)
+	echo "$passed passed, $((failed > 0 ? failed : status != 0)) failed"
+	return "$status"
+}
