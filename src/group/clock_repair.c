@@ -79,6 +79,8 @@ clock_repair(GroupCall *call, bool write, bool *held)
 			continue;
 		if (TransactionIdIsValid(changer) || TransactionIdIsValid(position.changer))
 			low_water_hold(&mark, TransactionIdIsValid(changer) ? changer : position.changer, item.due_at);
+		else if (position.due_at == item.due_at && position.state == POSITION_CLAIMED)
+			continue; /* the end of its claim replaces the item */
 		else if (budget-- == 0)
 			reached = item.due_at;
 		else if (!bring_forward(call, scan, &position))

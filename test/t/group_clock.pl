@@ -78,6 +78,29 @@ goes_on_ok($db, 'running', 'a step while the server runs');
 prepare($db, 'stopped');
 $node->stop;
 set_clock('-2h');
-goes_on_ok(start_server(), 'stopped', 'a step while it is down');
+$db = start_server();
+goes_on_ok($db, 'stopped', 'a step while it is down');
+
+subtest 'claims that were made before a step' => sub {
+	my %open = map { $_ => session($node) } qw(COMMIT ROLLBACK);
+	my $claim = q{SELECT claim FROM stream_claim('held', 1, '1 hour')};
+
+	$db->run(q{SELECT stream_create_group('held', 'held/')});
+	$db->run(q{SELECT stream_append('held/before', 'x')});
+	my %claims = (before => $db->value($claim));
+	for my $end (sort keys %open)
+	{
+		$db->run(qq{SELECT stream_append_batch('held/$end', '{a,b}')});
+		$db->run(q{SELECT stream_ack(claim) FROM stream_claim('held', 1)});
+		$open{$end}->run('BEGIN');
+		$claims{$end} = $open{$end}->value($claim);
+	}
+
+	set_clock('-3h');
+	is(take($db, 'held', q{100, '1 hour'}), '', 'keep their streams');
+	$open{$_}->run($_) for sort keys %open;
+	is(take($db, 'held', q{100, '1 hour'}), 'held/ROLLBACK:2', 'unless they roll back');
+	is($db->value(qq{SELECT stream_ack('$claims{$_}')}), 1, "and are acknowledged ($_)") for qw(before COMMIT);
+};
 
 done_testing();
