@@ -38,6 +38,13 @@ features_removing(const struct Stream *stream)
 		feature->removing(stream);
 }
 
+void
+features_erase(const Erasure *erasure)
+{
+	foreach_feature(feature, erase)
+		feature->erase(erasure);
+}
+
 /* Stops at the first feature that cannot finish. */
 bool
 features_sweep(const struct Stream *stream)

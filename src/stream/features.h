@@ -5,6 +5,8 @@
 #ifndef STREAMS_FEATURES_H
 #define STREAMS_FEATURES_H
 
+#include "nodes/pg_list.h"
+
 #include "base/common.h"
 #include "rel/tables.h"
 
@@ -26,6 +28,16 @@ typedef enum TableChange
 	ROWS_DELETED
 } TableChange;
 
+/* What stream_erase is asked for. */
+typedef struct Erasure
+{
+	const char *name;
+	int64 seq;					 /* or NO_SEQ for the whole stream */
+	const struct Stream *stream; /* the one that has the name, with its catalog row locked; or NULL */
+	bool covers_earlier;		 /* it also applies to deleted streams that had the name */
+	List *stream_ids;			 /* pointers to the ids of those that it applies to and that have a catalog row */
+} Erasure;
+
 /* The callbacks of one feature.  Any may be NULL.  None runs after commit, so all may raise an error. */
 typedef struct Feature
 {
@@ -37,6 +49,9 @@ typedef struct Feature
 	 * has locked the stream's catalog row.  A ttl waits for "lag" instead.
 	 */
 	void (*removing)(const struct Stream *stream);
+
+	/* stream_erase has emptied the entries, and the feature's copies are to go too.  This may wait for transactions. */
+	void (*erase)(const Erasure *erasure);
 
 	/* Removes the feature's rows for a deleted stream that has no entries left.  Returns false if some are in use. */
 	bool (*sweep)(const struct Stream *stream);
@@ -65,6 +80,7 @@ extern void features_define(const Feature *const *features);
 /* Each of these calls the callback of that name for every feature, and combines the results. */
 extern void features_appended(const char *stream, int64 stream_id, int64 first_seq, TimestampTz now);
 extern void features_removing(const struct Stream *stream);
+extern void features_erase(const Erasure *erasure);
 extern bool features_sweep(const struct Stream *stream);
 extern Lag features_lag(const struct Stream *stream, int64 last_seq);
 extern int64 features_finished_seq(const struct Stream *stream);
