@@ -117,7 +117,7 @@ async def answers_load(options: argparse.Namespace, prefix: str) -> dict[str, fl
         await ready.wait()
         async for chunk in events:
             for line in chunk.splitlines():
-                if line.startswith(b"data") and left:
+                if line.startswith(b'data: "') and left:
                     times.append(clock() - float(json.loads(line[6:])))
                     if not (left := left - 1):
                         await ready.wait()
