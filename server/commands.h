@@ -7,6 +7,8 @@
 #ifndef COMMANDS_H
 #define COMMANDS_H
 
+extern int append_command(int argc, char **argv);
+extern int tail_command(int argc, char **argv);
 extern int token_command(int argc, char **argv);
 
 #endif /* COMMANDS_H */

@@ -54,21 +54,24 @@ log_message(const char *format, ...)
 	va_end(arguments);
 }
 
+/* Runs no exit handlers: another thread may be using a library, and a leak checker would report all in use. */
 void
 fatal(const char *format, ...)
 {
 	va_list arguments;
 
+	fflush(stdout);
 	va_start(arguments, format);
 	write_message(format, arguments);
 	va_end(arguments);
-	exit(EXIT_ERROR);
+	_Exit(EXIT_ERROR);
 }
 
 /*
  * Print UTF-8 so that it stays on one line and cannot steer a terminal.  Control
- * characters other than a tab, the marks that reverse the direction of text, and
- * bytes that are not UTF-8 are written as in a C string.
+ * characters other than a tab, and the marks that reverse the direction of text,
+ * are written as in a JSON string, so JSON stays valid.  A byte that is not UTF-8
+ * is written as \xff.
  */
 void
 print_escaped(FILE *file, const char *text, size_t length)
@@ -78,14 +81,11 @@ print_escaped(FILE *file, const char *text, size_t length)
 		ucs4_t character;
 		int size = u8_mbtoucr(&character, (const uint8_t *) text + at, length - at);
 
-		if (size < 0 || (size == 1 && iscntrl((int) character) && character != '\t'))
-		{
-			if (text[at] == '\n' || text[at] == '\r')
-				fputs(text[at] == '\n' ? "\\n" : "\\r", file);
-			else
-				fprintf(file, "\\x%02x", (unsigned char) text[at]);
-		}
-		else if (size > 1 && (uc_is_cntrl(character) || uc_is_property_bidi_control(character)))
+		if (size < 0)
+			fprintf(file, "\\x%02x", (unsigned char) text[at]);
+		else if (character == '\n' || character == '\r')
+			fputs(character == '\n' ? "\\n" : "\\r", file);
+		else if (character != '\t' && (uc_is_cntrl(character) || uc_is_property_bidi_control(character)))
 			fprintf(file, "\\u%04x", (unsigned) character);
 		else
 			fwrite(text + at, 1, size, file);

@@ -11,6 +11,8 @@ static const struct
 	int (*run)(int argc, char **argv);
 	const char *summary;
 } commands[] = {
+	{"tail", tail_command, "print the last entries of a stream, or follow it"},
+	{"append", append_command, "append the lines of standard input to a stream"},
 	{"token", token_command, "mint a token for the HTTP server"},
 };
 

@@ -85,6 +85,13 @@ export async function pgStreams(args, { input = "", ...options } = {}) {
   return { status: await child.ended, out: child.out, err: child.err };
 }
 
+/** Run the program with a terminal as its output, and return what that received. */
+export async function onTerminal(args, options) {
+  const quoted = [process.env.PG_STREAMS, ...args].map((word) => `'${word}'`).join(" ");
+  const { out } = await pgStreams(["-qec", quoted, "/dev/null"], { ...options, program: "script" });
+  return out.replaceAll("\r\n", "\n");
+}
+
 /** Assert that a run failed with one line, which matches. */
 export function assertRefused({ status, err }, pattern) {
   assert.match(err, /^pg_streams: [^\n]+\n$/);
