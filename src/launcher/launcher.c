@@ -2,7 +2,7 @@
  * launcher.c
  *	  The process that starts the other workers.
  *
- * The launcher is connected to no database.  schedule.c decides what it
+ * The launcher is connected to no database.  launch_plan.c decides what it
  * starts.  It also follows pg_database: it frees the slots of databases that
  * are gone, and has a retention worker run in each database that it has not
  * seen before.  After a start or a promotion those are all databases, which is
@@ -18,8 +18,8 @@
 
 #include "base/settings.h"
 #include "base/wait_events.h"
+#include "launcher/launch_plan.h"
 #include "launcher/launcher.h"
-#include "launcher/schedule.h"
 #include "launcher/worker.h"
 #include "shmem/server_settings.h"
 
@@ -183,14 +183,14 @@ streams_launcher_main(Datum arg)
 			followed_at = now;
 		}
 
-		plan = schedule_plan(now);
+		plan = launch_plan_make(now);
 		if (plan.periodic.count == 0 && new_databases != NIL)
 		{
 			schedule_new_database(now);
 			continue;
 		}
 
-		wake_at = schedule_launch(&plan, now);
+		wake_at = launch_plan_carry_out(&plan, now);
 		wake_at = Min(wake_at, TimestampTzPlusMilliseconds(followed_at, streams_maintenance_interval));
 		if (wake_at > now)
 			wait_for_latch(wake_at, WAIT_LAUNCHER_MAIN);

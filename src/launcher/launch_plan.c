@@ -1,5 +1,5 @@
 /*
- * schedule.c
+ * launch_plan.c
  *	  The launcher's decisions: which worker to start, and which must give way.
  *
  * Each kind's WorkerDefinition says when a database wants such a worker.  The
@@ -10,7 +10,7 @@
 #include "postgres.h"
 
 #include "base/settings.h"
-#include "launcher/schedule.h"
+#include "launcher/launch_plan.h"
 #include "launcher/worker.h"
 
 /* A worker that has not signed on by then is taken to have failed to start. */
@@ -143,7 +143,7 @@ longest_wanted(bool periodic, TimestampTz now, TimestampTz *wake_at)
  * another has had its share of time, ask the other to exit.
  */
 LaunchPlan
-schedule_plan(TimestampTz now)
+launch_plan_make(TimestampTz now)
 {
 	LaunchPlan plan = {.wake_at = NEVER};
 
@@ -317,7 +317,7 @@ any_worker_runs(TimestampTz now)
 
 /* Start at most one worker, and return when the launcher should plan again. */
 TimestampTz
-schedule_launch(const LaunchPlan *plan, TimestampTz now)
+launch_plan_carry_out(const LaunchPlan *plan, TimestampTz now)
 {
 	static TimestampTz slotless_since = NEVER;
 	const WantedWorker *next = &plan->prompt;

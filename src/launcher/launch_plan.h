@@ -1,9 +1,9 @@
 /*
- * schedule.h
+ * launch_plan.h
  *	  The launcher's decisions: which worker to start, and which must give way.
  */
-#ifndef STREAMS_SCHEDULE_H
-#define STREAMS_SCHEDULE_H
+#ifndef STREAMS_LAUNCH_PLAN_H
+#define STREAMS_LAUNCH_PLAN_H
 
 #include "shmem/registry.h"
 
@@ -24,7 +24,7 @@ typedef struct LaunchPlan
 	TimestampTz wake_at;   /* when to plan again, or NEVER */
 } LaunchPlan;
 
-extern LaunchPlan schedule_plan(TimestampTz now);
-extern TimestampTz schedule_launch(const LaunchPlan *plan, TimestampTz now);
+extern LaunchPlan launch_plan_make(TimestampTz now);
+extern TimestampTz launch_plan_carry_out(const LaunchPlan *plan, TimestampTz now);
 
-#endif /* STREAMS_SCHEDULE_H */
+#endif /* STREAMS_LAUNCH_PLAN_H */
