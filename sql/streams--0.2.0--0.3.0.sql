@@ -56,6 +56,104 @@ RETURNS bigint AS 'MODULE_PATHNAME' LANGUAGE C;
 COMMENT ON FUNCTION stream_trim_finished(text) IS 'remove the entries that every consumer and group has finished; returns how many';
 
 --
+-- Appending later, and disk
+--
+
+-- The primary key is the order in which a stream's entries are appended.
+CREATE TABLE stream_scheduled_entries (
+	stream_id		bigint NOT NULL,
+	due_at			timestamptz NOT NULL,
+	scheduled_at	timestamptz NOT NULL,
+	key				text COLLATE pg_catalog."C",
+	data			text,
+	bytes			bytea,
+	CONSTRAINT stream_scheduled_entries_pkey PRIMARY KEY (stream_id, due_at, scheduled_at),
+	CONSTRAINT stream_scheduled_entries_payload CHECK ((data IS NULL) <> (bytes IS NULL))
+) WITH (
+	autovacuum_vacuum_scale_factor = 0.05,
+	vacuum_index_cleanup = on,
+	vacuum_truncate = off,
+	toast.vacuum_truncate = off
+);
+CREATE INDEX stream_scheduled_entries_due ON stream_scheduled_entries (due_at, stream_id, scheduled_at);
+CREATE UNIQUE INDEX stream_scheduled_entries_key ON stream_scheduled_entries (stream_id, key) WHERE key IS NOT NULL;
+COMMENT ON TABLE stream_scheduled_entries IS 'entries that are still to be appended';
+SELECT pg_catalog.pg_extension_config_dump('stream_scheduled_entries'::regclass, ''::text);
+
+CREATE TRIGGER stream_guard_before BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON stream_scheduled_entries
+	FOR EACH STATEMENT EXECUTE FUNCTION stream_guard();
+CREATE TRIGGER stream_guard_row AFTER INSERT OR UPDATE OR DELETE ON stream_scheduled_entries
+	FOR EACH ROW EXECUTE FUNCTION stream_guard();
+CREATE TRIGGER stream_guard_after AFTER INSERT OR DELETE OR TRUNCATE ON stream_scheduled_entries
+	FOR EACH STATEMENT EXECUTE FUNCTION stream_guard();
+ALTER TABLE stream_scheduled_entries ENABLE ALWAYS TRIGGER stream_guard_before,
+	ENABLE ALWAYS TRIGGER stream_guard_row, ENABLE ALWAYS TRIGGER stream_guard_after;
+
+CREATE FUNCTION stream_schedule(stream text, data text, due_at timestamptz, key text DEFAULT NULL)
+RETURNS void AS 'MODULE_PATHNAME', 'stream_schedule_text' LANGUAGE C;
+COMMENT ON FUNCTION stream_schedule(text, text, timestamptz, text) IS 'append text at due_at; replaces the pending entry with the same key';
+
+CREATE FUNCTION stream_schedule(stream text, data json, due_at timestamptz, key text DEFAULT NULL)
+RETURNS void AS 'MODULE_PATHNAME', 'stream_schedule_text' LANGUAGE C;
+COMMENT ON FUNCTION stream_schedule(text, json, timestamptz, text) IS 'append json as text at due_at; replaces the pending entry with the same key';
+
+CREATE FUNCTION stream_schedule(stream text, data jsonb, due_at timestamptz, key text DEFAULT NULL)
+RETURNS void AS 'MODULE_PATHNAME', 'stream_schedule_jsonb' LANGUAGE C;
+COMMENT ON FUNCTION stream_schedule(text, jsonb, timestamptz, text) IS 'append jsonb as text at due_at; replaces the pending entry with the same key';
+
+CREATE FUNCTION stream_schedule(stream text, data bytea, due_at timestamptz, key text DEFAULT NULL)
+RETURNS void AS 'MODULE_PATHNAME', 'stream_schedule_bytea' LANGUAGE C;
+COMMENT ON FUNCTION stream_schedule(text, bytea, timestamptz, text) IS 'append bytes at due_at; replaces the pending entry with the same key';
+
+CREATE FUNCTION stream_unschedule(stream text, key text)
+RETURNS boolean AS 'MODULE_PATHNAME' LANGUAGE C;
+COMMENT ON FUNCTION stream_unschedule(text, text) IS 'drop a scheduled entry; true if it was pending, and so will not be appended';
+
+CREATE FUNCTION stream_get_scheduled(stream text DEFAULT NULL)
+RETURNS TABLE (stream text, key text, due_at timestamptz, scheduled_at timestamptz)
+AS 'MODULE_PATHNAME' LANGUAGE C STABLE;
+COMMENT ON FUNCTION stream_get_scheduled(text) IS 'rows of stream_scheduled, or those of one stream';
+
+CREATE VIEW stream_scheduled AS SELECT * FROM stream_get_scheduled();
+COMMENT ON VIEW stream_scheduled IS 'entries that are still to be appended to the streams that the caller may read';
+
+CREATE FUNCTION stream_get_scheduled_overdue()
+RETURNS TABLE (overdue_entries bigint, oldest_overdue_age interval)
+AS 'MODULE_PATHNAME' LANGUAGE C ROWS 1;
+COMMENT ON FUNCTION stream_get_scheduled_overdue() IS 'the row of stream_scheduled_overdue';
+
+CREATE VIEW stream_scheduled_overdue AS SELECT * FROM stream_get_scheduled_overdue();
+COMMENT ON VIEW stream_scheduled_overdue IS 'scheduled entries that are due and not appended yet';
+
+CREATE FUNCTION stream_usage(prefix text DEFAULT '', after text DEFAULT NULL, max_streams bigint DEFAULT 1000)
+RETURNS TABLE (stream text, entries bigint, bytes bigint, expires_at timestamptz, held_by text[])
+AS 'MODULE_PATHNAME' LANGUAGE C STABLE;
+COMMENT ON FUNCTION stream_usage(text, text, bigint) IS 'a page of the streams with a prefix, with what they store and who keeps them from expiring';
+
+-- ALTER DEFAULT PRIVILEGES must neither open the table nor close the functions.
+DO $$
+DECLARE
+	member record;
+BEGIN
+	FOR member IN
+		SELECT DISTINCT c.oid::regclass AS relation, a.grantee
+		FROM pg_catalog.pg_class c, LATERAL pg_catalog.aclexplode(c.relacl) a
+		WHERE c.oid = ANY ('{stream_scheduled_entries, stream_scheduled, stream_scheduled_overdue}'::regclass[]::oid[])
+		  AND a.grantee <> c.relowner
+	LOOP
+		EXECUTE 'REVOKE ALL ON '::text || member.relation::text || ' FROM '::text ||
+			CASE member.grantee WHEN 0::oid THEN 'PUBLIC' ELSE member.grantee::regrole::text END;
+	END LOOP;
+END
+$$;
+GRANT SELECT ON stream_scheduled, stream_scheduled_overdue TO PUBLIC;
+GRANT SELECT ON stream_scheduled_entries TO pg_database_owner;
+GRANT EXECUTE ON FUNCTION stream_schedule(text, text, timestamptz, text), stream_schedule(text, json, timestamptz, text),
+	stream_schedule(text, jsonb, timestamptz, text), stream_schedule(text, bytea, timestamptz, text),
+	stream_unschedule(text, text), stream_get_scheduled(text), stream_get_scheduled_overdue(),
+	stream_usage(text, text, bigint) TO PUBLIC;
+
+--
 -- Groups.  The library of 0.2.0 refuses to write once these tables have changed.
 --
 

@@ -351,6 +351,67 @@ RETURNS trigger AS 'MODULE_PATHNAME' LANGUAGE C;
 COMMENT ON FUNCTION stream_capture() IS 'AFTER ROW trigger: append each change to the stream named by its argument';
 
 --
+-- Appending later
+--
+
+-- The primary key is the order in which a stream's entries are appended.
+CREATE TABLE stream_scheduled_entries (
+	stream_id		bigint NOT NULL,
+	due_at			timestamptz NOT NULL,
+	scheduled_at	timestamptz NOT NULL,
+	key				text COLLATE pg_catalog."C",
+	data			text,
+	bytes			bytea,
+	CONSTRAINT stream_scheduled_entries_pkey PRIMARY KEY (stream_id, due_at, scheduled_at),
+	CONSTRAINT stream_scheduled_entries_payload CHECK ((data IS NULL) <> (bytes IS NULL))
+) WITH (
+	autovacuum_vacuum_scale_factor = 0.05,
+	vacuum_index_cleanup = on,
+	vacuum_truncate = off,
+	toast.vacuum_truncate = off
+);
+CREATE INDEX stream_scheduled_entries_due ON stream_scheduled_entries (due_at, stream_id, scheduled_at);
+CREATE UNIQUE INDEX stream_scheduled_entries_key ON stream_scheduled_entries (stream_id, key) WHERE key IS NOT NULL;
+COMMENT ON TABLE stream_scheduled_entries IS 'entries that are still to be appended';
+SELECT pg_catalog.pg_extension_config_dump('stream_scheduled_entries'::regclass, ''::text);
+
+CREATE FUNCTION stream_schedule(stream text, data text, due_at timestamptz, key text DEFAULT NULL)
+RETURNS void AS 'MODULE_PATHNAME', 'stream_schedule_text' LANGUAGE C;
+COMMENT ON FUNCTION stream_schedule(text, text, timestamptz, text) IS 'append text at due_at; replaces the pending entry with the same key';
+
+CREATE FUNCTION stream_schedule(stream text, data json, due_at timestamptz, key text DEFAULT NULL)
+RETURNS void AS 'MODULE_PATHNAME', 'stream_schedule_text' LANGUAGE C;
+COMMENT ON FUNCTION stream_schedule(text, json, timestamptz, text) IS 'append json as text at due_at; replaces the pending entry with the same key';
+
+CREATE FUNCTION stream_schedule(stream text, data jsonb, due_at timestamptz, key text DEFAULT NULL)
+RETURNS void AS 'MODULE_PATHNAME', 'stream_schedule_jsonb' LANGUAGE C;
+COMMENT ON FUNCTION stream_schedule(text, jsonb, timestamptz, text) IS 'append jsonb as text at due_at; replaces the pending entry with the same key';
+
+CREATE FUNCTION stream_schedule(stream text, data bytea, due_at timestamptz, key text DEFAULT NULL)
+RETURNS void AS 'MODULE_PATHNAME', 'stream_schedule_bytea' LANGUAGE C;
+COMMENT ON FUNCTION stream_schedule(text, bytea, timestamptz, text) IS 'append bytes at due_at; replaces the pending entry with the same key';
+
+CREATE FUNCTION stream_unschedule(stream text, key text)
+RETURNS boolean AS 'MODULE_PATHNAME' LANGUAGE C;
+COMMENT ON FUNCTION stream_unschedule(text, text) IS 'drop a scheduled entry; true if it was pending, and so will not be appended';
+
+CREATE FUNCTION stream_get_scheduled(stream text DEFAULT NULL)
+RETURNS TABLE (stream text, key text, due_at timestamptz, scheduled_at timestamptz)
+AS 'MODULE_PATHNAME' LANGUAGE C STABLE;
+COMMENT ON FUNCTION stream_get_scheduled(text) IS 'rows of stream_scheduled, or those of one stream';
+
+CREATE VIEW stream_scheduled AS SELECT * FROM stream_get_scheduled();
+COMMENT ON VIEW stream_scheduled IS 'entries that are still to be appended to the streams that the caller may read';
+
+CREATE FUNCTION stream_get_scheduled_overdue()
+RETURNS TABLE (overdue_entries bigint, oldest_overdue_age interval)
+AS 'MODULE_PATHNAME' LANGUAGE C ROWS 1;
+COMMENT ON FUNCTION stream_get_scheduled_overdue() IS 'the row of stream_scheduled_overdue';
+
+CREATE VIEW stream_scheduled_overdue AS SELECT * FROM stream_get_scheduled_overdue();
+COMMENT ON VIEW stream_scheduled_overdue IS 'scheduled entries that are due and not appended yet';
+
+--
 -- Notifications
 --
 
@@ -564,6 +625,11 @@ RETURNS TABLE (stream text, stream_id bigint, first_seq bigint, last_seq bigint,
 AS 'MODULE_PATHNAME' LANGUAGE C STABLE;
 COMMENT ON FUNCTION stream_stats(text, text, bigint) IS 'a page of the streams with a prefix, by name, without their content';
 
+CREATE FUNCTION stream_usage(prefix text DEFAULT '', after text DEFAULT NULL, max_streams bigint DEFAULT 1000)
+RETURNS TABLE (stream text, entries bigint, bytes bigint, expires_at timestamptz, held_by text[])
+AS 'MODULE_PATHNAME' LANGUAGE C STABLE;
+COMMENT ON FUNCTION stream_usage(text, text, bigint) IS 'a page of the streams with a prefix, with what they store and who keeps them from expiring';
+
 CREATE FUNCTION stream_get_status()
 RETURNS TABLE (database name, worker_pid integer, pending bigint,
 	oldest_pending_age interval, ticks bigint, notifications_sent bigint,
@@ -628,6 +694,7 @@ DECLARE
 	guarded regclass;
 BEGIN
 	FOREACH guarded IN ARRAY '{stream_catalog, stream_entries, stream_checkpoints, stream_rechecks, stream_grants,
+		stream_scheduled_entries,
 		stream_group_catalog, stream_group_enrolments, stream_group_markers, stream_group_positions,
 		stream_group_failures, stream_group_claims, stream_group_leases, stream_group_misses}'::regclass[]
 	LOOP
@@ -682,9 +749,11 @@ END
 $$;
 
 GRANT SELECT ON stream_status, stream_retention, stream_consumers, stream_groups, stream_defaults TO PUBLIC;
+GRANT SELECT ON stream_scheduled, stream_scheduled_overdue TO PUBLIC;
 
 -- For pg_dump.
 GRANT SELECT ON stream_catalog, stream_entries, stream_checkpoints, stream_rechecks,
 	stream_grants, stream_prefixes, stream_last_id, stream_activations,
+	stream_scheduled_entries,
 	stream_group_catalog, stream_group_enrolments, stream_group_markers, stream_group_positions,
 	stream_group_failures, stream_group_claims, stream_group_leases, stream_group_misses TO pg_database_owner;

@@ -50,6 +50,9 @@
 #include "notify/queue.h"
 #include "notify/shared_channel.h"
 #include "retention/retention_worker.h"
+#include "schedule/due_times.h"
+#include "schedule/schedule_feature.h"
+#include "schedule/scheduler.h"
 #include "shmem/registry.h"
 #include "shmem/segment.h"
 #include "shmem/server_settings.h"
@@ -68,8 +71,10 @@ PG_MODULE_MAGIC;
  * The features that hear of appends, trims and deletes, in the order in which
  * they are called.  Consumers come first because they answer with one index
  * scan, and retention asks no further once one feature still needs a stream.
+ * Scheduled entries come next, so that no other feature's failing maintenance
+ * keeps them from being discovered after a start.
  */
-static const Feature *const features[] = {&consumer_feature, &group_feature, NULL};
+static const Feature *const features[] = {&consumer_feature, &schedule_feature, &group_feature, NULL};
 
 /*
  * All that runs when a transaction ends, in the order of the calls.
@@ -88,6 +93,7 @@ static const TransactionCallbacks transaction_callbacks = {
 		backfill_pre_commit,
 		group_changes_pre_commit,
 		transaction_pre_commit,
+		due_times_pre_commit,
 		changes_pre_commit,
 		pending_messages_pre_commit,
 	},
@@ -107,6 +113,7 @@ static const TransactionCallbacks transaction_callbacks = {
 		backfill_at_end,
 		group_changes_at_end,
 		cache_generation_at_end,
+		due_times_at_end,
 		changes_at_end,
 		pending_messages_at_end,
 	},
@@ -162,7 +169,10 @@ _PG_init(void)
 
 	/* autonomous/ */
 	shmem_add_part(requests_shmem_size, requests_shmem_attach);
-	worker_define(WORKER_WRITER, &writer_worker);
+	writer_define(scheduler_take_turn);
+
+	/* schedule/ */
+	shmem_add_part(due_times_shmem_size, due_times_shmem_attach);
 
 	/* group/ */
 	shmem_add_part(ready_cache_shmem_size, ready_cache_shmem_attach);

@@ -101,7 +101,10 @@ extern void requests_answer(const List *batch, bool relayed);
 extern void requests_end_service(void);
 extern bool requests_am_writer(void);
 
-extern const WorkerDefinition writer_worker;
+/* Does a share of the writer's work that goes by the clock, and returns when to be called again. */
+typedef TimestampTz (*TimedWork)(void);
+
+extern void writer_define(TimedWork work);
 extern PGDLLEXPORT void streams_writer_main(Datum dbid);
 
 #endif /* STREAMS_REQUESTS_H */

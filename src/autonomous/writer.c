@@ -10,6 +10,9 @@
  * There are no subtransactions: a refusal is only an answer, and an error rolls
  * back the whole batch, which is then tried again in parts.  The writer never
  * waits for another transaction.  It tells the caller what to wait for.
+ *
+ * Between batches, the writer appends the scheduled entries that are due
+ * (schedule/scheduler.c), so that those take no further worker slot.
  */
 #include "postgres.h"
 
@@ -29,6 +32,12 @@
 
 /* An idle writer holds a worker slot, but starting another costs milliseconds. */
 #define IDLE_EXIT_MS 3000
+
+/* The writer is started this long before a scheduled entry is due, to be connected by then. */
+#define START_AHEAD_MS 100
+
+/* No sleep is longer, so that a step of the clock delays a scheduled entry no more than this. */
+#define MAX_SLEEP_MS 1000
 
 /*
  * The callers that we wake take our CPU, and their next requests join the next
@@ -52,6 +61,7 @@ static TakenRequest *volatile current = NULL;
 /* This is reset after each request. */
 static MemoryContext request_context = NULL;
 
+static TimedWork timed_work = NULL;
 static bool last_commit_was_slow = false;
 static volatile sig_atomic_t was_cancelled = false;
 
@@ -192,7 +202,7 @@ append_and_commit(const List *batch)
 	(void) watchdog_stop();
 
 	if (level != synchronous_commit)
-		SetConfigOption("synchronous_commit", commit_levels[level], PGC_SUSET, PGC_S_OVERRIDE);
+		(void) set_config_option("synchronous_commit", commit_levels[level], PGC_SUSET, PGC_S_SESSION, GUC_ACTION_LOCAL, true, 0, false);
 	if (level != SYNCHRONOUS_COMMIT_OFF)
 		transaction_require_durability();
 	was_cancelled = false;
@@ -309,6 +319,23 @@ end_service(int code, Datum arg)
 	requests_end_service();
 }
 
+/*
+ * Sleep until a request comes or the timed work is due.  Returns false if the
+ * writer should exit instead: it has been idle for long, or the database's
+ * settings have changed, which only a new connection would get.
+ */
+static bool
+sleep_while_idle(TimestampTz timed_work_at, TimestampTz idle_since, TimestampTz now)
+{
+	TimestampTz exit_at = TimestampTzPlusMilliseconds(idle_since, IDLE_EXIT_MS);
+	TimestampTz wake_at = Min(timed_work_at, TimestampTzPlusMilliseconds(now, MAX_SLEEP_MS));
+
+	if (now >= exit_at || worker_should_yield() || worker_settings_are_stale())
+		return false;
+	wait_for_latch(Min(wake_at, exit_at), WAIT_WRITER_IDLE);
+	return true;
+}
+
 void
 streams_writer_main(Datum dbid)
 {
@@ -330,21 +357,25 @@ streams_writer_main(Datum dbid)
 	idle_since = GetCurrentTimestamp();
 	do
 	{
+		TimestampTz timed_work_at;
+		TimestampTz now;
 		List *batch;
 
 		worker_handle_interrupts();
+		MemoryContextReset(batch_context);
+		timed_work_at = timed_work();
 		batch = requests_take(space);
 		if (batch != NIL)
 		{
 			serve_batch(batch);
-			MemoryContextReset(batch_context);
 			(void) pgstat_report_stat(false);
-			idle_since = GetCurrentTimestamp();
 		}
-		else if (TimestampDifferenceExceeds(idle_since, GetCurrentTimestamp(), IDLE_EXIT_MS))
+
+		now = GetCurrentTimestamp();
+		if (batch != NIL || now < idle_since || worker_is_wanted_by_clock())
+			idle_since = now;
+		if (batch == NIL && timed_work_at > now && !sleep_while_idle(timed_work_at, idle_since, now))
 			break;
-		else if (!worker_should_yield())
-			wait_for_latch(TimestampTzPlusMilliseconds(idle_since, IDLE_EXIT_MS), WAIT_WRITER_IDLE);
 	} while (!worker_should_yield());
 	proc_exit(0);
 }
@@ -356,9 +387,28 @@ wanted_since(const DatabaseSlot *slot)
 	return slot->requests.length > 0 ? slot->requests_since : NEVER;
 }
 
-const WorkerDefinition writer_worker = {
-	.type = "streams writer",
-	.function = "streams_writer_main",
-	.wanted_since = wanted_since,
-	.turn_ms = 50,
-};
+/* When must the database have a writer for its scheduled entries?  A row inserted by hand can be due at -infinity. */
+static TimestampTz
+wanted_at(const DatabaseSlot *slot)
+{
+	TimestampTz due_at = Max(slot->scheduled.mark, MIN_TIMESTAMP);
+
+	return due_at != NEVER ? TimestampTzPlusMilliseconds(due_at, -START_AHEAD_MS) : NEVER;
+}
+
+/* Describe the writer to the launcher, while the library is being loaded. */
+void
+writer_define(TimedWork work)
+{
+	const WorkerDefinition definition = {
+		.type = "streams writer",
+		.function = "streams_writer_main",
+		.wanted_since = wanted_since,
+		.wanted_at = wanted_at,
+		.turn_ms = 50,
+		.waits_for_standbys = true,
+	};
+
+	timed_work = work;
+	worker_define(WORKER_WRITER, &definition);
+}

@@ -233,6 +233,21 @@ checkpoints_lag(const Stream *stream, int64 last_seq)
 	return behind ? LAG_BEHIND : LAG_NONE;
 }
 
+/* Returns the names of the consumers that the active snapshot shows before last_seq. */
+List *
+checkpoints_held_by(const Stream *stream, int64 last_seq)
+{
+	List *names = NIL;
+	RowScan rows;
+
+	begin_stream(&rows, stream->id, GetActiveSnapshot());
+	while (rows_next(&rows, ForwardScanDirection))
+		if (DatumGetInt64(rows.values[CHECKPOINTS_SEQ]) < last_seq)
+			names = lappend(names, TextDatumGetCString(rows.values[CHECKPOINTS_CONSUMER]));
+	rows_end(&rows);
+	return names;
+}
+
 /*
  * Returns the lowest checkpoint on the stream that the snapshot shows, or
  * PG_INT64_MAX.

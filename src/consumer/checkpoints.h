@@ -27,6 +27,7 @@ extern void checkpoint_delete(Checkpoint *checkpoint);
 /* The callbacks of these names in stream/features.h. */
 extern bool checkpoints_sweep(const Stream *stream);
 extern Lag checkpoints_lag(const Stream *stream, int64 last_seq);
+extern List *checkpoints_held_by(const Stream *stream, int64 last_seq);
 extern int64 checkpoints_finished_seq(const Stream *stream);
 extern int64 checkpoints_highest_stream_id(int64 last);
 

@@ -240,6 +240,7 @@ SQL_FUNCTION(stream_drop_consumer)
 const Feature consumer_feature = {
 	.sweep = checkpoints_sweep,
 	.lag = checkpoints_lag,
+	.held_by = checkpoints_held_by,
 	.finished_seq = checkpoints_finished_seq,
 	.highest_stream_id = checkpoints_highest_stream_id,
 	.consume = attempt_consume,

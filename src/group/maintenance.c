@@ -247,6 +247,32 @@ lag_of_groups(const Stream *stream, int64 last_seq)
 	return lag;
 }
 
+/* The callback for stream_usage: the groups that the active snapshot shows before last_seq. */
+static List *
+groups_behind(const Stream *stream, int64 last_seq)
+{
+	List *names = NIL;
+	ListCell *cell;
+
+	foreach(cell, group_list_covering(stream->name))
+	{
+		const StreamGroup *group = lfirst(cell);
+		Position position;
+		GroupCall call;
+
+		group_call_begin(&call, group, GetActiveSnapshot());
+		call.visibility = SEE_SNAPSHOT;
+		position_find(&call, stream->id, &position);
+		if (!position.exists)
+			position_set_first(&call, stream, &position);
+		group_call_end(&call);
+
+		if (position.seq < last_seq)
+			names = lappend(names, pstrdup(group->name));
+	}
+	return names;
+}
+
 /*
  * The callback for stream_trim_finished: returns the last seq that every group
  * which covers the stream has finished, or PG_INT64_MAX if none covers it.
@@ -399,6 +425,7 @@ const Feature group_feature = {
 	.removing = backfill_add_stream,
 	.sweep = sweep_stream,
 	.lag = lag_of_groups,
+	.held_by = groups_behind,
 	.finished_seq = lowest_position,
 	.maintain = maintain,
 	.table_changed = group_repair_table_changed,

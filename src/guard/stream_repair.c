@@ -191,12 +191,20 @@ stream_repair_before_truncating_entries(void)
 	for_each_stream(trim_whole_stream);
 }
 
+/* Is the stream due later than a clock of this span can run out?  Retention then waits for something else. */
+static bool
+is_put_off(const Stream *stream, const Interval *span)
+{
+	return interval_microseconds(span) > 0 && stream->due_at > interval_after(GetCurrentTimestamp(), span);
+}
+
 static void
 make_due(Stream *stream)
 {
-	bool waits_for_consumer = stream->due_at == NEVER && interval_microseconds(&stream->settings.ttl) > 0;
+	const StreamSettings *settings = &stream->settings;
+	bool waits = is_put_off(stream, &settings->ttl) || is_put_off(stream, &settings->idle_timeout);
 
-	if ((waits_for_consumer || settings_limit_entries(&stream->settings)) && lock_stream(stream))
+	if ((waits || settings_limit_entries(settings)) && lock_stream(stream))
 	{
 		stream->due_at = GetCurrentTimestamp();
 		catalog_update(stream);
@@ -205,8 +213,8 @@ make_due(Stream *stream)
 
 /*
  * Make each stream due for which retention relies on a recheck: those with
- * limits, and those that only a reader keeps from expiring.  SQL may have
- * deleted the recheck, or the reader that would have asked for one.
+ * limits, and those whose clocks wait for a reader or a scheduled entry.  SQL
+ * may have deleted the recheck, or whatever would have asked for one.
  */
 void
 stream_repair_reschedule(void)

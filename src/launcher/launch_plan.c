@@ -45,7 +45,7 @@
 #define MAX_WAIT_FOR_TURN_MS 250
 
 #define NO_SLOT_MESSAGE "could not start a streams worker: no free background worker slot"
-#define NO_SLOT_DETAIL "Until one is free, notifications and retention wait, and autonomous appends fail."
+#define NO_SLOT_DETAIL "Until one is free, notifications, retention and scheduled entries wait, and autonomous appends fail."
 #define SHORTAGE_MESSAGE "streams workers are taking turns: max_worker_processes is too low"
 #define SHORTAGE_DETAIL "More databases are busy than there are worker slots, so each is served late."
 
@@ -73,6 +73,10 @@ wanted_from(const DatabaseSlot *slot, WorkerKind kind, TimestampTz now)
 		return NEVER;
 
 	from = worker_kinds[kind].wanted_since(slot);
+	if (from != NEVER && !worker_kinds[kind].periodic)
+		from = Min(from, now);
+	if (worker_kinds[kind].wanted_at != NULL)
+		from = Min(from, worker_kinds[kind].wanted_at(slot));
 	if (from == NEVER)
 		return NEVER;
 
@@ -87,7 +91,7 @@ wanted_from(const DatabaseSlot *slot, WorkerKind kind, TimestampTz now)
 		from = Max(from, TimestampTzPlusMilliseconds(launched_at, pause));
 	}
 	else
-		from = Max(Min(from, now), launched_at);
+		from = Max(from, launched_at);
 
 	if (from <= now && registry_bars_workers(slot->dbid))
 		return NEVER;

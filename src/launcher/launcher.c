@@ -177,7 +177,9 @@ streams_launcher_main(Datum arg)
 
 		worker_handle_interrupts();
 		server_settings_publish();
-		if (databases_are_unsure() || TimestampDifferenceExceeds(followed_at, now, streams_maintenance_interval))
+
+		/* No sleep is longer than this interval, so a step of the clock is noticed by then. */
+		if (databases_are_unsure() || now < followed_at || TimestampDifferenceExceeds(followed_at, now, streams_maintenance_interval))
 		{
 			follow_databases(now);
 			followed_at = now;

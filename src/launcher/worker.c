@@ -43,11 +43,6 @@ static const char *const overrides[][2] = {
 	{"default_transaction_deferrable", "off"},
 	{"exit_on_error", "off"},
 	{"search_path", ""},
-
-	/*
-	 * An end entry must survive a crash, but no standby may hold a worker up.
-	 */
-	{"synchronous_commit", "local"},
 };
 
 WorkerDefinition worker_kinds[NUM_WORKER_KINDS];
@@ -178,6 +173,10 @@ worker_start(WorkerKind kind, Oid dbid)
 	 */
 	before_shmem_exit(sign_off, (Datum) 0);
 	SetConfigOption("lock_timeout", LOCK_TIMEOUT, PGC_SUSET, PGC_S_OVERRIDE);
+
+	/* An end entry must survive a crash, but no standby may hold up retention or notifications. */
+	if (!worker_kinds[kind].waits_for_standbys)
+		SetConfigOption("synchronous_commit", "local", PGC_SUSET, PGC_S_OVERRIDE);
 	BackgroundWorkerInitializeConnectionByOid(dbid, InvalidOid, BGWORKER_BYPASS_ALLOWCONN);
 	return my_slot;
 }
@@ -198,6 +197,18 @@ worker_handle_interrupts(void)
 		ConfigReloadPending = false;
 		ProcessConfigFile(PGC_SIGHUP);
 	}
+}
+
+/* Has the time of this kind's "wanted_at" come, so that an exit would only bring a successor? */
+bool
+worker_is_wanted_by_clock(void)
+{
+	TimestampTz wanted_at;
+
+	registry_lock(LW_SHARED);
+	wanted_at = worker_kinds[my_kind].wanted_at(my_slot);
+	registry_unlock();
+	return wanted_at <= GetCurrentTimestamp();
 }
 
 /* Does another database need this worker slot, or a command need it gone? */

@@ -22,6 +22,13 @@ typedef struct WorkerDefinition
 	TimestampTz (*wanted_since)(const DatabaseSlot *slot);
 
 	/*
+	 * Return when to start such a worker for work that goes by the clock: a time
+	 * that may lie ahead, or NEVER.  The caller holds the registry lock.  May be
+	 * NULL.
+	 */
+	TimestampTz (*wanted_at)(const DatabaseSlot *slot);
+
+	/*
 	 * Repair the slot after such a worker has exited with an error.  The caller
 	 * holds the registry lock exclusively.  May be NULL.
 	 */
@@ -35,6 +42,9 @@ typedef struct WorkerDefinition
 	 * So only one such worker runs in the cluster, and other kinds go first.
 	 */
 	bool periodic;
+
+	/* It keeps the database's synchronous_commit, and so may wait for a standby. */
+	bool waits_for_standbys;
 } WorkerDefinition;
 
 /* All zeroes for a kind that no feature has defined. */
@@ -46,6 +56,7 @@ extern BackgroundWorker worker_describe(const char *type, const char *function);
 extern void worker_set_up_process(void);
 extern DatabaseSlot *worker_start(WorkerKind kind, Oid dbid);
 extern void worker_handle_interrupts(void);
+extern bool worker_is_wanted_by_clock(void);
 extern bool worker_should_yield(void);
 extern bool worker_settings_are_stale(void);
 extern void worker_begin_transaction(void);

@@ -1,11 +1,12 @@
 /*
  * stats.c
- *	  stream_stats and the row of stream_retention.
+ *	  stream_stats, stream_usage and the row of stream_retention.
  *
- * Both show the caller's snapshot, and only the streams that it may monitor.
+ * All show the caller's snapshot, and only the streams that it may monitor.
  */
 #include "postgres.h"
 
+#include "access/detoast.h"
 #include "utils/builtins.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
@@ -14,6 +15,7 @@
 #include "base/arguments.h"
 #include "base/errors.h"
 #include "base/result_set.h"
+#include "schedule/scheduled_rows.h"
 #include "shmem/registry.h"
 #include "stream/entries.h"
 #include "stream/info.h"
@@ -27,6 +29,16 @@ enum
 	STATS_END_STATUS,
 	STATS_LAST_ENTRY_AT,
 	STATS_COLUMNS
+};
+
+enum
+{
+	USAGE_STREAM,
+	USAGE_ENTRIES,
+	USAGE_BYTES,
+	USAGE_EXPIRES_AT,
+	USAGE_HELD_BY,
+	USAGE_COLUMNS
 };
 
 #define RETENTION_COLUMNS 2
@@ -62,17 +74,83 @@ add_stats(ReturnSetInfo *result, const Stream *stream)
 	tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
 }
 
+/* Count the stream's entries, and add up their payloads' sizes as stored, which a TOAST pointer tells. */
+static void
+measure_entries(const Stream *stream, int64 last_seq, int64 *entries, int64 *bytes)
+{
+	RowScan rows;
+
+	entries_begin_range(&rows, GetActiveSnapshot(), stream->id, stream->trimmed_seq + 1, last_seq);
+	while (rows_next(&rows, ForwardScanDirection))
+	{
+		int column = rows.nulls[ENTRIES_DATA] ? ENTRIES_BYTES : ENTRIES_DATA;
+
+		++*entries;
+		*bytes += rows.nulls[column] ? 0 : (int64) toast_datum_size(rows.values[column]);
+	}
+	rows_end(&rows);
+}
+
+/* Return when the stream's ttl runs out if no more is written than is scheduled. */
+static TimestampTz
+expiry_time(const Stream *stream, const LastEntry *last)
+{
+	TimestampTz scheduled = last->kind == ENTRY_END ? DT_NOBEGIN : scheduled_last_due(stream->id, GetActiveSnapshot());
+
+	return interval_after(Max(Max(stream->touched_at, last->created_at), scheduled), &stream->settings.ttl);
+}
+
+static int
+compare_names(const ListCell *left, const ListCell *right)
+{
+	return strcmp(lfirst(left), lfirst(right));
+}
+
+/* Make a sorted text[] of names, with each name once. */
+static Datum
+name_array(List *names)
+{
+	Datum *elements = palloc(list_length(names) * sizeof(Datum));
+	int count = 0;
+
+	list_sort(names, compare_names);
+	for (int i = 0; i < list_length(names); i++)
+		if (i == 0 || strcmp(list_nth(names, i), list_nth(names, i - 1)) != 0)
+			elements[count++] = CStringGetTextDatum(list_nth(names, i));
+	return PointerGetDatum(construct_array(elements, count, TEXTOID, -1, false, TYPALIGN_INT));
+}
+
+static void
+add_usage(ReturnSetInfo *result, const Stream *stream)
+{
+	bool has_ttl = interval_microseconds(&stream->settings.ttl) > 0;
+	Datum values[USAGE_COLUMNS] = {[USAGE_STREAM] = CStringGetTextDatum(stream->name)};
+	bool nulls[USAGE_COLUMNS] = {[USAGE_EXPIRES_AT] = !has_ttl};
+	int64 entries = 0;
+	int64 bytes = 0;
+	LastEntry last;
+
+	entries_last_visible(stream, GetActiveSnapshot(), &last);
+	measure_entries(stream, last.seq, &entries, &bytes);
+	values[USAGE_ENTRIES] = Int64GetDatum(entries);
+	values[USAGE_BYTES] = Int64GetDatum(bytes);
+	values[USAGE_EXPIRES_AT] = has_ttl ? TimestampTzGetDatum(expiry_time(stream, &last)) : (Datum) 0;
+	values[USAGE_HELD_BY] = name_array(has_ttl ? features_held_by(stream, last.seq) : NIL);
+	tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
+}
+
 /*
- * stream_stats(prefix, after, max_streams).  "after" is only a place in the
- * order, so it need not be a valid name.
+ * Serve a call with the arguments (prefix, after, max_streams).  "after" is only
+ * a place in the order, so it need not be a valid name.
  */
-SQL_FUNCTION(stream_stats)
+static Datum
+list_page(FunctionCallInfo fcinfo, int columns, void (*add)(ReturnSetInfo *result, const Stream *stream))
 {
 	Listing listing = {
 		.prefix = prefix_argument(fcinfo, 0),
 		.after = PG_ARGISNULL(1) ? NULL : TextDatumGetCString(PG_GETARG_DATUM(1)),
 		.shows = access_may_monitor,
-		.add = add_stats,
+		.add = add,
 	};
 
 	if (PG_ARGISNULL(2))
@@ -81,8 +159,18 @@ SQL_FUNCTION(stream_stats)
 				errmsg_invalid("max_streams", NULL),
 				errdetail("The value is null."));
 	listing.limit = checked_number(PG_GETARG_INT64(2), 1, "max_streams", NULL);
-	listing_run(&listing, result_set_begin(fcinfo, STATS_COLUMNS));
+	listing_run(&listing, result_set_begin(fcinfo, columns));
 	return (Datum) 0;
+}
+
+SQL_FUNCTION(stream_stats)
+{
+	return list_page(fcinfo, STATS_COLUMNS, add_stats);
+}
+
+SQL_FUNCTION(stream_usage)
+{
+	return list_page(fcinfo, USAGE_COLUMNS, add_usage);
 }
 
 /* May the caller see this stream?  No grant covers a deleted one. */

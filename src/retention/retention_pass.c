@@ -53,10 +53,25 @@ come_back_at(RetentionPass *pass, TimestampTz time)
 }
 
 /*
+ * Is an entry still to be appended to the stream, such as a scheduled one?  If
+ * so, make the stream due when a clock of this span can run out after that.
+ */
+static bool
+awaits_append(RetentionPass *pass, const Tail *tail, const Interval *span)
+{
+	TimestampTz due_at = DT_NOBEGIN;
+	Lag lag = tail->last.kind == ENTRY_END ? LAG_NONE : features_will_append(&pass->stream, &due_at);
+
+	if (lag != LAG_NONE)
+		come_back_at(pass, lag == LAG_CHANGING ? pass->now : interval_after(Max(due_at, pass->now), span));
+	return lag != LAG_NONE;
+}
+
+/*
  * Has nobody written to or touched the stream for the length of "span"?  If
  * not, make the stream due when that will be so.  A zero span is a setting that
- * is not in use.  An open last entry, or a request to restart the clocks,
- * counts as activity.
+ * is not in use.  An open last entry, a request to restart the clocks, and an
+ * entry that is still to come count as activity.
  */
 static bool
 has_been_silent(RetentionPass *pass, const Tail *tail, const Interval *span)
@@ -70,7 +85,7 @@ has_been_silent(RetentionPass *pass, const Tail *tail, const Interval *span)
 	if (deadline <= pass->now && TransactionIdIsValid(tail->last.writer))
 		pass->held_open = true;
 	else if (deadline <= pass->now && !rechecks_restart_is_requested(pass->stream.id))
-		return true;
+		return !awaits_append(pass, tail, span);
 	come_back_at(pass, deadline);
 	return false;
 }

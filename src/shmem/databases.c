@@ -54,9 +54,16 @@ databases_try_free(DatabaseSlot *slot)
 	return true;
 }
 
+/* When does the database next need retention or have a scheduled entry due? */
+static TimestampTz
+next_work(const DatabaseSlot *slot)
+{
+	return Min(slot->retention_due, slot->scheduled.mark);
+}
+
 /*
  * Free some slot and return it, or NULL.  Prefer a database in which no
- * retention is due; otherwise leave the due time for the launcher.
+ * work is due; otherwise leave the due time for the launcher.
  */
 static DatabaseSlot *
 evict(void)
@@ -66,9 +73,9 @@ evict(void)
 		{
 			DatabaseSlot *slot = &streams_registry->slots[i];
 
-			if ((slot->retention_due == NEVER) == (pass == 0) && databases_try_free(slot))
+			if ((next_work(slot) == NEVER) == (pass == 0) && databases_try_free(slot))
 			{
-				streams_registry->evicted_due = Min(streams_registry->evicted_due, slot->retention_due);
+				streams_registry->evicted_due = Min(streams_registry->evicted_due, next_work(slot));
 				return slot;
 			}
 		}
@@ -94,7 +101,12 @@ databases_claim(Oid dbid)
 	if (slot == NULL)
 		slot = evict();
 	if (slot != NULL)
-		*slot = (DatabaseSlot){.dbid = dbid, .generation = ++streams_registry->last_generation, .retention_due = NEVER};
+		*slot = (DatabaseSlot){
+			.dbid = dbid,
+			.generation = ++streams_registry->last_generation,
+			.scheduled = {.mark = NEVER, .added = NEVER},
+			.retention_due = NEVER,
+		};
 	return slot;
 }
 

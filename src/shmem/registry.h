@@ -66,6 +66,17 @@ typedef struct QueueSide
 	TimestampTz since; /* when it ceased to be empty, else 0 */
 } QueueSide;
 
+/* When a database's scheduled entries are due; see schedule/due_times.c. */
+typedef struct DueTimes
+{
+	TimestampTz mark;  /* the low-water mark: none is due earlier; or NEVER */
+	TimestampTz added; /* the earliest of those committed since the writer looked; or NEVER */
+
+	/* The cache generation and the table's stamp when "mark" was last found from the table. */
+	uint64 generation;
+	uint64 stamp;
+} DueTimes;
+
 /* A lasting fault is logged this often; stream_status always shows it. */
 #define LOG_INTERVAL_MS 60000
 
@@ -91,6 +102,7 @@ typedef struct DatabaseSlot
 	Chain requests;				/* callers whose autonomous append no writer has taken */
 	TimestampTz requests_since; /* when "requests" ceased to be empty */
 	bool requests_served;		/* a writer is connected */
+	DueTimes scheduled;
 
 	WorkerState workers[NUM_WORKER_KINDS];
 	TimestampTz retention_due; /* or NEVER */
@@ -119,7 +131,7 @@ typedef struct Registry
 	LWLock lock;
 	Latch *launcher_latch;	 /* NULL unless a launcher runs */
 	bool reread_databases;	 /* the launcher should read pg_database now */
-	TimestampTz evicted_due; /* earliest retention_due lost to eviction */
+	TimestampTz evicted_due; /* earliest work that was lost to eviction */
 	uint64 last_generation;
 	int nslots; /* slots beyond these have never been used */
 	DatabaseSlot slots[FLEXIBLE_ARRAY_MEMBER];

@@ -131,12 +131,6 @@ append_check(const AppendArguments *args, bool raise, const char **stream, Appen
 	return check_size(payload, *stream, raise) ? 0 : ERRCODE_PROGRAM_LIMIT_EXCEEDED;
 }
 
-static inline const Datum *
-nullable_argument(FunctionCallInfo fcinfo, int n)
-{
-	return PG_ARGISNULL(n) ? NULL : &PG_GETARG_DATUM(n);
-}
-
 /* Check a call with the signature of stream_append.  Returns the stream's name. */
 const char *
 append_arguments(FunctionCallInfo fcinfo, Oid type, AppendRequest *append)

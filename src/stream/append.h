@@ -19,6 +19,13 @@ typedef struct AppendArguments
 	bool two_payloads; /* stream_append_many was given both data and bytes */
 } AppendArguments;
 
+/* An argument of an SQL function, as AppendArguments takes it. */
+static inline const Datum *
+nullable_argument(FunctionCallInfo fcinfo, int n)
+{
+	return PG_ARGISNULL(n) ? NULL : &PG_GETARG_DATUM(n);
+}
+
 extern int append_check(const AppendArguments *args, bool raise, const char **stream, AppendRequest *append);
 extern const char *append_arguments(FunctionCallInfo fcinfo, Oid type, AppendRequest *append);
 extern const char *close_arguments(FunctionCallInfo fcinfo, AppendRequest *append);

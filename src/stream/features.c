@@ -32,6 +32,13 @@ features_appended(const char *stream, int64 stream_id, int64 first_seq, Timestam
 }
 
 void
+features_closed(int64 stream_id)
+{
+	foreach_feature(feature, closed)
+		feature->closed(stream_id);
+}
+
+void
 features_removing(const struct Stream *stream)
 {
 	foreach_feature(feature, removing)
@@ -64,6 +71,27 @@ features_lag(const struct Stream *stream, int64 last_seq)
 
 	foreach_feature(feature, lag)
 		lag = lag != LAG_NONE ? lag : feature->lag(stream, last_seq);
+	return lag;
+}
+
+List *
+features_held_by(const struct Stream *stream, int64 last_seq)
+{
+	List *names = NIL;
+
+	foreach_feature(feature, held_by)
+		names = list_concat(names, feature->held_by(stream, last_seq));
+	return names;
+}
+
+/* Stops at the first feature that will append. */
+Lag
+features_will_append(const struct Stream *stream, TimestampTz *due_at)
+{
+	Lag lag = LAG_NONE;
+
+	foreach_feature(feature, will_append)
+		lag = lag != LAG_NONE ? lag : feature->will_append(stream, due_at);
 	return lag;
 }
 

@@ -44,6 +44,9 @@ typedef struct Feature
 	/* Entries from "first_seq" on have been inserted.  The caller still holds the append lock. */
 	void (*appended)(const char *stream, int64 stream_id, int64 first_seq, TimestampTz now);
 
+	/* The stream's end entry has been inserted.  The caller still holds the append lock. */
+	void (*closed)(int64 stream_id);
+
 	/*
 	 * Entries are about to be trimmed, or deleted by stream_delete.  The caller
 	 * has locked the stream's catalog row.  A ttl waits for "lag" instead.
@@ -58,6 +61,16 @@ typedef struct Feature
 
 	/* Does the feature still need entries up to "last_seq"?  The caller holds the append lock. */
 	Lag (*lag)(const struct Stream *stream, int64 last_seq);
+
+	/* The names of the readers that "lag" waits for, as the active snapshot shows them.  This only reads. */
+	List *(*held_by)(const struct Stream *stream, int64 last_seq);
+
+	/*
+	 * Is the feature going to append to this open stream, so that the stream's
+	 * clocks must not run out?  With LAG_BEHIND, it will do so at *due_at, or else
+	 * ask for a recheck.  The caller holds the append lock.
+	 */
+	Lag (*will_append)(const struct Stream *stream, TimestampTz *due_at);
 
 	/* The last seq that all of the feature's readers have finished, or PG_INT64_MAX if it has none. */
 	int64 (*finished_seq)(const struct Stream *stream);
@@ -79,10 +92,13 @@ extern void features_define(const Feature *const *features);
 
 /* Each of these calls the callback of that name for every feature, and combines the results. */
 extern void features_appended(const char *stream, int64 stream_id, int64 first_seq, TimestampTz now);
+extern void features_closed(int64 stream_id);
 extern void features_removing(const struct Stream *stream);
 extern void features_erase(const Erasure *erasure);
 extern bool features_sweep(const struct Stream *stream);
 extern Lag features_lag(const struct Stream *stream, int64 last_seq);
+extern List *features_held_by(const struct Stream *stream, int64 last_seq);
+extern Lag features_will_append(const struct Stream *stream, TimestampTz *due_at);
 extern int64 features_finished_seq(const struct Stream *stream);
 extern bool features_maintain(void);
 extern void features_table_changed(TableId table, TableChange change);

@@ -330,8 +330,10 @@ tail_append_end(Tail *tail, const char *status)
 {
 	Datum value = CStringGetTextDatum(status);
 	NewEntries entry = {.count = 1, .column = ENTRIES_END_STATUS, .values = &value};
+	int64 seq = append_entries(tail, &entry, 1, ENTRY_END);
 
-	return append_entries(tail, &entry, 1, ENTRY_END);
+	features_closed(tail->stream_id);
+	return seq;
 }
 
 /*

@@ -48,6 +48,13 @@ typedef struct Tail
 	int32 grace_ms; /* see late_commits.c */
 } Tail;
 
+/* Has the locked stream a ttl or an idle_timeout? */
+static inline bool
+tail_has_clocks(const Tail *tail)
+{
+	return tail->grace_ms != 0;
+}
+
 extern void tail_begin(Tail *tail, const char *name, int64 required_id);
 extern bool tail_lock(Tail *tail, int options);
 extern void tail_create(Tail *tail);

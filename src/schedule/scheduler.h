@@ -1,0 +1,12 @@
+/*
+ * scheduler.h
+ *	  The writer's turns at the scheduled entries that are due.
+ */
+#ifndef STREAMS_SCHEDULER_H
+#define STREAMS_SCHEDULER_H
+
+#include "datatype/timestamp.h"
+
+extern TimestampTz scheduler_take_turn(void);
+
+#endif /* STREAMS_SCHEDULER_H */
