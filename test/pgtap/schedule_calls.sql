@@ -64,6 +64,7 @@ SELECT results_eq($$SELECT md5(data) FROM stream_read('large')$$, 'SELECT md5(da
 SELECT stream_append('mixed', 'first') \gset
 SELECT clock_timestamp() + interval '60 ms' AS due \gset
 SELECT stream_schedule('mixed', 'c', :'due'), stream_schedule('mixed', 'a', '1999-01-01'), stream_schedule('mixed', 'b', '2000-01-01') \gset
+CALL catch_up();
 CALL stream_wait('{mixed}', '{3}', '60 s') \gset
 SELECT is(entries('mixed'), '1:first 2:a 3:b 4:c', 'entries go in the order of due_at, and a time in the past is due at once');
 SELECT ok(created_at >= :'due', 'not before its time') FROM stream_read('mixed', 3);
