@@ -20,6 +20,18 @@ drop_on_close(int64 stream_id)
 	scheduled_drop_all(stream_id, false);
 }
 
+/* Drop what is scheduled for a stream that is erased as a whole, and for its deleted namesakes. */
+static void
+erase(const Erasure *erasure)
+{
+	ListCell *cell;
+
+	if (erasure->seq != NO_SEQ)
+		return;
+	foreach(cell, erasure->stream_ids)
+		scheduled_drop_all(*(const int64 *) lfirst(cell), true);
+}
+
 /*
  * Retention runs in every database after a start, a promotion or a restore.
  * That is when shared memory learns of the entries that are scheduled there.
@@ -42,6 +54,7 @@ table_changed(TableId table, TableChange change)
 
 const Feature schedule_feature = {
 	.closed = drop_on_close,
+	.erase = erase,
 	.sweep = scheduled_sweep,
 	.will_append = scheduled_will_append,
 	.maintain = maintain,

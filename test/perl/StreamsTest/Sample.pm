@@ -41,6 +41,12 @@ sub _is_past_first_version
 	);
 }
 
+sub _has_scheduling
+{
+	my ($db) = @_;
+	return $db->value(q{SELECT count(to_regclass('stream_scheduled'))});
+}
+
 # Stream "work/parked" has failed for good, and "work/half" is half done.
 sub _fill_groups_and_defaults
 {
@@ -100,6 +106,9 @@ SELECT stream_configure('unread', ttl => '1 ms');
 	my $has_groups = _is_past_first_version($db);
 	_fill_groups_and_defaults($db) if $has_groups;
 
+	$db->run(q{SELECT stream_schedule('planned', 'a', '2999-01-01', 'k'), stream_schedule('planned', '\x00'::bytea, '2999-01-01')})
+	  if _has_scheduling($db);
+
 	$db->run(q{SELECT stream_append('deleted', 'a')});
 	my $last_id = $db->value(q{SELECT stream_id FROM stream_info('deleted')});
 	$db->run(q{SELECT stream_delete('deleted')});
@@ -140,7 +149,8 @@ sub describe_sample
 		q{SELECT group_name, prefix, max_attempts, dead_letters, lag, missed
 		FROM stream_groups ORDER BY 1},
 		q{SELECT consumer, stream, checkpoint, state, attempts, last_error
-		FROM stream_lag() WHERE kind = 'group' ORDER BY 1, 2});
+		FROM stream_lag() WHERE kind = 'group' ORDER BY 1, 2},
+		_has_scheduling($db) ? 'SELECT * FROM stream_scheduled ORDER BY 1, 2' : ());
 }
 
 sub _check_numbering

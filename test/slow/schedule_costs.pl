@@ -1,0 +1,95 @@
+# What scheduled entries cost follows what is due, and they need no further worker slot.
+
+use strict;
+use warnings;
+
+use StreamsTest;
+use StreamsTest::Operations;
+use StreamsTest::Scheduling;
+use Test::More;
+
+my $MANY = 20_000;
+
+# Above this wal_level, Postgres logs the running transactions every 15 seconds.
+my $node = new_node(
+	'main', conf => $FAST_RETENTION . worker_slots(2) . q{
+autovacuum = off
+wal_level = minimal
+max_wal_senders = 0
+max_connections = 5
+superuser_reserved_connections = 0
+autovacuum_max_workers = 1
+});
+$node->append_conf('postgresql.conf', 'autovacuum_worker_slots = 1') if major_version($node) >= 18;
+$node->start;
+my ($db, $old) = map { session($node) } 1 .. 2;
+$db->run('CREATE EXTENSION streams');
+
+# The index entries that "work" makes the server read in the table of scheduled entries.
+sub entries_read
+{
+	my ($work) = @_;
+	my $count = sub {
+		wait_no_worker($db, $_) for qw(writer retention);
+		$db->run('SELECT pg_stat_force_next_flush()');
+		return $db->value(q{SELECT sum(idx_tup_read) FROM pg_stat_user_indexes WHERE relname = 'stream_scheduled_entries'});
+	};
+	my $before = $count->();
+
+	$work->();
+	return $count->() - $before;
+}
+
+$db->run(
+	qq{SELECT count(stream_create('idle/' || n, ttl => '1 ms')), count(stream_schedule('idle/' || n, '', now() + '1 day', 'k'))
+	FROM generate_series(1, $MANY) AS n});
+$db->wait_for(q{SELECT NOT EXISTS (TABLE stream_rechecks) AND NOT EXISTS (SELECT FROM stream_catalog WHERE due_at < now() + '1 hour')});
+cmp_ok(entries_read(sub { writer_pass($db) }), '<', 20, 'an entry that is due does not read those that are not');
+
+wait_no_worker($db, 'notifier');
+my $usage = q{SELECT pg_snapshot_xmax(pg_current_snapshot()), pg_current_wal_insert_lsn(),
+	(SELECT sum(idx_scan) FROM pg_stat_user_tables)};
+my $before = $db->text($usage);
+$db->run('SELECT pg_sleep(1.5)');
+is($db->text($usage), $before, 'with nothing due, there is no scan, transaction id or WAL');
+is($db->text(q{SELECT backend_type FROM pg_stat_activity WHERE backend_type ~ '^streams'}), 'streams launcher', 'and no worker');
+
+$old->run('BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1');
+for my $streams (1, $MANY)
+{
+	my $burst = sub {
+		$db->run("SELECT count(stream_schedule('burst/' || n % $streams, '', now())) FROM generate_series(1, $MANY) AS n");
+		writer_pass($db);
+	};
+	cmp_ok(entries_read($burst), '<', 1.1 * $MANY, "beside an old snapshot, a burst on $streams streams reads each row once");
+}
+is($db->value(q{SELECT sum(entries) FROM stream_usage('burst/', max_streams => 100000)}), 2 * $MANY, 'and is complete');
+
+$db->run(q{SELECT count(stream_unschedule(stream, key)) FROM stream_scheduled WHERE stream LIKE 'idle/1%'});
+$db->wait_for(q{SELECT NOT EXISTS (SELECT FROM stream_stats('idle/1'))});
+wait_swept($db);
+cmp_ok(entries_read(sub { writer_pass($db) for 1 .. 10 }), '<', 100, 'later entries read neither those nor the unscheduled');
+cmp_ok(entries_read(sub { $db->run(q{SELECT stream_schedule('typing', '', now() + '1 hour', 'k')}) for 1 .. 500 }),
+	'<', 1000, 'a debounce does not read what it has replaced');
+$old->disconnect;
+
+# There are more of them than worker slots, and than shared memory has room for.
+my @databases = map { "tenant$_" } 1 .. 14;
+create_database($node, $_, 'STRATEGY FILE_COPY') for @databases;
+my $due_at = $db->value(q{SELECT now() + '3 s'});
+session($node, dbname => $_)->run(q{SELECT count(stream_schedule('s', '', $1)) FROM generate_series(1, 1000)}, $due_at) for @databases;
+cmp_ok($db->value('SELECT count(*) FROM stream_status'), '<', scalar @databases, 'some databases have lost their place in shared memory');
+$db->wait_for(q{SELECT bool_and(tup_deleted >= 1000) FROM pg_stat_database WHERE datname LIKE 'tenant%'});
+is(session($node, dbname => $_)->value(q{SELECT last_seq FROM stream_info('s')}), 1000, "two worker slots serve $_") for @databases;
+
+my $doomed = session($node, dbname => $databases[0]);
+$doomed->run(q{SELECT count(stream_schedule('s', '', now() + n * interval '10 ms')) FROM generate_series(1, 6000) AS n});
+wait_worker($db, 'writer', "datname = '$databases[0]'");
+$doomed->run('DROP EXTENSION streams; CREATE EXTENSION streams');
+writer_pass($doomed);
+is($doomed->text('SELECT stream FROM stream_list()'), 'writer_pass', 'the extension can be replaced under a busy writer');
+$doomed->run(q{SELECT count(stream_schedule('s', '', now() + n * interval '10 ms')) FROM generate_series(1, 6000) AS n});
+$doomed->disconnect;
+is($db->sqlstate("DROP DATABASE $databases[0]"), '00000', 'and its database dropped');
+
+done_testing();
