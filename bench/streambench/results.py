@@ -60,6 +60,8 @@ HEADINGS = {
     "to_offered": "to the rate offered",
     "connections": "connections",
     "kept": "entries kept",
+    "server_percent": "server CPU at rest, % of a core",
+    "wal_bytes": "WAL at rest, bytes",
     "closed_s": "until closed, s",
     "behind_ms": "behind at the end, ms",
     "stall_ms": "the batch, ms",
