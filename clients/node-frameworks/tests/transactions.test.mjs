@@ -87,6 +87,9 @@ for (const [name, library] of Object.entries(libraries)) {
       await streams.append(STREAM, Buffer.of(0, 255), { tx });
       assert.equal(await streams.appendBatch(STREAM, [text, "", "NULL"], { tx }), 6);
       await streams.appendBatch(STREAM, [Buffer.of(1), Buffer.of(92)], { tx });
+      await streams.schedule(STREAM, text, { after: "1 h", key: text, tx });
+      await streams.schedule(STREAM, Buffer.of(0), { at: new Date(2999, 0), tx });
+      assert.equal(await streams.unschedule(STREAM, text, { tx }), true);
       await streams.end(STREAM, "done", { tx });
       await streams.delete("order/old", { tx });
       assert.deepEqual([await stored(), await stored("order/old")], [[], ["old"]]);

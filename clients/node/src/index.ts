@@ -11,6 +11,7 @@ export {
   type AppendOptions,
   type EndOptions,
   type Handler,
+  type ScheduleOptions,
   type StreamSettings,
   Streams,
   type StreamsOptions,

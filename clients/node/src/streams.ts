@@ -7,6 +7,7 @@ import { checkTx, type Send, type Transaction } from "./database/tx.js";
 import { fieldsOf, PermanentError, StreamError } from "./errors.js";
 import * as check from "./input/checks.js";
 import { checkInterval, checkMs, type Duration, type Milliseconds } from "./input/duration.js";
+import { checkMoment } from "./input/moment.js";
 import { checkJson, payloadOf } from "./input/payload.js";
 import type { Start } from "./read/cursor.js";
 import type { Entry } from "./read/entry.js";
@@ -56,6 +57,11 @@ export interface TxOption {
 }
 
 export interface AppendOptions extends EntryOptions, TxOption {}
+
+export type ScheduleOptions = TxOption & {
+  /** Names the pending entry within its stream.  The same key again replaces that entry. */
+  key?: string;
+} & ({ at: Date | string; after?: undefined } | { after: Duration; at?: undefined });
 
 /** The arguments of stream_create. */
 export interface StreamSettings {
@@ -109,6 +115,7 @@ const STREAM_SETTINGS = {
 const TX = { tx: checkTx };
 const STREAM_ID = { streamId: check.checkStreamId };
 const APPEND_OPTIONS = { ...TX, key: check.checkText, expectedSeq: check.checkSeq, ...STREAM_ID };
+const SCHEDULE_OPTIONS = { at: checkMoment, after: checkInterval, key: check.checkText, ...TX };
 const CREATE_OPTIONS = { ...STREAM_SETTINGS, ...TX };
 const END_OPTIONS = { ...TX, ifOpen: check.checkBoolean, ...STREAM_ID };
 const READ_OPTIONS = {
@@ -192,6 +199,31 @@ export class Streams {
     const write = statements.appendBatch(stream, payloads, entry);
     const size = payloads.reduce((sum, payload) => sum + Buffer.byteLength(payload), 0);
     return Number(await this.#write(stream, APPEND, write, { tx, size }));
+  }
+
+  /** Have an entry appended at a moment, or after a duration.  Resolves once that is durable. */
+  async schedule(stream: string, data: unknown, options: ScheduleOptions): Promise<void> {
+    const action = "schedule an entry for stream";
+    const [payload, { tx, key, ...due }] = checking(stream, action, () => {
+      const checked = check.checkOptions("schedule", options, SCHEDULE_OPTIONS);
+      if ((checked.at === undefined) === (checked.after === undefined)) {
+        throw new TypeError("schedule takes exactly one of the options at and after");
+      }
+      return [payloadOf(data), checked] as const;
+    });
+    const write = statements.schedule(stream, payload, due, key);
+    await this.#write(stream, action, write, { tx, size: Buffer.byteLength(payload), once: true });
+  }
+
+  /** Drop the pending entry with this key.  Gives true only if it will not be appended. */
+  async unschedule(stream: string, key: string, options?: TxOption): Promise<boolean> {
+    const action = "unschedule an entry of stream";
+    const { tx } = checking(stream, action, () => {
+      check.checkText(key, "the key");
+      return check.checkOptions("unschedule", options, TX);
+    });
+    const write = statements.unschedule(stream, key);
+    return (await this.#write(stream, action, write, { tx, once: true })) === "true";
   }
 
   /** Create a stream.  Gives false, and changes nothing, if it exists. */

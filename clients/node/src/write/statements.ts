@@ -76,6 +76,27 @@ function appendMixed(stream: string, payloads: Payload[], options: EntryOptions)
   });
 }
 
+/** When a scheduled entry is due: at a moment, or after an interval by the server's clock. */
+export interface Due {
+  at?: string;
+  after?: string;
+}
+
+export function schedule(stream: string, payload: Payload, due: Due, key?: string): Write {
+  return (schema) => ({
+    text: `${schema}.stream_schedule($1::text, $2::text::${typeOf(payload)},
+             coalesce($3::text::timestamptz, clock_timestamp() + $4::text::interval), $5::text)`,
+    values: texts(stream, encode(payload), due.at, due.after, key),
+  });
+}
+
+export function unschedule(stream: string, key: string): Write {
+  return (schema) => ({
+    text: `${schema}.stream_unschedule($1::text, $2::text)`,
+    values: [stream, key],
+  });
+}
+
 export function create(stream: string, settings: Settings): Write {
   const { ttl, maxEntries, maxAge, idleTimeout, metadata } = settings;
   return (schema) => ({
