@@ -157,8 +157,12 @@ GRANT EXECUTE ON FUNCTION stream_schedule(text, text, timestamptz, text), stream
 -- Groups.  The library of 0.2.0 refuses to write once these tables have changed.
 --
 
-ALTER TABLE stream_group_catalog ADD COLUMN dead_letters_role regrole;
+ALTER TABLE stream_group_catalog ADD COLUMN dead_letters_role regrole,
+	ADD COLUMN lineage bigint, ADD COLUMN paused_at timestamptz, ADD COLUMN resumes_at timestamptz;
 COMMENT ON COLUMN stream_group_catalog.dead_letters_role IS 'whose grants each dead letter needs; NULL if an owner of the database chose the stream';
+COMMENT ON COLUMN stream_group_catalog.lineage IS 'the group''s first id, since a reset gives it a new one; 0 in the row that a reset leaves behind, NULL in rows of 0.2.0';
+COMMENT ON COLUMN stream_group_catalog.paused_at IS 'when the last pause began; NULL once resumed';
+COMMENT ON COLUMN stream_group_catalog.resumes_at IS 'when the last pause ends or ended';
 
 -- With the group first in the key, a dropped group's rows are found without reading the others'.
 ALTER TABLE stream_group_positions ADD COLUMN state "char",
@@ -166,12 +170,17 @@ ALTER TABLE stream_group_positions ADD COLUMN state "char",
 	ADD CONSTRAINT stream_group_positions_pkey PRIMARY KEY (group_id, stream_id);
 COMMENT ON COLUMN stream_group_positions.state IS 'idle, ready, claimed, delayed, letter owed or parked, by the initial; NULL in rows of 0.2.0';
 
-ALTER TABLE stream_group_claims ADD COLUMN deadline timestamptz;
+ALTER TABLE stream_group_claims ADD COLUMN deadline timestamptz,
+	ADD COLUMN claimed_at timestamptz, ADD COLUMN redrive bigint, ADD COLUMN worker text;
 CREATE INDEX stream_group_claims_due ON stream_group_claims (group_id, deadline);
 COMMENT ON COLUMN stream_group_claims.deadline IS 'when it expires, unless it has a row in stream_group_leases';
+COMMENT ON COLUMN stream_group_claims.redrive IS 'the id of the redrive that it has handed out, if it has';
 
 COMMENT ON TABLE stream_group_enrolments IS 'the backfill: how far a new group has looked through the streams that were there before it';
 COMMENT ON TABLE stream_group_markers IS 'the ready queue: streams with which a group may have work, and from when';
+COMMENT ON COLUMN stream_group_markers.group_id IS 'the group''s id or, for a stream with redrives, its lineage negated';
+COMMENT ON COLUMN stream_group_misses.group_id IS 'the group''s lineage';
+COMMENT ON COLUMN stream_catalog.metadata IS 'once the stream is deleted, its former name';
 COMMENT ON TABLE stream_group_leases IS 'the deadlines of claims that were extended; the latest of a claim''s rows counts';
 COMMENT ON COLUMN stream_group_positions.due_at IS 'that of its item in the ready queue; infinity if parked, NULL if idle';
 
@@ -189,6 +198,179 @@ LEFT JOIN LATERAL (
 -- streams again, as a new one does.
 INSERT INTO stream_group_enrolments (group_id, provisional, next_name)
 SELECT id, true, prefix FROM stream_group_catalog WHERE name IS NOT NULL;
+
+--
+-- Running a group, and erasing
+--
+
+CREATE FUNCTION stream_pause_group(group_name text, pause_for interval DEFAULT NULL)
+RETURNS void AS 'MODULE_PATHNAME' LANGUAGE C;
+COMMENT ON FUNCTION stream_pause_group(text, interval) IS 'hand out nothing for that long, or until the group is resumed';
+
+CREATE FUNCTION stream_resume_group(group_name text)
+RETURNS boolean AS 'MODULE_PATHNAME' LANGUAGE C;
+COMMENT ON FUNCTION stream_resume_group(text) IS 'end a pause; true if there was one';
+
+CREATE FUNCTION stream_retry_group(group_name text, stream text DEFAULT NULL)
+RETURNS bigint AS 'MODULE_PATHNAME' LANGUAGE C;
+COMMENT ON FUNCTION stream_retry_group(text, text) IS 'make parked and retrying streams ready, and clear their attempts; returns how many';
+
+CREATE FUNCTION stream_redrive(group_name text, seqs bigint[] DEFAULT NULL)
+RETURNS bigint AS 'MODULE_PATHNAME' LANGUAGE C;
+COMMENT ON FUNCTION stream_redrive(text, bigint[]) IS 'hand the entries of dead letters to the group again; returns how many';
+
+CREATE FUNCTION stream_reset_group(group_name text, moment timestamptz)
+RETURNS void AS 'MODULE_PATHNAME' LANGUAGE C;
+COMMENT ON FUNCTION stream_reset_group(text, timestamptz) IS 'move a group to a moment in every stream';
+
+CREATE FUNCTION stream_group_status(group_name text, state text DEFAULT NULL, max_streams bigint DEFAULT 1000)
+RETURNS TABLE (stream text, state text, next_seq bigint, attempts bigint, due_at timestamptz,
+	claim uuid, worker text, claimed_at timestamptz, deadline timestamptz)
+AS 'MODULE_PATHNAME' LANGUAGE C STABLE ROWS 100;
+COMMENT ON FUNCTION stream_group_status(text, text, bigint) IS 'a group''s streams with unfinished work, the longest waiting first, and who holds them';
+
+CREATE FUNCTION stream_get_paused_groups()
+RETURNS TABLE (group_name text, paused_at timestamptz, resumes_at timestamptz)
+AS 'MODULE_PATHNAME' LANGUAGE C STABLE ROWS 10;
+COMMENT ON FUNCTION stream_get_paused_groups() IS 'rows of stream_paused_groups';
+
+CREATE VIEW stream_paused_groups AS SELECT * FROM stream_get_paused_groups();
+COMMENT ON VIEW stream_paused_groups IS 'groups that are paused now';
+
+CREATE FUNCTION stream_erase(stream text, seq bigint DEFAULT NULL)
+RETURNS bigint AS 'MODULE_PATHNAME' LANGUAGE C;
+COMMENT ON FUNCTION stream_erase(text, bigint) IS 'empty an entry or a stream, and every copy of it; returns how many entries changed';
+
+-- A row with letter_stream_id 0 belongs to the redrive whose id is in letter_seq.
+CREATE TABLE stream_group_letters (
+	letter_stream_id bigint NOT NULL,
+	letter_seq		bigint NOT NULL,
+	depth			bigint NOT NULL,
+	stream_id		bigint NOT NULL,
+	seq				bigint NOT NULL,
+	created_at		timestamptz NOT NULL,
+	stream			text COLLATE pg_catalog."C" NOT NULL,
+	lineage			bigint,
+	CONSTRAINT stream_group_letters_pkey PRIMARY KEY (letter_stream_id, letter_seq, depth)
+) WITH (vacuum_truncate = off, toast.vacuum_truncate = off);
+CREATE INDEX stream_group_letters_source ON stream_group_letters (stream, seq);
+CREATE INDEX stream_group_letters_unredriven ON stream_group_letters (lineage, letter_stream_id, letter_seq)
+	WHERE lineage IS NOT NULL;
+COMMENT ON TABLE stream_group_letters IS 'which entries each dead letter and each redrive is a copy of';
+COMMENT ON COLUMN stream_group_letters.depth IS '0 for the entry that failed, 1 for the one that this was a letter of, and so on; -1 for a redrive''s letter';
+COMMENT ON COLUMN stream_group_letters.lineage IS 'of the group that can redrive the letter; NULL once it has';
+
+CREATE TABLE stream_group_redrives (
+	id				bigint NOT NULL,
+	lineage			bigint NOT NULL,
+	stream_id		bigint NOT NULL,
+	seq				bigint NOT NULL,
+	created_at		timestamptz NOT NULL,
+	redriven_at		timestamptz NOT NULL,
+	group_id		bigint NOT NULL,
+	attempts		bigint NOT NULL,
+	due_at			timestamptz NOT NULL,
+	suspect			boolean NOT NULL,
+	given_up		boolean NOT NULL,
+	stream			text COLLATE pg_catalog."C" NOT NULL,
+	error			text,
+	data			text,
+	bytes			bytea,
+	end_status		text,
+	CONSTRAINT stream_group_redrives_pkey PRIMARY KEY (id)
+) WITH (vacuum_index_cleanup = on, vacuum_truncate = off, toast.vacuum_truncate = off);
+CREATE INDEX stream_group_redrives_stream ON stream_group_redrives (lineage, stream_id, seq);
+COMMENT ON TABLE stream_group_redrives IS 'entries of dead letters that are to come again, until they are acknowledged or given up';
+COMMENT ON COLUMN stream_group_redrives.group_id IS 'the id under which the attempts were made; they are void after a reset';
+COMMENT ON COLUMN stream_group_redrives.due_at IS 'of the next attempt; -infinity if ready, infinity if parked';
+
+SELECT pg_catalog.pg_extension_config_dump('stream_group_letters'::regclass, ''::text);
+SELECT pg_catalog.pg_extension_config_dump('stream_group_redrives'::regclass, ''::text);
+
+-- Record the letters in the groups' dead_letters streams.  0.2.0 kept no record,
+-- so an entry counts as a letter if it is valid JSON that begins exactly as
+-- those of 0.2.0 do.  A letter that is not its group's own can be erased, but
+-- not redriven.
+DO $$
+DECLARE
+	letter record;
+	parsed record;
+	next_depth bigint := 1;
+BEGIN
+	FOR letter IN
+		SELECT c.name, e.stream_id, e.seq, e.created_at, e.data
+		FROM stream_catalog c JOIN stream_entries e ON e.stream_id = c.id
+		WHERE c.name IN (SELECT dead_letters FROM stream_group_catalog WHERE name IS NOT NULL)
+		  AND pg_catalog.left(e.data, 2000) COLLATE pg_catalog."C" ~ (E'^[{]"group": "(?:[^"\\\\]|\\\\.)+", "stream": "(?:[^"\\\\]|\\\\.)+", '::text ||
+			'"stream_id": [0-9]+, "seq": [0-9]+, "attempts": [0-9]+, "error": '::text)
+	LOOP
+		BEGIN
+			SELECT * INTO parsed FROM pg_catalog.json_to_record(letter.data::json)
+				AS ("group" text, stream text, stream_id bigint, seq bigint, data text, bytes text);
+			PERFORM pg_catalog.decode(parsed.bytes, 'base64'::text);
+		EXCEPTION WHEN data_exception OR statement_too_complex THEN
+			CONTINUE;
+		END;
+
+		INSERT INTO stream_group_letters
+		SELECT letter.stream_id, letter.seq, 0, parsed.stream_id, parsed.seq,
+			COALESCE((SELECT created_at FROM stream_entries WHERE stream_id = parsed.stream_id AND seq = parsed.seq), letter.created_at),
+			parsed.stream,
+			(SELECT id FROM stream_group_catalog
+			 WHERE name = parsed."group" AND dead_letters = letter.name AND pg_catalog.starts_with(parsed.stream, prefix))
+		WHERE pg_catalog.octet_length(parsed.stream) <= 255 AND parsed.stream_id > 0::bigint AND parsed.seq > 0::bigint
+		  AND NOT EXISTS (SELECT FROM stream_catalog WHERE id = parsed.stream_id AND name <> parsed.stream);
+	END LOOP;
+
+	-- A letter of a letter also copies what that one does.  Each is newer than
+	-- its source, which ends the loop.
+	LOOP
+		INSERT INTO stream_group_letters
+		SELECT copy.letter_stream_id, copy.letter_seq, next_depth, source.stream_id, source.seq, source.created_at, source.stream
+		FROM stream_group_letters copy
+		JOIN stream_group_letters source ON source.letter_stream_id = copy.stream_id AND source.letter_seq = copy.seq
+		WHERE copy.depth = next_depth - 1::bigint AND source.depth = 0::bigint AND source.created_at < copy.created_at;
+		EXIT WHEN NOT FOUND;
+		next_depth := next_depth + 1::bigint;
+	END LOOP;
+END
+$$;
+
+-- Guard the tables, and undo what ALTER DEFAULT PRIVILEGES has done to the new relations.
+DO $$
+DECLARE
+	guarded regclass;
+	member record;
+BEGIN
+	FOREACH guarded IN ARRAY '{stream_group_letters, stream_group_redrives}'::regclass[] LOOP
+		EXECUTE pg_catalog.format('
+			CREATE TRIGGER stream_guard_before BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON %1$s
+				FOR EACH STATEMENT EXECUTE FUNCTION stream_guard();
+			CREATE TRIGGER stream_guard_row AFTER INSERT OR UPDATE OR DELETE ON %1$s
+				FOR EACH ROW EXECUTE FUNCTION stream_guard();
+			CREATE TRIGGER stream_guard_after AFTER INSERT OR DELETE OR TRUNCATE ON %1$s
+				FOR EACH STATEMENT EXECUTE FUNCTION stream_guard();
+			ALTER TABLE %1$s ENABLE ALWAYS TRIGGER stream_guard_before,
+				ENABLE ALWAYS TRIGGER stream_guard_row, ENABLE ALWAYS TRIGGER stream_guard_after'::text, guarded);
+	END LOOP;
+
+	FOR member IN
+		SELECT DISTINCT c.oid::regclass AS relation, a.grantee
+		FROM pg_catalog.pg_class c, LATERAL pg_catalog.aclexplode(c.relacl) a
+		WHERE c.oid = ANY ('{stream_group_letters, stream_group_redrives, stream_paused_groups}'::regclass[]::oid[])
+		  AND a.grantee <> c.relowner
+	LOOP
+		EXECUTE 'REVOKE ALL ON '::text || member.relation::text || ' FROM '::text ||
+			CASE member.grantee WHEN 0::oid THEN 'PUBLIC' ELSE member.grantee::regrole::text END;
+	END LOOP;
+END
+$$;
+
+GRANT SELECT ON stream_paused_groups TO PUBLIC;
+GRANT SELECT ON stream_group_letters, stream_group_redrives TO pg_database_owner;
+GRANT EXECUTE ON FUNCTION stream_pause_group(text, interval), stream_resume_group(text), stream_retry_group(text, text),
+	stream_redrive(text, bigint[]), stream_reset_group(text, timestamptz), stream_group_status(text, text, bigint),
+	stream_get_paused_groups(), stream_erase(text, bigint) TO PUBLIC;
 
 --
 -- Privileges.  ALTER DEFAULT PRIVILEGES must not close the new functions.

@@ -38,6 +38,7 @@ COMMENT ON COLUMN stream_catalog.trimmed_seq IS 'highest seq that was trimmed, o
 COMMENT ON COLUMN stream_catalog.counted_seq IS 'how far retention has found entries readable, and counted them';
 COMMENT ON COLUMN stream_catalog.counted_entries IS 'entries kept up to counted_seq';
 COMMENT ON COLUMN stream_catalog.due_at IS 'when retention next looks at the stream';
+COMMENT ON COLUMN stream_catalog.metadata IS 'once the stream is deleted, its former name';
 
 -- Eight columns at most: a ninth would lengthen every row's header by 8 bytes.
 -- Truncation is off because it takes an exclusive lock, which stalls appends
@@ -133,6 +134,9 @@ CREATE TABLE stream_group_catalog (
 	max_attempts	bigint,
 	dead_letters	text COLLATE pg_catalog."C",
 	dead_letters_role regrole,
+	lineage			bigint,
+	paused_at		timestamptz,
+	resumes_at		timestamptz,
 	CONSTRAINT stream_group_catalog_pkey PRIMARY KEY (id),
 	CONSTRAINT stream_group_catalog_name UNIQUE (name)
 ) WITH (vacuum_truncate = off, toast.vacuum_truncate = off);
@@ -140,6 +144,9 @@ COMMENT ON TABLE stream_group_catalog IS 'one row per group';
 COMMENT ON COLUMN stream_group_catalog.since IS 'older entries are not the group''s; -infinity with from_start';
 COMMENT ON COLUMN stream_group_catalog.name IS 'NULL once dropped, until the remains are swept';
 COMMENT ON COLUMN stream_group_catalog.dead_letters_role IS 'whose grants each dead letter needs; NULL if an owner of the database chose the stream';
+COMMENT ON COLUMN stream_group_catalog.lineage IS 'the group''s first id, since a reset gives it a new one; 0 in the row that a reset leaves behind, NULL in rows of 0.2.0';
+COMMENT ON COLUMN stream_group_catalog.paused_at IS 'when the last pause began; NULL once resumed';
+COMMENT ON COLUMN stream_group_catalog.resumes_at IS 'when the last pause ends or ended';
 
 CREATE TABLE stream_group_enrolments (
 	group_id		bigint NOT NULL,
@@ -161,6 +168,7 @@ CREATE INDEX stream_group_markers_due ON stream_group_markers (group_id, due_at)
 CREATE INDEX stream_group_markers_stream ON stream_group_markers (stream_id, group_id, due_at);
 ALTER TABLE stream_group_markers REPLICA IDENTITY FULL;
 COMMENT ON TABLE stream_group_markers IS 'the ready queue: streams with which a group may have work, and from when';
+COMMENT ON COLUMN stream_group_markers.group_id IS 'the group''s id or, for a stream with redrives, its lineage negated';
 
 CREATE TABLE stream_group_positions (
 	stream_id		bigint NOT NULL,
@@ -198,6 +206,9 @@ CREATE TABLE stream_group_claims (
 	runs			bigint[],
 	streams			text[],
 	deadline		timestamptz,
+	claimed_at		timestamptz,
+	redrive			bigint,
+	worker			text,
 	CONSTRAINT stream_group_claims_pkey PRIMARY KEY (claim)
 ) WITH (vacuum_index_cleanup = on, vacuum_truncate = off, toast.vacuum_truncate = off);
 ALTER TABLE stream_group_claims ALTER runs SET STORAGE EXTERNAL, ALTER streams SET STORAGE EXTERNAL;
@@ -212,6 +223,7 @@ COMMENT ON TABLE stream_group_claims IS 'what each claim has handed out';
 COMMENT ON COLUMN stream_group_claims.runs IS 'stream_id, first and last seq of each run of consecutive entries';
 COMMENT ON COLUMN stream_group_claims.streams IS 'the name of each run''s stream';
 COMMENT ON COLUMN stream_group_claims.deadline IS 'when it expires, unless it has a row in stream_group_leases';
+COMMENT ON COLUMN stream_group_claims.redrive IS 'the id of the redrive that it has handed out, if it has';
 
 CREATE TABLE stream_group_leases (
 	group_id		bigint NOT NULL,
@@ -223,6 +235,49 @@ CREATE INDEX stream_group_leases_claim ON stream_group_leases (claim);
 ALTER TABLE stream_group_leases REPLICA IDENTITY FULL;
 COMMENT ON TABLE stream_group_leases IS 'the deadlines of claims that were extended; the latest of a claim''s rows counts';
 
+-- A row with letter_stream_id 0 belongs to the redrive whose id is in letter_seq.
+CREATE TABLE stream_group_letters (
+	letter_stream_id bigint NOT NULL,
+	letter_seq		bigint NOT NULL,
+	depth			bigint NOT NULL,
+	stream_id		bigint NOT NULL,
+	seq				bigint NOT NULL,
+	created_at		timestamptz NOT NULL,
+	stream			text COLLATE pg_catalog."C" NOT NULL,
+	lineage			bigint,
+	CONSTRAINT stream_group_letters_pkey PRIMARY KEY (letter_stream_id, letter_seq, depth)
+) WITH (vacuum_truncate = off, toast.vacuum_truncate = off);
+CREATE INDEX stream_group_letters_source ON stream_group_letters (stream, seq);
+CREATE INDEX stream_group_letters_unredriven ON stream_group_letters (lineage, letter_stream_id, letter_seq)
+	WHERE lineage IS NOT NULL;
+COMMENT ON TABLE stream_group_letters IS 'which entries each dead letter and each redrive is a copy of';
+COMMENT ON COLUMN stream_group_letters.depth IS '0 for the entry that failed, 1 for the one that this was a letter of, and so on; -1 for a redrive''s letter';
+COMMENT ON COLUMN stream_group_letters.lineage IS 'of the group that can redrive the letter; NULL once it has';
+
+CREATE TABLE stream_group_redrives (
+	id				bigint NOT NULL,
+	lineage			bigint NOT NULL,
+	stream_id		bigint NOT NULL,
+	seq				bigint NOT NULL,
+	created_at		timestamptz NOT NULL,
+	redriven_at		timestamptz NOT NULL,
+	group_id		bigint NOT NULL,
+	attempts		bigint NOT NULL,
+	due_at			timestamptz NOT NULL,
+	suspect			boolean NOT NULL,
+	given_up		boolean NOT NULL,
+	stream			text COLLATE pg_catalog."C" NOT NULL,
+	error			text,
+	data			text,
+	bytes			bytea,
+	end_status		text,
+	CONSTRAINT stream_group_redrives_pkey PRIMARY KEY (id)
+) WITH (vacuum_index_cleanup = on, vacuum_truncate = off, toast.vacuum_truncate = off);
+CREATE INDEX stream_group_redrives_stream ON stream_group_redrives (lineage, stream_id, seq);
+COMMENT ON TABLE stream_group_redrives IS 'entries of dead letters that are to come again, until they are acknowledged or given up';
+COMMENT ON COLUMN stream_group_redrives.group_id IS 'the id under which the attempts were made; they are void after a reset';
+COMMENT ON COLUMN stream_group_redrives.due_at IS 'of the next attempt; -infinity if ready, infinity if parked';
+
 CREATE TABLE stream_group_misses (
 	group_id		bigint NOT NULL,
 	missed			bigint NOT NULL
@@ -230,6 +285,7 @@ CREATE TABLE stream_group_misses (
 CREATE INDEX stream_group_misses_group ON stream_group_misses (group_id);
 ALTER TABLE stream_group_misses REPLICA IDENTITY FULL;
 COMMENT ON TABLE stream_group_misses IS 'seqs that were gone before a group got to them; its rows add up';
+COMMENT ON COLUMN stream_group_misses.group_id IS 'the group''s lineage';
 
 --
 -- What pg_dump keeps
@@ -552,6 +608,51 @@ RETURNS timestamptz AS 'MODULE_PATHNAME' LANGUAGE C;
 COMMENT ON FUNCTION stream_extend(uuid, interval) IS 'give a claim a new lease from now; returns its deadline';
 
 --
+-- Running a group, and erasing
+--
+
+SELECT pg_catalog.pg_extension_config_dump('stream_group_letters'::regclass, ''::text);
+SELECT pg_catalog.pg_extension_config_dump('stream_group_redrives'::regclass, ''::text);
+
+CREATE FUNCTION stream_pause_group(group_name text, pause_for interval DEFAULT NULL)
+RETURNS void AS 'MODULE_PATHNAME' LANGUAGE C;
+COMMENT ON FUNCTION stream_pause_group(text, interval) IS 'hand out nothing for that long, or until the group is resumed';
+
+CREATE FUNCTION stream_resume_group(group_name text)
+RETURNS boolean AS 'MODULE_PATHNAME' LANGUAGE C;
+COMMENT ON FUNCTION stream_resume_group(text) IS 'end a pause; true if there was one';
+
+CREATE FUNCTION stream_retry_group(group_name text, stream text DEFAULT NULL)
+RETURNS bigint AS 'MODULE_PATHNAME' LANGUAGE C;
+COMMENT ON FUNCTION stream_retry_group(text, text) IS 'make parked and retrying streams ready, and clear their attempts; returns how many';
+
+CREATE FUNCTION stream_redrive(group_name text, seqs bigint[] DEFAULT NULL)
+RETURNS bigint AS 'MODULE_PATHNAME' LANGUAGE C;
+COMMENT ON FUNCTION stream_redrive(text, bigint[]) IS 'hand the entries of dead letters to the group again; returns how many';
+
+CREATE FUNCTION stream_reset_group(group_name text, moment timestamptz)
+RETURNS void AS 'MODULE_PATHNAME' LANGUAGE C;
+COMMENT ON FUNCTION stream_reset_group(text, timestamptz) IS 'move a group to a moment in every stream';
+
+CREATE FUNCTION stream_group_status(group_name text, state text DEFAULT NULL, max_streams bigint DEFAULT 1000)
+RETURNS TABLE (stream text, state text, next_seq bigint, attempts bigint, due_at timestamptz,
+	claim uuid, worker text, claimed_at timestamptz, deadline timestamptz)
+AS 'MODULE_PATHNAME' LANGUAGE C STABLE ROWS 100;
+COMMENT ON FUNCTION stream_group_status(text, text, bigint) IS 'a group''s streams with unfinished work, the longest waiting first, and who holds them';
+
+CREATE FUNCTION stream_get_paused_groups()
+RETURNS TABLE (group_name text, paused_at timestamptz, resumes_at timestamptz)
+AS 'MODULE_PATHNAME' LANGUAGE C STABLE ROWS 10;
+COMMENT ON FUNCTION stream_get_paused_groups() IS 'rows of stream_paused_groups';
+
+CREATE VIEW stream_paused_groups AS SELECT * FROM stream_get_paused_groups();
+COMMENT ON VIEW stream_paused_groups IS 'groups that are paused now';
+
+CREATE FUNCTION stream_erase(stream text, seq bigint DEFAULT NULL)
+RETURNS bigint AS 'MODULE_PATHNAME' LANGUAGE C;
+COMMENT ON FUNCTION stream_erase(text, bigint) IS 'empty an entry or a stream, and every copy of it; returns how many entries changed';
+
+--
 -- Lifecycle
 --
 
@@ -696,6 +797,7 @@ BEGIN
 	FOREACH guarded IN ARRAY '{stream_catalog, stream_entries, stream_checkpoints, stream_rechecks, stream_grants,
 		stream_scheduled_entries,
 		stream_group_catalog, stream_group_enrolments, stream_group_markers, stream_group_positions,
+		stream_group_letters, stream_group_redrives,
 		stream_group_failures, stream_group_claims, stream_group_leases, stream_group_misses}'::regclass[]
 	LOOP
 		EXECUTE pg_catalog.format('
@@ -748,6 +850,7 @@ BEGIN
 END
 $$;
 
+GRANT SELECT ON stream_paused_groups TO PUBLIC;
 GRANT SELECT ON stream_status, stream_retention, stream_consumers, stream_groups, stream_defaults TO PUBLIC;
 GRANT SELECT ON stream_scheduled, stream_scheduled_overdue TO PUBLIC;
 
@@ -756,4 +859,5 @@ GRANT SELECT ON stream_catalog, stream_entries, stream_checkpoints, stream_reche
 	stream_grants, stream_prefixes, stream_last_id, stream_activations,
 	stream_scheduled_entries,
 	stream_group_catalog, stream_group_enrolments, stream_group_markers, stream_group_positions,
+	stream_group_letters, stream_group_redrives,
 	stream_group_failures, stream_group_claims, stream_group_leases, stream_group_misses TO pg_database_owner;

@@ -16,6 +16,7 @@
 #include "group/claim_finish.h"
 #include "group/claim_parts.h"
 #include "group/position.h"
+#include "group/redrive_finish.h"
 #include "stream/hints.h"
 
 /* Raises ST006. */
@@ -27,6 +28,13 @@ claim_finish_raise_over(void)
 			errmsg("the claim is over"),
 			errdetail("It has ended, or it has expired and its entries go to another worker."),
 			errhint("Roll back and claim again. Whatever was not acknowledged will come."));
+}
+
+static void
+raise_over_unless(bool finished)
+{
+	if (!finished)
+		claim_finish_raise_over();
 }
 
 /*
@@ -251,7 +259,12 @@ end_claim(GroupCall *call, const pg_uuid_t *id, bool acknowledge, TimestampTz re
 	claims_end(call, &claim);
 	claims_unlock(id);
 	claim_parts_forget(id);
-	return hand_back(call, &claim, left, count, acknowledge, ready_at);
+	if (claim.redrive == 0 || count == 0)
+		return hand_back(call, &claim, left, count, acknowledge, ready_at);
+
+	raise_over_unless(acknowledge ? redrive_finish_ack(call, claim.redrive, &left->position) :
+									redrive_finish_release(call, claim.redrive, &left->position, ready_at));
+	return 1;
 }
 
 int64
@@ -269,10 +282,10 @@ claim_finish_release(GroupCall *call, const pg_uuid_t *id, TimestampTz ready_at)
 /*
  * Locks the claim, once no other open transaction has written this stream's
  * position, and finds that position.  Raises ST006 if the stream, or "seq" in
- * it, has left the claim.  "seq" may be NO_SEQ.
+ * it, has left the claim.  "seq" may be NO_SEQ.  Sets *redrive as in a Claim.
  */
 static ClaimPart
-open_part(GroupCall *call, const pg_uuid_t *id, const char *stream, int64 seq, Position *position)
+open_part(GroupCall *call, const pg_uuid_t *id, const char *stream, int64 seq, Position *position, int64 *redrive)
 {
 	Claim claim;
 	ClaimPart part;
@@ -291,7 +304,8 @@ open_part(GroupCall *call, const pg_uuid_t *id, const char *stream, int64 seq, P
 		unlock_and_wait(call, id, position->changer);
 	}
 
-	if (!position_is_in(position, id) || (seq != NO_SEQ && seq <= position->seq))
+	*redrive = claim.redrive;
+	if (!position_is_in(position, id) || (seq != NO_SEQ && seq <= position->seq && claim.redrive == 0))
 		ereport(ERROR,
 				errcode(ERRCODE_CLAIM_OVER),
 				errmsg("these entries of stream \"%s\" have left the claim", stream),
@@ -318,12 +332,21 @@ int64
 claim_finish_ack_part(GroupCall *call, const pg_uuid_t *id, const char *stream, int64 through_seq)
 {
 	Position position;
-	ClaimPart part = open_part(call, id, stream, through_seq, &position);
+	int64 redrive;
+	ClaimPart part = open_part(call, id, stream, through_seq, &position, &redrive);
 	int64 through = through_seq == NO_SEQ ? part.last_seq : through_seq;
 	int64 count = part_count(&part, position.seq, through);
 
-	if (through > part.last_seq)
+	if (through > part.last_seq || (redrive != 0 && through != part.last_seq))
 		raise_not_claimed(stream, through, &part);
+
+	if (redrive != 0)
+	{
+		raise_over_unless(position_store(call, &position, true));
+		claims_unlock(id);
+		raise_over_unless(redrive_finish_ack(call, redrive, &position));
+		return 1;
+	}
 
 	position.seq = through;
 	if (through == part.last_seq)
@@ -342,8 +365,9 @@ bool
 claim_finish_fail(GroupCall *call, const pg_uuid_t *id, FailureReport *report)
 {
 	Position position;
-	ClaimPart part = open_part(call, id, report->stream, report->seq, &position);
-	bool last;
+	int64 redrive;
+	ClaimPart part = open_part(call, id, report->stream, report->seq, &position, &redrive);
+	bool last = false;
 
 	if (part_count(&part, report->seq - 1, report->seq) == 0)
 		raise_not_claimed(report->stream, report->seq, &part);
@@ -352,14 +376,18 @@ claim_finish_fail(GroupCall *call, const pg_uuid_t *id, FailureReport *report)
 	 * Writing the position keeps the claim from expiring, so a dead letter
 	 * needs no lock.
 	 */
-	position.failing = true;
-	if (!position_store(call, &position, true))
-		claim_finish_raise_over();
+	position.failing |= redrive == 0;
+	raise_over_unless(position_store(call, &position, true));
 	claims_unlock(id);
 
 	report->stream_id = part.stream_id;
-	last = failures_count(call, report);
-	requeue_or_raise(call, &position, call->now);
+	if (redrive != 0)
+		raise_over_unless(redrive_finish_fail(call, redrive, &position, report, &last));
+	else
+	{
+		last = failures_count(call, report);
+		requeue_or_raise(call, &position, call->now);
+	}
 	return last;
 }
 
@@ -395,22 +423,61 @@ claim_finish_expire(GroupCall *call, const Claim *claim, TimestampTz deadline)
 
 	while (next_part_left(call, claim, &part, &position))
 	{
+		FailureReport report = {
+			.stream_id = part.stream_id,
+			.seq = part.last_seq,
+			.error = "the lease expired",
+			.at = deadline,
+			.retry_in = USUAL_BACK_OFF,
+		};
+
+		if (claim->redrive != 0)
+		{
+			raise_over_unless(redrive_finish_expire(call, claim->redrive, &position, &report));
+			continue;
+		}
 		if (part.last_seq <= position.suspect_seq)
 		{
-			FailureReport report = {
-				.stream = TextDatumGetCString(part.stream),
-				.stream_id = part.stream_id,
-				.seq = part.last_seq,
-				.error = "the lease expired",
-				.at = deadline,
-				.retry_in = USUAL_BACK_OFF,
-			};
-
+			report.stream = TextDatumGetCString(part.stream);
 			position.failing = true;
 			(void) failures_count(call, &report);
 		}
 		position.suspect_seq = Max(position.suspect_seq, part.last_seq);
 		requeue_or_raise(call, &position, deadline);
+	}
+}
+
+/*
+ * Writes a stream's position unchanged, if it has one, which gives us its
+ * failures and its item.  A claim that holds the stream goes on, and its
+ * worker's next call waits for us.
+ */
+void
+claim_finish_lock_position(GroupCall *call, int64 stream_id, Position *position)
+{
+	bool locked = false;
+
+	while (!locked)
+	{
+		pg_uuid_t id;
+		Claim claim;
+
+		position_find_settled(call, stream_id, NULL, position);
+		if (position->state != POSITION_CLAIMED)
+		{
+			locked = !position->exists || position_store(call, position, true);
+			continue;
+		}
+
+		id = position->claim;
+		claims_lock(&id);
+		(void) claims_find(&call->scans, &id, false, &claim);
+		position_find(call, stream_id, position);
+		locked = !TransactionIdIsValid(claim.changer) && !TransactionIdIsValid(position->changer) &&
+				 position_is_in(position, &id) && position_store(call, position, true);
+		claims_unlock(&id);
+		if (!locked)
+			scan_cache_wait_for(&call->scans, claim.changer);
 	}
 }
 

@@ -8,6 +8,7 @@
 
 #include "group/claims.h"
 #include "group/failures.h"
+#include "group/position.h"
 
 /*
  * A worker's calls on a claim of the call's group.  They raise ST006 if the
@@ -23,5 +24,7 @@ NORETURN extern void claim_finish_raise_over(void);
 /* These take streams out of a claim against its worker's will. */
 extern void claim_finish_expire(GroupCall *call, const Claim *claim, TimestampTz deadline);
 extern void claim_finish_seek(GroupCall *call, const Stream *stream, int64 seq);
+
+extern void claim_finish_lock_position(GroupCall *call, int64 stream_id, Position *position);
 
 #endif /* STREAMS_CLAIM_FINISH_H */

@@ -14,9 +14,13 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "common/ip.h"
 #include "storage/lock.h"
 #include "utils/array.h"
+#include "utils/builtins.h"
 #include "utils/fmgroids.h"
+#include "utils/guc.h"
+#include "utils/memutils.h"
 
 #include "group/claims.h"
 #include "group/group_changes.h"
@@ -212,6 +216,34 @@ claims_extend(GroupCall *call, const Claim *claim, TimestampTz deadline)
 	insert_lease(call, claim, deadline);
 }
 
+/*
+ * Returns this session's application_name, address and pid as text, which is
+ * put together again only when the name has changed.
+ */
+static Datum
+worker_description(void)
+{
+	static char described_name[NAMEDATALEN];
+	static text *description = NULL;
+
+	if (description == NULL || strncmp(described_name, application_name, sizeof(described_name) - 1) != 0)
+	{
+		const SockAddr *client = &MyBEEntry->st_clientaddr;
+		char address[NI_MAXHOST] = "local";
+		text *formatted;
+
+		if (client->addr.ss_family == AF_INET || client->addr.ss_family == AF_INET6)
+			(void) pg_getnameinfo_all(&client->addr, (int) client->salen, address, sizeof(address), NULL, 0, NI_NUMERICHOST);
+		if (description != NULL)
+			pfree(description);
+		description = NULL;
+		strlcpy(described_name, application_name, sizeof(described_name));
+		formatted = cstring_to_text(psprintf("%s%s(%s, pid %d)", described_name, described_name[0] != '\0' ? " " : "", address, MyProcPid));
+		description = memcpy(MemoryContextAlloc(TopMemoryContext, VARSIZE(formatted)), formatted, VARSIZE(formatted));
+	}
+	return PointerGetDatum(description);
+}
+
 /* Stores a claim that has just been made. */
 void
 claims_insert(GroupCall *call, Claim *claim, TimestampTz deadline)
@@ -222,8 +254,11 @@ claims_insert(GroupCall *call, Claim *claim, TimestampTz deadline)
 		[CLAIMS_GROUP_ID] = Int64GetDatum(claim->group_id),
 		[CLAIMS_STREAMS] = PointerGetDatum(construct_array(claim->streams, claim->count, TEXTOID, -1, false, TYPALIGN_INT)),
 		[CLAIMS_DEADLINE] = TimestampTzGetDatum(deadline),
+		[CLAIMS_CLAIMED_AT] = TimestampTzGetDatum(call->now),
+		[CLAIMS_REDRIVE] = Int64GetDatum(claim->redrive),
+		[CLAIMS_WORKER] = worker_description(),
 	};
-	const bool nulls[CLAIMS_COLUMNS] = {false};
+	const bool nulls[CLAIMS_COLUMNS] = {[CLAIMS_REDRIVE] = claim->redrive == 0};
 
 	for (int i = 0; i < claim->count * NUMBERS_PER_RUN; i++)
 		numbers[i] = Int64GetDatum(((const int64 *) claim->runs)[i]);
@@ -251,6 +286,39 @@ read_runs(const RowScan *rows, Claim *claim)
 				errcode(ERRCODE_DATA_CORRUPTED),
 				errmsg("a row of stream_group_claims has runs that do not match its streams"));
 	claim->runs = (SeqRun *) ARR_DATA_PTR(runs);
+}
+
+/*
+ * Reads the runs of the claim that a scan of the table is at.  Returns false if
+ * they lie in TOAST and are not committed, since they could go at any moment.
+ */
+bool
+claims_read_runs(const CachedScan *scan, Claim *claim)
+{
+	const RowScan *rows = &scan->rows;
+
+	*claim = (Claim){.id = *DatumGetUUIDP(rows->values[CLAIMS_CLAIM])};
+	if (rows->nulls[CLAIMS_RUNS] || rows->nulls[CLAIMS_STREAMS])
+		return true;
+	if (TransactionIdIsValid(scan->inserter) &&
+		(VARATT_IS_EXTERNAL(DatumGetPointer(rows->values[CLAIMS_RUNS])) || VARATT_IS_EXTERNAL(DatumGetPointer(rows->values[CLAIMS_STREAMS]))))
+		return false;
+	read_runs(rows, claim);
+	return true;
+}
+
+/* Finds out who has made a claim.  Returns false if the call does not see its row. */
+bool
+claims_find_claimer(GroupCall *call, const pg_uuid_t *id, Claimer *claimer)
+{
+	CachedScan *scan = seek(&call->scans, INDEX_CLAIMS, call->visibility, id);
+
+	*claimer = (Claimer){0};
+	if (!cached_next(scan, ForwardScanDirection))
+		return false;
+	if (rows_has_value(&scan->rows, CLAIMS_WORKER) && rows_has_value(&scan->rows, CLAIMS_CLAIMED_AT))
+		*claimer = (Claimer){TextDatumGetCString(scan->rows.values[CLAIMS_WORKER]), cached_int64(scan, CLAIMS_CLAIMED_AT)};
+	return true;
 }
 
 /* Finds the group of a claim that is committed or our own. */
@@ -286,6 +354,7 @@ claims_find(ScanCache *scans, const pg_uuid_t *id, bool with_runs, Claim *claim)
 		claim->changer = TransactionIdIsValid(scan->deleter) ? scan->deleter : scan->inserter;
 		claim->revoked |= rows->nulls[CLAIMS_RUNS] || rows->nulls[CLAIMS_STREAMS];
 		claim->first_deadline = rows_has_value(rows, CLAIMS_DEADLINE) ? cached_int64(scan, CLAIMS_DEADLINE) : NEVER;
+		claim->redrive = rows_has_value(rows, CLAIMS_REDRIVE) ? cached_int64(scan, CLAIMS_REDRIVE) : 0;
 		claim->own = rows_is_own(rows);
 		claim->tid = rows->tid;
 		if (with_runs && cached_is_settled(scan) && !claim->revoked)
@@ -325,7 +394,14 @@ claims_revoke(GroupCall *call, Claim *claim)
 		[CLAIMS_GROUP_ID] = Int64GetDatum(claim->group_id),
 		[CLAIMS_DEADLINE] = TimestampTzGetDatum(claim->first_deadline),
 	};
-	const bool nulls[CLAIMS_COLUMNS] = {[CLAIMS_RUNS] = true, [CLAIMS_STREAMS] = true, [CLAIMS_DEADLINE] = claim->first_deadline == NEVER};
+	const bool nulls[CLAIMS_COLUMNS] = {
+		[CLAIMS_RUNS] = true,
+		[CLAIMS_STREAMS] = true,
+		[CLAIMS_DEADLINE] = claim->first_deadline == NEVER,
+		[CLAIMS_CLAIMED_AT] = true,
+		[CLAIMS_REDRIVE] = true,
+		[CLAIMS_WORKER] = true,
+	};
 
 	assert_locked(claim);
 	group_changes_take(claim->group_id, LIST_CLAIMS, claim->first_deadline);

@@ -16,7 +16,9 @@
 
 #include "acl/access.h"
 #include "base/errors.h"
+#include "base/names.h"
 #include "group/dead_letters.h"
+#include "group/letter_records.h"
 #include "stream/appender.h"
 
 /*
@@ -61,25 +63,44 @@ add_bytes(StringInfo json, const bytea *bytes)
 	appendStringInfoChar(json, '"');
 }
 
+static bool
+add_payload(StringInfo json, const Payload *payload)
+{
+	if (payload->end_status != (Datum) 0)
+		return add_text(json, "end_status", TextDatumGetCString(payload->end_status));
+	if (payload->data != (Datum) 0 || payload->bytes == (Datum) 0)
+		return add_text(json, "data", payload->data == (Datum) 0 ? "" : TextDatumGetCString(payload->data));
+	add_bytes(json, DatumGetByteaPP(payload->bytes));
+	return true;
+}
+
 /*
- * Adds the entry's data, bytes or end status.  The data is null if the entry
- * has been trimmed meanwhile.
+ * Adds the entry's data, bytes or end status, and sets *created_at.  The data is
+ * null if the entry has been trimmed meanwhile.
  */
 static bool
-add_payload(StringInfo json, const DeadLetter *letter)
+add_entry(StringInfo json, const DeadLetter *letter, TimestampTz *created_at)
 {
-	bool fits = true;
 	RowScan rows;
+	bool fits;
+
+	if (letter->redrive != 0)
+		return add_payload(json, &letter->payload);
 
 	entries_begin_range(&rows, LATEST, letter->stream_id, letter->seq, letter->seq);
-	if (!rows_next(&rows, ForwardScanDirection))
-		fits = add_text(json, "data", NULL);
-	else if (!rows.nulls[ENTRIES_END_STATUS])
-		fits = add_text(json, "end_status", TextDatumGetCString(rows.values[ENTRIES_END_STATUS]));
-	else if (rows.nulls[ENTRIES_DATA] && !rows.nulls[ENTRIES_BYTES])
-		add_bytes(json, DatumGetByteaPP(rows.values[ENTRIES_BYTES]));
+	if (rows_next(&rows, ForwardScanDirection))
+	{
+		Payload payload = {
+			rows_datum_or_zero(&rows, ENTRIES_DATA),
+			rows_datum_or_zero(&rows, ENTRIES_BYTES),
+			rows_datum_or_zero(&rows, ENTRIES_END_STATUS),
+		};
+
+		*created_at = DatumGetTimestampTz(rows.values[ENTRIES_CREATED_AT]);
+		fits = add_payload(json, &payload);
+	}
 	else
-		fits = add_text(json, "data", rows.nulls[ENTRIES_DATA] ? "" : TextDatumGetCString(rows.values[ENTRIES_DATA]));
+		fits = add_text(json, "data", NULL);
 	rows_end(&rows);
 	return fits;
 }
@@ -89,7 +110,7 @@ add_payload(StringInfo json, const DeadLetter *letter)
  * value.
  */
 static bool
-compose(StringInfo json, const StreamGroup *group, const DeadLetter *letter)
+compose(StringInfo json, const StreamGroup *group, const DeadLetter *letter, TimestampTz *created_at)
 {
 	initStringInfo(json);
 	appendStringInfoChar(json, '{');
@@ -97,10 +118,27 @@ compose(StringInfo json, const StreamGroup *group, const DeadLetter *letter)
 	(void) add_text(json, "stream", letter->stream);
 	appendStringInfo(json, ", \"stream_id\": %lld, \"seq\": %lld, \"attempts\": %lld",
 					 (long long) letter->stream_id, (long long) letter->seq, (long long) letter->attempts);
-	if (!add_text(json, "error", letter->error) || !add_payload(json, letter))
+	if (!add_text(json, "error", letter->error) || !add_entry(json, letter, created_at))
 		return false;
 	appendStringInfoChar(json, '}');
 	return true;
+}
+
+/* Records which entries the letter that has just been appended is a copy of. */
+static void
+record_letter(const StreamGroup *group, const DeadLetter *letter, TimestampTz created_at, CopyHolder holder)
+{
+	RowWriter writer;
+
+	row_writer_open(&writer, TABLE_LETTERS);
+	if (letter->redrive != 0)
+		letter_records_inherit(&writer, (CopyHolder){HELD_BY_REDRIVE, letter->redrive}, holder, 0, group->lineage);
+	else
+	{
+		letter_records_insert(&writer, &(LetterRecord){holder, 0, letter->stream_id, letter->seq, created_at, letter->stream, group->lineage});
+		letter_records_inherit(&writer, (CopyHolder){letter->stream_id, letter->seq}, holder, 1, NO_LINEAGE);
+	}
+	row_writer_close(&writer);
 }
 
 /*
@@ -112,7 +150,8 @@ append_letter(const StreamGroup *group, const DeadLetter *letter, LetterResult *
 {
 	AppendRequest request = {.expected_seq = NO_SEQ, .required_id = ANY_STREAM_ID};
 	StringInfoData json;
-	bool fits = compose(&json, group, letter);
+	TimestampTz created_at = GetCurrentTimestamp();
+	bool fits = compose(&json, group, letter, &created_at);
 	Refusal refusal;
 	Datum data;
 	Tail tail;
@@ -134,6 +173,8 @@ append_letter(const StreamGroup *group, const DeadLetter *letter, LetterResult *
 
 	if (result->stops_all)
 		result->obstacle = refusal.sqlstate == ERRCODE_STREAM_CLOSED ? "its stream is closed" : "another transaction holds its stream";
+	else if (tables_have(TABLE_LETTERS))
+		record_letter(group, letter, created_at, (CopyHolder){request.stream_id, request.seq});
 }
 
 /*
@@ -217,9 +258,65 @@ dead_letters_write(const StreamGroup *group, const DeadLetter *letter)
 	 * Each subtransaction takes an xid, and over 64 in one transaction slow
 	 * down every backend's snapshots.
 	 */
-	if (has_index_of_users(TABLE_ENTRIES) || has_index_of_users(TABLE_CATALOG))
+	if (has_index_of_users(TABLE_ENTRIES) || has_index_of_users(TABLE_CATALOG) ||
+		(tables_have(TABLE_LETTERS) && has_index_of_users(TABLE_LETTERS)))
 		append_in_subtransaction(group, letter, &result);
 	else
 		append_letter(group, letter, &result);
 	return result;
+}
+
+/* Returns a member of a JSON object as text, or 0 if it is missing or null. */
+static Datum
+json_member(Datum json, const char *key)
+{
+	LOCAL_FCINFO(fcinfo, 2);
+	Datum value;
+
+	InitFunctionCallInfoData(*fcinfo, NULL, 2, InvalidOid, NULL, NULL);
+	fcinfo->args[0] = (NullableDatum){json, false};
+	fcinfo->args[1] = (NullableDatum){CStringGetTextDatum(key), false};
+	value = json_object_field_text(fcinfo);
+	return fcinfo->isnull ? (Datum) 0 : value;
+}
+
+/*
+ * Takes the entry's content out of the text of a letter that is on record.
+ * "letter" is 0 or empty if it has been erased as an entry of its own stream.
+ */
+Payload
+dead_letters_payload(Datum letter)
+{
+	text *json = letter == (Datum) 0 ? NULL : DatumGetTextPP(letter);
+	Payload payload = {0};
+	Datum base64;
+
+	if (json == NULL || VARSIZE_ANY_EXHDR(json) == 0)
+		return payload;
+	payload.data = json_member(PointerGetDatum(json), "data");
+	if (payload.data != (Datum) 0)
+		return payload;
+	base64 = json_member(PointerGetDatum(json), "bytes");
+	if (base64 != (Datum) 0)
+		payload.bytes = DirectFunctionCall2(binary_decode, base64, CStringGetTextDatum("base64"));
+	else
+		payload.end_status = json_member(PointerGetDatum(json), "end_status");
+	return payload;
+}
+
+/*
+ * A Redactor that keeps what a letter says about its entry, and drops the error
+ * and the payload.  A quote inside a JSON string is escaped, so the members can
+ * be searched for as text.  Of a letter that SQL has rewritten, nothing stays.
+ */
+const char *
+dead_letters_redact(const char *letter)
+{
+	const char *attempts = strstr(letter, ", \"attempts\": ");
+	const char *error = attempts == NULL ? NULL : strstr(attempts, ", \"error\": ");
+	const char *end_status = error == NULL ? NULL : strstr(error, ", \"end_status\": ");
+
+	if (error == NULL || !has_prefix(letter, "{\"group\": "))
+		return NULL;
+	return psprintf("%.*s, \"error\": null%s", (int) (error - letter), letter, end_status != NULL ? end_status : ", \"data\": \"\"}");
 }

@@ -7,6 +7,14 @@
 
 #include "group/group_list.h"
 
+/* An entry's content.  At most one member is not 0, and with none it reads as empty text. */
+typedef struct Payload
+{
+	Datum data;
+	Datum bytes;
+	Datum end_status;
+} Payload;
+
 typedef struct DeadLetter
 {
 	const char *stream;
@@ -14,6 +22,10 @@ typedef struct DeadLetter
 	int64 seq;
 	int64 attempts;
 	const char *error; /* or NULL */
+
+	/* If the entry has come by a redrive, its id and its copy of the content. */
+	int64 redrive;
+	Payload payload;
 } DeadLetter;
 
 typedef struct LetterResult
@@ -24,5 +36,7 @@ typedef struct LetterResult
 } LetterResult;
 
 extern LetterResult dead_letters_write(const StreamGroup *group, const DeadLetter *letter);
+extern Payload dead_letters_payload(Datum letter);
+extern const char *dead_letters_redact(const char *letter);
 
 #endif /* STREAMS_DEAD_LETTERS_H */

@@ -28,6 +28,7 @@
 #include "group/letter_retries.h"
 #include "group/position.h"
 #include "group/ready_queue.h"
+#include "group/redrive_dispatch.h"
 
 /* A waiter that passes this many spare items has a claim clear them. */
 #define MAX_SPARES 100
@@ -459,22 +460,31 @@ fill_claim(QueueWalk *walk)
 
 /*
  * Makes a claim, passes its entries to the request's receiver, and wakes a
- * waiter if it leaves work behind.
+ * waiter if it may leave work behind.  A paused group hands out nothing.
  */
 void
 dispatch_claim(GroupCall *call, const ClaimRequest *request)
 {
 	QueueWalk walk = {.call = call, .request = request, .claim = {.id = request->claim, .group_id = call->group->id}};
+	RedriveOutcome redrives;
 	bool held = false;
 
+	if (group_is_paused(call->group, call->now))
+		return;
 	walk.client_encoding = client_encoding_of_result();
 	walk.more = clock_repair(call, true, &held);
 	walk.more |= letter_retries_run(call) <= call->now;
-	fill_claim(&walk);
-	if (walk.streams > 0)
+
+	redrives = redrive_dispatch_claim(call, request, &walk.claim, true);
+	if (redrives != REDRIVE_TAKEN)
+		fill_claim(&walk);
+	if (walk.claim.count == 0 && redrives != REDRIVE_QUEUE_EMPTY)
+		redrives = redrive_dispatch_claim(call, request, &walk.claim, false);
+
+	if (walk.claim.count > 0)
 		claims_insert(call, &walk.claim, call->now + request->lease);
-	if (walk.more)
-		group_waiters_wake(call->group->id, DT_NOBEGIN);
+	if (walk.more || redrives == REDRIVE_TAKEN || redrives == REDRIVE_YIELDED)
+		group_waiters_wake(call->group->id, WAKE_WORK_READY);
 }
 
 /*
@@ -527,6 +537,8 @@ dispatch_is_ready(GroupCall *call, TimestampTz *check_again, bool *held)
 		return true;
 
 	*check_again = Min(Min(walk.reached, expiry.deadline), next_letter);
+	if (redrive_dispatch_is_ready(call, check_again, held, &walk.mark.unsure))
+		return true;
 	*held |= walk.mark.held || expiry.held || remainder != NULL;
 	if (walk.mark.unsure)
 		*check_again = Min(*check_again, TimestampTzPlusMilliseconds(call->now, RECHECK_UNSURE_MS));

@@ -14,6 +14,7 @@
 
 #include "base/names.h"
 #include "group/failures.h"
+#include "stream/erase.h"
 
 #define FIRST_BACK_OFF USECS_PER_SEC
 #define MAX_BACK_OFF (5 * USECS_PER_MINUTE)
@@ -128,8 +129,8 @@ store(GroupCall *call, Failure *failure, const char *error)
  * Puts the reason why a dead letter is not written yet in front of the entry's
  * own error, which may be NULL.
  */
-static const char *
-with_obstacle(const char *error, const char *obstacle)
+const char *
+failures_with_obstacle(const char *error, const char *obstacle)
 {
 	const char *separator = strstr(obstacle, OBSTACLE_SEPARATOR);
 	int length = pg_mbcliplen(obstacle, (int) (separator != NULL ? (Size) (separator - obstacle) : strlen(obstacle)), MAX_OBSTACLE_BYTES);
@@ -137,9 +138,9 @@ with_obstacle(const char *error, const char *obstacle)
 	return psprintf(OBSTACLE_PREFIX "%.*s%s%s", length, obstacle, error != NULL ? OBSTACLE_SEPARATOR : "", error != NULL ? error : "");
 }
 
-/* Takes off what with_obstacle() has put in front. */
-static const char *
-own_error(const char *error)
+/* Takes off what failures_with_obstacle() has put in front. */
+const char *
+failures_own_error(const char *error)
 {
 	const char *separator;
 
@@ -153,23 +154,35 @@ own_error(const char *error)
  * Writes the dead letter of an entry that is given up, and stores the failure.
  * If the group has no stream for dead letters, the entry is parked.  Without a
  * report, this is a retry, and the error is the stored one.
+ *
+ * The row is written before the entry is read, so that a stream_erase which we
+ * do not see waits for us.
  */
 static LetterResult
 give_up(GroupCall *call, Failure *failure, const char *stream, const FailureReport *report)
 {
 	MemoryContext scratch = AllocSetContextCreate(CurrentMemoryContext, "streams dead letter", ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(scratch);
-	const char *error = report != NULL ? report->error : own_error(failures_error(call, failure));
+	const char *error = report != NULL ? report->error : failures_own_error(failures_error(call, failure));
 	LetterResult result = {0};
+	PayloadState payload;
 
 	failure->due_at = NEVER;
+	store(call, failure, NULL);
+	payload = erase_payload_state(failure->stream_id, failure->seq);
+	if (payload != PAYLOAD_INTACT)
+		error = NULL;
+
 	if (call->group->dead_letters != NULL)
 	{
-		result = dead_letters_write(call->group, &(DeadLetter){stream, failure->stream_id, failure->seq, failure->attempts, error});
+		if (payload == PAYLOAD_CHANGING)
+			result.obstacle = "another transaction is changing its entry";
+		else
+			result = dead_letters_write(call->group, &(DeadLetter){stream, failure->stream_id, failure->seq, failure->attempts, error});
 		failure->buried = result.obstacle == NULL;
 		failure->due_at = call->now + (failure->buried ? 0 : LETTER_RETRY);
 	}
-	store(call, failure, result.obstacle != NULL ? with_obstacle(error, result.obstacle) : error);
+	store(call, failure, result.obstacle != NULL ? failures_with_obstacle(error, result.obstacle) : error);
 
 	MemoryContextSwitchTo(caller);
 	result.obstacle = result.obstacle == NULL ? NULL : pstrdup(result.obstacle);
@@ -198,25 +211,57 @@ back_off(int64 attempts)
 	return Min(delay, MAX_BACK_OFF);
 }
 
+/* Counts one more attempt, and decides whether and when another follows.  Nothing is written. */
+void
+failures_judge(const StreamGroup *group, const FailureReport *report, Failure *failure)
+{
+	failure->attempts++;
+	failure->given_up = report->give_up || (group->max_attempts > 0 && failure->attempts >= group->max_attempts);
+	failure->due_at = report->at + (report->retry_in == USUAL_BACK_OFF ? back_off(failure->attempts) : report->retry_in);
+}
+
 /*
  * Records a failure, and gives the entry up if that was its last attempt.
- * Returns true if it was.
+ * Returns true if it was.  The error can quote the payload, so that of an erased
+ * entry is not kept.
  */
 bool
 failures_count(GroupCall *call, const FailureReport *report)
 {
-	int64 limit = call->group->max_attempts;
 	Failure failure;
 
 	if (!failures_next(call, report->stream_id, report->seq - 1, &failure) || failure.seq != report->seq)
 		failure = (Failure){.stream_id = report->stream_id, .seq = report->seq};
 
-	failure.attempts++;
-	failure.given_up = report->give_up || (limit > 0 && failure.attempts >= limit);
-	failure.due_at = report->at + (report->retry_in == USUAL_BACK_OFF ? back_off(failure.attempts) : report->retry_in);
+	failures_judge(call->group, report, &failure);
 	if (failure.given_up)
 		(void) give_up(call, &failure, report->stream, report);
 	else
+	{
 		store(call, &failure, report->error);
+		if (report->error != NULL && erase_payload_state(failure.stream_id, failure.seq) != PAYLOAD_INTACT)
+			store(call, &failure, NULL);
+	}
 	return failure.given_up;
+}
+
+/* Forgets the stream's failures, except those whose dead letter is written. */
+void
+failures_clear_attempts(GroupCall *call, int64 stream_id)
+{
+	Failure failure = {0};
+
+	while (failures_next(call, stream_id, failure.seq, &failure))
+		if (!failure.buried)
+			(void) scan_cache_delete(&call->scans, TABLE_FAILURES, &failure.tid, true);
+}
+
+/* Drops the errors of the stream's failures from "first" to "last". */
+void
+failures_erase(GroupCall *call, int64 stream_id, int64 first, int64 last)
+{
+	Failure failure = {.seq = first - 1};
+
+	while (failures_next(call, stream_id, failure.seq, &failure) && failure.seq <= last)
+		store(call, &failure, NULL);
 }

@@ -40,9 +40,14 @@ typedef struct FailureReport
 extern bool failures_next(GroupCall *call, int64 stream_id, int64 after, Failure *failure);
 extern const char *failures_error(GroupCall *call, const Failure *failure);
 extern int64 failures_buried(GroupCall *call, int64 stream_id, int64 after, int64 through);
+extern void failures_judge(const StreamGroup *group, const FailureReport *report, Failure *failure);
+extern const char *failures_with_obstacle(const char *error, const char *obstacle);
+extern const char *failures_own_error(const char *error);
 
 /* The caller of the following has written the stream's position. */
 extern void failures_clear(GroupCall *call, int64 stream_id, int64 through);
+extern void failures_clear_attempts(GroupCall *call, int64 stream_id);
+extern void failures_erase(GroupCall *call, int64 stream_id, int64 first, int64 last);
 extern bool failures_count(GroupCall *call, const FailureReport *report);
 extern LetterResult failures_retry_letter(GroupCall *call, Failure *failure, const char *stream);
 

@@ -34,8 +34,8 @@ group_call_begin(GroupCall *call, const StreamGroup *group, Snapshot snapshot)
 static void
 store_missed(GroupCall *call)
 {
-	CachedScan *scan = scan_cache_seek_id(&call->scans, INDEX_MISSES, SEE_DIRTY, call->group->id);
-	Datum values[MISSES_COLUMNS] = {[MISSES_GROUP_ID] = Int64GetDatum(call->group->id)};
+	CachedScan *scan = scan_cache_seek_id(&call->scans, INDEX_MISSES, SEE_DIRTY, call->group->lineage);
+	Datum values[MISSES_COLUMNS] = {[MISSES_GROUP_ID] = Int64GetDatum(call->group->lineage)};
 	const bool nulls[MISSES_COLUMNS] = {false};
 	ItemPointerData tid;
 	int64 dead_left = 8;
@@ -61,7 +61,7 @@ group_call_end(GroupCall *call)
 int64
 group_call_missed_so_far(GroupCall *call)
 {
-	CachedScan *scan = scan_cache_seek_id(&call->scans, INDEX_MISSES, call->visibility, call->group->id);
+	CachedScan *scan = scan_cache_seek_id(&call->scans, INDEX_MISSES, call->visibility, call->group->lineage);
 	int64 missed = 0;
 
 	while (cached_next(scan, ForwardScanDirection))

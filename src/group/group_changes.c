@@ -49,6 +49,7 @@ typedef struct GroupChange
 	int64 group_id;
 	ListChange lists[NUM_WALKED_LISTS];
 	bool urgent;
+	bool defined; /* the group itself has changed */
 	char status;
 } GroupChange;
 
@@ -80,7 +81,7 @@ change_of(int64 group_id)
 		changes = group_change_create(TopTransactionContext, 2, NULL);
 	change = group_change_insert(changes, group_id, &found);
 	if (!found)
-		change->urgent = false;
+		change->urgent = change->defined = false;
 	for (WalkedList list = 0; !found && list < NUM_WALKED_LISTS; list++)
 		change->lists[list] = (ListChange){.added = NEVER, .taken = NEVER, .own_mark = NEVER, .last_taken = NEVER};
 	return change;
@@ -154,7 +155,8 @@ commit_lock(uint64 number)
 }
 
 /*
- * Notes that this transaction creates, changes or drops the group.
+ * Notes that this transaction creates, changes or drops the group, which wakes
+ * a waiter even during a pause.
  *
  * A commit is visible a moment before other backends are told to read the
  * groups again, and Postgres releases locks after both.  So a lock that is taken
@@ -163,6 +165,7 @@ commit_lock(uint64 number)
 void
 group_changes_define(int64 group_id)
 {
+	change_of(group_id)->defined = true;
 	commit_locks |= UINT64CONST(1) << ((uint64) group_id % NUM_COMMIT_LOCKS);
 }
 
@@ -258,7 +261,7 @@ announce(SubTransactionId aborted)
 	group_change_start_iterate(changes, &iterator);
 	while ((change = group_change_iterate(changes, &iterator)) != NULL)
 	{
-		TimestampTz due = change->urgent ? DT_NOBEGIN : NEVER;
+		TimestampTz due = change->urgent ? WAKE_WORK_READY : NEVER;
 
 		for (WalkedList list = 0; list < NUM_WALKED_LISTS; list++)
 		{
@@ -270,7 +273,7 @@ announce(SubTransactionId aborted)
 			due = Min(due, key);
 			keys->own_mark = Min(keys->own_mark, Max(key, keys->added));
 		}
-		group_waiters_wake(change->group_id, due);
+		group_waiters_wake(change->group_id, change->defined ? WAKE_GROUP_CHANGED : Max(due, WAKE_WORK_READY));
 	}
 }
 

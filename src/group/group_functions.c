@@ -1,6 +1,6 @@
 /*
  * group_functions.c
- *	  stream_create_group, stream_configure_group, stream_drop_group and stream_seek_group.
+ *	  The functions that change a group itself, and stream_seek_group.
  */
 #include "postgres.h"
 
@@ -14,6 +14,7 @@
 #include "group/group_changes.h"
 #include "group/group_functions.h"
 #include "group/letter_cycles.h"
+#include "group/open_entries.h"
 #include "group/position.h"
 #include "stream/retention_gate.h"
 #include "stream/positions.h"
@@ -36,6 +37,26 @@ require_over_group(Privilege privilege, const StreamGroup *group)
 				errhint("The database's owner can give one with stream_grant."));
 }
 
+void
+groups_raise_unknown(const char *name)
+{
+	ereport(ERROR,
+			errcode(ERRCODE_UNDEFINED_OBJECT),
+			errmsg("group \"%s\" does not exist", name),
+			errhint("Call stream_create_group first."));
+}
+
+static StreamGroup *
+find_group(const char *name, Privilege privilege)
+{
+	StreamGroup *group = group_list_find(name);
+
+	if (group == NULL)
+		groups_raise_unknown(name);
+	require_over_group(privilege, group);
+	return group;
+}
+
 /*
  * Returns the group of that name, or raises an error if there is none or the
  * caller may not work on it.
@@ -43,15 +64,18 @@ require_over_group(Privilege privilege, const StreamGroup *group)
 StreamGroup *
 groups_find_to_consume(const char *name)
 {
-	StreamGroup *group = group_list_find(name);
+	return find_group(name, PRIVILEGE_CONSUME);
+}
 
-	if (group == NULL)
+/* Raises an error unless the group covers the stream. */
+void
+groups_require_cover(const StreamGroup *group, const char *stream)
+{
+	if (!has_prefix(stream, group->prefix))
 		ereport(ERROR,
-				errcode(ERRCODE_UNDEFINED_OBJECT),
-				errmsg("group \"%s\" does not exist", name),
-				errhint("Call stream_create_group first."));
-	require_over_group(PRIVILEGE_CONSUME, group);
-	return group;
+				errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("group \"%s\" does not cover stream \"%s\"", group->name, stream),
+				errdetail("Its prefix is \"%s\".", group->prefix));
 }
 
 /*
@@ -83,19 +107,6 @@ settings_arguments(FunctionCallInfo fcinfo, int n, StreamGroup *group)
 	group->dead_letters_role = access_is_owner(GetUserId()) ? InvalidOid : GetUserId();
 }
 
-/* Returns an id for a group, which is positive and below PG_INT64_MAX. */
-static int64
-random_id(void)
-{
-	uint64 bits;
-
-	if (!pg_strong_random(&bits, sizeof(bits)))
-		ereport(ERROR,
-				errcode(ERRCODE_INTERNAL_ERROR),
-				errmsg("could not generate an id for the group"));
-	return (int64) (bits >> 2) + 1;
-}
-
 /*
  * Workers call this whenever they start, so finding that the group exists takes
  * no lock.
@@ -113,7 +124,8 @@ SQL_FUNCTION(stream_create_group)
 		PG_RETURN_BOOL(false);
 
 	retention_gate_note_write();
-	group.id = random_id();
+	group.id = group.lineage = group_list_random_id();
+	group.paused_at = group.resumes_at = DT_NOBEGIN;
 	do
 	{
 		const StreamGroup *existing = group_list_lock(group.name, false);
@@ -188,11 +200,114 @@ SQL_FUNCTION(stream_drop_group)
 	if (group == NULL)
 		PG_RETURN_BOOL(false);
 	group->name = NULL;
-	group_changes_alert(group->id);
 	group_list_store(group);
 	retention_gate_note_write();
 	transaction_schedule_retention(GetCurrentTimestamp());
 	PG_RETURN_BOOL(true);
+}
+
+/*
+ * Takes the list's lock and locks the row of a group that must exist, for a
+ * caller with that privilege.
+ */
+static StreamGroup *
+lock_group(const char *name, Privilege privilege)
+{
+	StreamGroup *group;
+
+	(void) find_group(name, privilege);
+	retention_gate_note_write();
+	group = group_list_lock(name, true);
+	if (group == NULL)
+		groups_raise_unknown(name);
+	require_over_group(privilege, group);
+	return group;
+}
+
+/*
+ * A pause is kept in the group's row, of which every backend has a copy, so it
+ * costs a claim no look-up.  One that would change nothing is not written, since
+ * each write makes all backends read the groups again.
+ */
+SQL_FUNCTION(stream_pause_group)
+{
+	const char *name = name_argument(fcinfo, 0, "group name");
+	Interval pause_for = PG_ARGISNULL(1) ? (Interval){0} : interval_argument(fcinfo, 1, "pause_for", NULL);
+	StreamGroup *group;
+	TimestampTz until;
+	TimestampTz now;
+
+	transaction_begin_write("stream_pause_group()");
+	group = lock_group(name, PRIVILEGE_CONSUME);
+	now = GetCurrentTimestamp();
+	until = PG_ARGISNULL(1) ? NEVER : now + interval_microseconds(&pause_for);
+	if (until <= (group_is_paused(group, now) ? group->resumes_at : now))
+	{
+		group_list_unlock();
+		PG_RETURN_VOID();
+	}
+
+	if (!group_is_paused(group, now))
+		group->paused_at = now;
+	group->resumes_at = until;
+	group_list_store(group);
+	PG_RETURN_VOID();
+}
+
+SQL_FUNCTION(stream_resume_group)
+{
+	const char *name = name_argument(fcinfo, 0, "group name");
+	StreamGroup *group;
+	TimestampTz now;
+
+	transaction_begin_write("stream_resume_group()");
+	group = lock_group(name, PRIVILEGE_CONSUME);
+	now = GetCurrentTimestamp();
+	if (!group_is_paused(group, now))
+	{
+		group_list_unlock();
+		PG_RETURN_BOOL(false);
+	}
+
+	group->paused_at = DT_NOBEGIN;
+	group->resumes_at = now;
+	group_list_store(group);
+	PG_RETURN_BOOL(true);
+}
+
+/*
+ * A reset drops the group, and creates one that starts from the moment, with the
+ * same name, settings and pause.  Positions, failures and claims go by the id,
+ * so they are void at once, and are swept like any dropped group's.
+ */
+SQL_FUNCTION(stream_reset_group)
+{
+	const char *name = name_argument(fcinfo, 0, "group name");
+	StreamGroup *dropped;
+	StreamGroup successor;
+	TimestampTz since;
+	List *open_entries;
+	GroupCall call;
+
+	require_argument(fcinfo, 1, "moment");
+	transaction_begin_write("stream_reset_group()");
+	(void) find_group(name, PRIVILEGE_MANAGE);
+	since = PG_GETARG_TIMESTAMPTZ(1);
+	open_entries = open_entries_before(&since);
+
+	dropped = lock_group(name, PRIVILEGE_MANAGE);
+	successor = *dropped;
+	successor.id = group_list_random_id();
+	successor.created_at = GetCurrentTimestamp();
+	successor.since = since;
+	group_list_replace(dropped, &successor);
+
+	group_call_begin(&call, &successor, LATEST);
+	open_entries_queue(&call, open_entries);
+	backfill_begin(&call);
+	(void) backfill_step(&call, BACKFILL_STEP);
+	group_call_end(&call);
+	PG_RETURN_VOID();
 }
 
 /*
@@ -225,11 +340,7 @@ SQL_FUNCTION(stream_seek_group)
 	Stream stream;
 	GroupCall call;
 
-	if (!has_prefix(name, group->prefix))
-		ereport(ERROR,
-				errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("group \"%s\" does not cover stream \"%s\"", group_name, name),
-				errdetail("Its prefix is \"%s\".", group->prefix));
+	groups_require_cover(group, name);
 	transaction_begin_write("stream_seek_group()");
 	retention_gate_note_write();
 

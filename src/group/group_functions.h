@@ -8,5 +8,7 @@
 #include "group/group_list.h"
 
 extern StreamGroup *groups_find_to_consume(const char *name);
+extern void groups_require_cover(const StreamGroup *group, const char *stream);
+NORETURN extern void groups_raise_unknown(const char *name);
 
 #endif /* STREAMS_GROUP_FUNCTIONS_H */

@@ -58,6 +58,9 @@ group_list_read_row(const RowScan *rows)
 	};
 	if (rows_has_value(rows, GROUPS_DEAD_LETTERS_ROLE))
 		group->dead_letters_role = DatumGetObjectId(rows->values[GROUPS_DEAD_LETTERS_ROLE]);
+	group->lineage = rows_has_value(rows, GROUPS_LINEAGE) ? DatumGetInt64(rows->values[GROUPS_LINEAGE]) : group->id;
+	group->paused_at = rows_has_value(rows, GROUPS_PAUSED_AT) ? DatumGetTimestampTz(rows->values[GROUPS_PAUSED_AT]) : DT_NOBEGIN;
+	group->resumes_at = rows_has_value(rows, GROUPS_RESUMES_AT) ? DatumGetTimestampTz(rows->values[GROUPS_RESUMES_AT]) : DT_NOBEGIN;
 	return group;
 }
 
@@ -226,6 +229,16 @@ group_list_find_id(int64 id)
 	return search(&(StreamGroup){.id = id}, by_id, compare_ids);
 }
 
+StreamGroup *
+group_list_find_lineage(int64 lineage)
+{
+	refresh();
+	for (int i = 0; i < num_known; i++)
+		if (by_id[i]->lineage == lineage)
+			return copy_group(by_id[i]);
+	return NULL;
+}
+
 /*
  * Returns the groups whose prefix the name has.  Each such prefix is also a
  * prefix of the last one that sorts before the name, so one binary search and a
@@ -321,14 +334,10 @@ group_list_unlock(void)
 	LockRelease(&tag, ExclusiveLock, false);
 }
 
-/*
- * Updates the group's row, or inserts one if it has no TID. The caller holds
- * the list's lock, which this releases.
- */
-void
-group_list_store(StreamGroup *group)
+/* Updates the group's row, or inserts one if it has no TID. */
+static void
+write_row(StreamGroup *group)
 {
-	Relation table = tables_open(TABLE_GROUPS, RowExclusiveLock);
 	Datum values[GROUPS_COLUMNS] = {
 		[GROUPS_ID] = Int64GetDatum(group->id),
 		[GROUPS_CREATED_AT] = TimestampTzGetDatum(group->created_at),
@@ -338,21 +347,65 @@ group_list_store(StreamGroup *group)
 		[GROUPS_MAX_ATTEMPTS] = Int64GetDatum(group->max_attempts),
 		[GROUPS_DEAD_LETTERS] = group->dead_letters == NULL ? (Datum) 0 : CStringGetTextDatum(group->dead_letters),
 		[GROUPS_DEAD_LETTERS_ROLE] = ObjectIdGetDatum(group->dead_letters_role),
+		[GROUPS_LINEAGE] = Int64GetDatum(group->lineage),
+		[GROUPS_PAUSED_AT] = TimestampTzGetDatum(group->paused_at),
+		[GROUPS_RESUMES_AT] = TimestampTzGetDatum(group->resumes_at),
 	};
 	const bool nulls[GROUPS_COLUMNS] = {
 		[GROUPS_NAME] = group->name == NULL,
 		[GROUPS_MAX_ATTEMPTS] = group->max_attempts == 0,
 		[GROUPS_DEAD_LETTERS] = group->dead_letters == NULL,
 		[GROUPS_DEAD_LETTERS_ROLE] = group->dead_letters == NULL || !OidIsValid(group->dead_letters_role),
+		[GROUPS_PAUSED_AT] = group->paused_at == DT_NOBEGIN,
+		[GROUPS_RESUMES_AT] = group->resumes_at == DT_NOBEGIN,
 	};
 
 	if (ItemPointerIsValid(&group->tid))
 		rows_update(TABLE_GROUPS, values, nulls, &group->tid);
 	else
 		rows_insert(TABLE_GROUPS, values, nulls, &group->tid);
-	group_list_unlock();
 	group_changes_define(group->id);
+}
+
+/*
+ * Updates the group's row, or inserts one if it has no TID. The caller holds
+ * the list's lock, which this releases.
+ */
+void
+group_list_store(StreamGroup *group)
+{
+	Relation table = tables_open(TABLE_GROUPS, RowExclusiveLock);
+
+	write_row(group);
+	group_list_unlock();
 	CacheInvalidateRelcache(table);
 	table_close(table, NoLock);
 	CommandCounterIncrement();
+}
+
+/*
+ * As group_list_store(), for a group that takes over the name and the lineage of
+ * another, which this drops.
+ */
+void
+group_list_replace(StreamGroup *dropped, StreamGroup *successor)
+{
+	dropped->name = NULL;
+	dropped->lineage = NO_LINEAGE;
+	write_row(dropped);
+	ItemPointerSetInvalid(&successor->tid);
+	group_list_store(successor);
+}
+
+/* Returns an id for a group or a redrive, which is positive and far below PG_INT64_MAX. */
+int64
+group_list_random_id(void)
+{
+	uint64 bits;
+
+	if (!pg_strong_random(&bits, sizeof(bits)))
+		ereport(ERROR,
+				errcode(ERRCODE_INTERNAL_ERROR),
+				errmsg("could not generate a random id"));
+	return (int64) (bits >> 2) + 1;
 }

@@ -9,6 +9,7 @@
  */
 #include "postgres.h"
 
+#include "utils/builtins.h"
 #include "utils/hsearch.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
@@ -18,7 +19,7 @@
 #include "group/failures.h"
 #include "group/group_stats.h"
 #include "group/position.h"
-#include "group/ready_queue.h"
+#include "group/redrives.h"
 #include "stream/entries.h"
 
 typedef struct StatsWalk
@@ -26,14 +27,18 @@ typedef struct StatsWalk
 	HTAB *seen; /* ids of streams */
 	StreamLagReceiver receive;
 	void *arg;
+	bool with_redrives;
 } StatsWalk;
+
+const char *const lag_state_names[NUM_STATES] = {"idle", "ready", "working", "retrying", "parked", "blocked", "trimmed"};
 
 /* Takes the entry that the scan is at for the first unfinished one. */
 static void
 set_oldest(StreamLag *stats, const RowScan *rows, int64 last_seq)
 {
 	stats->oldest = stats->ready_since = DatumGetTimestampTz(rows->values[ENTRIES_CREATED_AT]);
-	stats->lag = last_seq - DatumGetInt64(rows->values[ENTRIES_SEQ]) + 1;
+	stats->next_seq = DatumGetInt64(rows->values[ENTRIES_SEQ]);
+	stats->lag = last_seq - stats->next_seq + 1;
 }
 
 /*
@@ -89,22 +94,37 @@ add_failure(GroupCall *call, const Position *position, StreamLag *stats)
 	stats->error = failures_error(call, &failure);
 	if (position->state == POSITION_CLAIMED || position->due_at == NOT_QUEUED || position->due_at != failure.due_at)
 		return;
+	stats->next_seq = failure.seq;
 	if (failure.due_at == NEVER)
 		stats->state = LAG_STATE_PARKED;
 	else if (failure.given_up)
 		stats->state = LAG_STATE_RETRYING;
 }
 
-/* Has an open transaction claimed the stream?  No snapshot shows that. */
-static bool
-is_being_claimed(GroupCall *call, int64 stream_id)
+/* Counts a stream as being worked on if an open transaction has claimed it, which no snapshot shows. */
+static void
+add_open_claim(GroupCall *call, int64 stream_id, StreamLag *stats)
 {
 	Position latest;
 
 	call->visibility = SEE_DIRTY;
 	position_find(call, stream_id, &latest);
 	call->visibility = SEE_SNAPSHOT;
-	return TransactionIdIsValid(latest.changer) && latest.state == POSITION_CLAIMED;
+	if (!TransactionIdIsValid(latest.changer) || latest.state != POSITION_CLAIMED)
+		return;
+	stats->state = LAG_STATE_WORKING;
+	stats->claimed = true;
+	stats->claim = latest.claim;
+}
+
+/* A stream in a claim is being worked on until the lease runs out, and is ready from then on. */
+static void
+add_claim(GroupCall *call, const Position *position, StreamLag *stats)
+{
+	stats->ready_since = claims_lease(call, &position->claim).deadline;
+	stats->state = stats->ready_since > call->now ? LAG_STATE_WORKING : LAG_STATE_READY;
+	stats->claimed = true;
+	stats->claim = position->claim;
 }
 
 /* Refines the state that the entries give by what the position says. */
@@ -112,27 +132,56 @@ static void
 add_state(GroupCall *call, const Position *position, StreamLag *stats)
 {
 	if (position->state == POSITION_CLAIMED)
-	{
-		stats->ready_since = claims_lease(call, &position->claim).deadline;
-		stats->state = stats->ready_since > call->now ? LAG_STATE_WORKING : LAG_STATE_READY;
-	}
+		add_claim(call, position, stats);
 	else if (position->due_at > call->now && position->state != POSITION_READY)
 		stats->state = LAG_STATE_RETRYING;
 	else if (position->due_at != NOT_QUEUED)
 		stats->ready_since = Max(stats->ready_since, position->due_at);
 
+	stats->retry_at = position->due_at - (ready_queue_awaits_letter(position->due_at) ? LETTER_DELAY : 0);
 	if (position->failing)
 		add_failure(call, position, stats);
-	if (stats->state == LAG_STATE_READY && is_being_claimed(call, position->stream_id))
-		stats->state = LAG_STATE_WORKING;
+}
+
+/*
+ * Adds the stream's redrives to its lag, and gives a deleted stream their name.
+ * The first of them decides the state if the stream has no other work.
+ */
+static void
+add_redrives(GroupCall *call, Stream *stream, const Position *position, StreamLag *stats)
+{
+	bool only_work = stats->state == LAG_STATE_IDLE || (stats->claimed && stats->lag <= 0);
+	Redrive first;
+	int64 count = redrives_count(call, stream->id, &first);
+
+	if (count == 0)
+		return;
+	stream->name = first.stream;
+	stats->lag += count;
+	stats->oldest = Min(stats->oldest, first.redriven_at);
+	if (!only_work)
+		return;
+
+	stats->next_seq = first.failure.seq;
+	stats->attempts = first.failure.attempts;
+	stats->error = first.error == (Datum) 0 ? NULL : TextDatumGetCString(first.error);
+	stats->retry_at = first.failure.due_at;
+	stats->ready_since = Max(first.redriven_at, first.failure.due_at);
+	if (position->state == POSITION_CLAIMED)
+		add_claim(call, position, stats);
+	else if (first.failure.due_at == NEVER)
+		stats->state = LAG_STATE_PARKED;
+	else
+		stats->state = first.failure.given_up || first.failure.due_at > call->now ? LAG_STATE_RETRYING : LAG_STATE_READY;
 }
 
 /*
  * Returns a group's lag in one stream.  Trimmed entries that are in a claim may
- * yet be acknowledged, so they are not missed so far.
+ * yet be acknowledged, so they are not missed so far.  "with_redrives" may be
+ * false if the group has none.
  */
-static StreamLag
-stats_of_stream(GroupCall *call, const Stream *stream)
+StreamLag
+group_stats_of_stream(GroupCall *call, Stream *stream, bool with_redrives)
 {
 	StreamLag stats = {.state = LAG_STATE_IDLE, .oldest = NEVER};
 	int64 gone = stream->trimmed_seq;
@@ -158,27 +207,51 @@ stats_of_stream(GroupCall *call, const Stream *stream)
 		stats.missed = 0;
 	else if (position.failing)
 		stats.missed -= failures_buried(call, stream->id, position.seq, gone);
+
+	if (with_redrives)
+		add_redrives(call, stream, &position, &stats);
+	if (stats.state == LAG_STATE_READY)
+		add_open_claim(call, stream->id, &stats);
+	if (stats.next_seq == 0)
+		stats.next_seq = position.seq + 1;
 	return stats;
 }
 
-static void
-begin_with_snapshot(GroupCall *call, const StreamGroup *group)
+/* Begins a call that shows the statement's snapshot. */
+void
+group_stats_begin(GroupCall *call, const StreamGroup *group)
 {
 	group_call_begin(call, group, GetActiveSnapshot());
 	call->visibility = SEE_SNAPSHOT;
+}
+
+bool
+group_stats_has_redrives(GroupCall *call)
+{
+	return cached_next(scan_cache_seek_id(&call->scans, INDEX_READY_DUE, SEE_SNAPSHOT, group_redrive_queue(call->group)), BackwardScanDirection);
+}
+
+/* Finds a stream.  One that is gone, and can still have redrives, looks like a deleted one. */
+Stream
+group_stats_find_stream(GroupCall *call, int64 id)
+{
+	Stream stream;
+
+	return group_call_find_stream(call, id, SEE_SNAPSHOT, &stream) ? stream : (Stream){.id = id};
 }
 
 /* Reports a group's lag in one stream, even if it has none. */
 void
 group_stats_in_stream(const StreamGroup *group, const Stream *stream, StreamLagReceiver receive, void *arg)
 {
+	Stream shown = *stream;
 	StreamLag stats;
 	GroupCall call;
 
-	begin_with_snapshot(&call, group);
-	stats = stats_of_stream(&call, stream);
+	group_stats_begin(&call, group);
+	stats = group_stats_of_stream(&call, &shown, true);
 	group_call_end(&call);
-	receive(group, stream, &stats, arg);
+	receive(group, &shown, &stats, arg);
 }
 
 /*
@@ -189,10 +262,11 @@ static bool
 report(GroupCall *call, const Stream *stream, void *arg)
 {
 	const StatsWalk *walk = arg;
-	StreamLag stats = stats_of_stream(call, stream);
+	Stream shown = *stream;
+	StreamLag stats = group_stats_of_stream(call, &shown, walk->with_redrives);
 
 	if (stats.state != LAG_STATE_IDLE || stats.missed > 0)
-		walk->receive(call->group, stream, &stats, walk->arg);
+		walk->receive(call->group, &shown, &stats, walk->arg);
 	return true;
 }
 
@@ -206,23 +280,26 @@ report_unqueued(GroupCall *call, const Stream *stream, void *arg)
 	return hash_search(((StatsWalk *) arg)->seen, &stream->id, HASH_FIND, NULL) != NULL || report(call, stream, arg);
 }
 
-/* Reports each stream that has an item in the ready queue, once. */
+/* Reports each stream that has an item in this queue, unless it has been reported. */
 static void
-report_queued(GroupCall *call, StatsWalk *walk)
+report_queued(GroupCall *call, int64 queue, StatsWalk *walk)
 {
 	MemoryContext scratch = AllocSetContextCreate(CurrentMemoryContext, "streams survey", ALLOCSET_DEFAULT_SIZES);
-	CachedScan *scan = scan_cache_seek_id(&call->scans, INDEX_READY_DUE, SEE_SNAPSHOT, call->group->id);
+	CachedScan *scan = scan_cache_seek_id(&call->scans, INDEX_READY_DUE, SEE_SNAPSHOT, queue);
 	MemoryContext caller = MemoryContextSwitchTo(scratch);
 
 	while (cached_next(scan, ForwardScanDirection))
 	{
 		int64 id = ready_queue_read(scan).stream_id;
-		Stream stream;
 		bool seen;
 
 		(void) hash_search(walk->seen, &id, HASH_ENTER, &seen);
-		if (!seen && group_call_find_stream(call, id, SEE_SNAPSHOT, &stream))
+		if (!seen)
+		{
+			Stream stream = group_stats_find_stream(call, id);
+
 			(void) report(call, &stream, walk);
+		}
 		MemoryContextReset(scratch);
 	}
 	MemoryContextSwitchTo(caller);
@@ -242,8 +319,10 @@ group_stats_of_unfinished(const StreamGroup *group, StreamLagReceiver receive, v
 	int64 missed;
 	GroupCall call;
 
-	begin_with_snapshot(&call, group);
-	report_queued(&call, &walk);
+	group_stats_begin(&call, group);
+	walk.with_redrives = group_stats_has_redrives(&call);
+	report_queued(&call, group->id, &walk);
+	report_queued(&call, group_redrive_queue(group), &walk);
 	remainder = backfill_remainder(&call);
 	if (remainder != NULL)
 		(void) backfill_walk(&call, remainder, PG_INT64_MAX, report_unqueued, &walk);

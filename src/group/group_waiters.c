@@ -21,6 +21,7 @@
 typedef struct GroupWaiter
 {
 	int64 group_id;
+	int64 redrive_queue; /* a second id under which it can be woken */
 	Oid dbid;
 	int proc_number;
 } GroupWaiter;
@@ -89,7 +90,8 @@ first_of(int64 group_id)
 {
 	Assert(LWLockHeldByMe(&queue->lock));
 	for (int i = 0; i < queue->count; i++)
-		if (queue->waiters[i].group_id == group_id && queue->waiters[i].dbid == MyDatabaseId)
+		if ((queue->waiters[i].group_id == group_id || queue->waiters[i].redrive_queue == group_id) &&
+			queue->waiters[i].dbid == MyDatabaseId)
 			return queue->waiters[i].proc_number;
 	return NO_INDEX;
 }
@@ -109,11 +111,11 @@ unlock_and_signal(int waiter, bool wake)
 }
 
 void
-group_waiters_join(int64 group_id)
+group_waiters_join(int64 group_id, int64 redrive_queue)
 {
 	Assert(!joined);
 	LWLockAcquire(&queue->lock, LW_EXCLUSIVE);
-	queue->waiters[queue->count++] = (GroupWaiter){group_id, MyDatabaseId, compat_proc_number()};
+	queue->waiters[queue->count++] = (GroupWaiter){group_id, redrive_queue, MyDatabaseId, compat_proc_number()};
 	my_group_id = group_id;
 	joined = true;
 	LWLockRelease(&queue->lock);

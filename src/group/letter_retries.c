@@ -76,6 +76,10 @@ visit_item(LetterWalk *walk, CachedScan *scan)
 		return true;
 	}
 
+	/* A redrive has claimed the stream, and the end of that claim replaces the item. */
+	if (position.state == POSITION_CLAIMED && position.due_at == item.due_at)
+		return true;
+
 	/* The sweep of a deleted stream removes its item. */
 	if (!group_call_find_stream(call, item.stream_id, SEE_DIRTY, &stream) || stream.name == NULL)
 		return true;

@@ -22,7 +22,7 @@
 #include "group/low_water.h"
 #include "shmem/segment.h"
 
-/* There is room for the lists of about a thousand groups at work, in 4.3 MB. */
+/* There is room for the lists of about 850 groups at work, in 4.3 MB. */
 #define NUM_SETS 640
 #define NUM_WAYS 8
 

@@ -14,11 +14,14 @@
 #include "base/intervals.h"
 #include "group/backfill.h"
 #include "group/claims.h"
+#include "group/erase_copies.h"
 #include "group/failures.h"
 #include "group/group_changes.h"
+#include "group/letter_records.h"
 #include "group/maintenance.h"
 #include "group/position.h"
 #include "group/ready_queue.h"
+#include "group/redrives.h"
 #include "group/repair.h"
 #include "stream/rechecks.h"
 #include "xact/transaction.h"
@@ -57,7 +60,7 @@ delete_current(GroupCall *call, TableId table, CachedScan *scan)
 
 /*
  * Deletes a row of a dropped group, with the rows that can be found only
- * through it: a position's failures, and a lease's claim.
+ * through it: a position's failures, a lease's claim, and a redrive's records.
  */
 static bool
 delete_with_dependents(GroupCall *call, TableId table, CachedScan *scan)
@@ -76,6 +79,8 @@ delete_with_dependents(GroupCall *call, TableId table, CachedScan *scan)
 		failures_clear(call, cached_int64(scan, POSITIONS_STREAM_ID), PG_INT64_MAX);
 	else if (table == TABLE_READY)
 		request_recheck(call, cached_int64(scan, READY_STREAM_ID));
+	else if (table == TABLE_REDRIVES)
+		redrives_drop_records(call, cached_int64(scan, REDRIVES_ID));
 	return true;
 }
 
@@ -87,39 +92,57 @@ delete_with_dependents(GroupCall *call, TableId table, CachedScan *scan)
  * returns NULL.
  */
 static CachedScan *
-seek_rows_of_group(GroupCall *call, IndexId index)
+seek_rows_of_group(GroupCall *call, IndexId index, int64 id)
 {
 	ScanKeyData key;
 
 	if (scan_cache_has_index(&call->scans, index))
-		return scan_cache_seek_id(&call->scans, index, SEE_DIRTY, call->group->id);
+		return scan_cache_seek_id(&call->scans, index, SEE_DIRTY, id);
 	if (index == INDEX_CLAIMS_DUE)
 		return NULL;
-	key_int64(&key, 2, BTEqualStrategyNumber, call->group->id);
+	key_int64(&key, 2, BTEqualStrategyNumber, id);
 	return scan_cache_seek(&call->scans, INDEX_POSITIONS_AT_0_2, SEE_DIRTY, 1, &key);
 }
 
 /*
+ * Deletes the rows that have "id" as their group in this index.  Returns false
+ * if it leaves some because they are in use.
+ */
+static bool
+delete_rows(GroupCall *call, IndexId index, int64 id, int64 *budget)
+{
+	CachedScan *scan = tables_have(tables_table_of(index)) ? seek_rows_of_group(call, index, id) : NULL;
+	bool all = true;
+
+	while (scan != NULL && *budget > 0 && cached_next(scan, ForwardScanDirection))
+	{
+		if (delete_with_dependents(call, tables_table_of(index), scan))
+			--*budget;
+		else
+			all = false;
+	}
+	return all;
+}
+
+/*
  * Deletes a dropped group's rows.  Returns false if it leaves some, for lack of
- * budget or because they are in use.
+ * budget or because they are in use.  What goes by the lineage stays after a
+ * reset.  The records of dead letters always stay, for stream_erase.
  */
 static bool
 delete_remains(GroupCall *call, int64 *budget)
 {
-	static const IndexId indexes[] = {INDEX_BACKFILLS, INDEX_READY_DUE, INDEX_LEASES_DUE, INDEX_CLAIMS_DUE, INDEX_POSITIONS, INDEX_MISSES};
+	static const IndexId indexes[] = {INDEX_BACKFILLS, INDEX_READY_DUE, INDEX_LEASES_DUE, INDEX_CLAIMS_DUE, INDEX_POSITIONS};
+	const StreamGroup *group = call->group;
 	bool all = true;
 
 	for (int i = 0; i < (int) lengthof(indexes); i++)
+		all &= delete_rows(call, indexes[i], group->id, budget);
+	if (group->lineage != NO_LINEAGE)
 	{
-		CachedScan *scan = seek_rows_of_group(call, indexes[i]);
-
-		while (scan != NULL && *budget > 0 && cached_next(scan, ForwardScanDirection))
-		{
-			if (delete_with_dependents(call, tables_table_of(indexes[i]), scan))
-				--*budget;
-			else
-				all = false;
-		}
+		all &= delete_rows(call, INDEX_MISSES, group->lineage, budget);
+		all &= delete_rows(call, INDEX_READY_DUE, group_redrive_queue(group), budget);
+		all &= delete_rows(call, INDEX_REDRIVES_STREAM, group->lineage, budget);
 	}
 	return all && *budget > 0;
 }
@@ -397,7 +420,7 @@ sweep_stream(const Stream *stream)
 
 	while (tables_have(TABLE_GROUPS) && (group_id = next_queued_group(stream->id, group_id)) != PG_INT64_MAX)
 		all &= sweep_for_group(stream, group_id);
-	return all;
+	return all && letter_records_sweep(stream);
 }
 
 /* The callback that keeps a new stream from inheriting a group's rows. */
@@ -417,12 +440,16 @@ highest_stream_id(int64 last)
 	else
 		last = rows_highest_id(INDEX_POSITIONS_AT_0_2, 0, last);
 	table_close(positions, AccessShareLock);
+	if (tables_have(TABLE_LETTERS))
+		last = rows_highest_id(INDEX_LETTERS, 0, last);
 	return rows_highest_id(INDEX_FAILURES, 0, rows_highest_id(INDEX_READY_STREAM, 0, last));
 }
 
 const Feature group_feature = {
 	.appended = ready_queue_note_append,
 	.removing = backfill_add_stream,
+	.trimmed = letter_records_trimmed,
+	.erased = erase_copies,
 	.sweep = sweep_stream,
 	.lag = lag_of_groups,
 	.held_by = groups_behind,

@@ -177,6 +177,22 @@ ready_queue_delete_at(ScanCache *scans, int64 group_id, int64 stream_id, Timesta
 }
 
 /*
+ * Deletes those of a stream's items that no other transaction is using.  Returns
+ * their lowest "after_seq", or PG_INT64_MAX if there were none.
+ */
+int64
+ready_queue_delete_free(ScanCache *scans, int64 group_id, int64 stream_id)
+{
+	CachedScan *scan = seek(scans, SEE_DIRTY, group_id, stream_id, BTLessEqualStrategyNumber, NEVER);
+	int64 lowest = PG_INT64_MAX;
+
+	while (cached_next(scan, ForwardScanDirection))
+		if (ready_queue_delete(scans, scan))
+			lowest = Min(lowest, cached_int64(scan, READY_AFTER_SEQ));
+	return lowest;
+}
+
+/*
  * Returns the lowest "after_seq" of the stream's items, or PG_INT64_MAX if it
  * has none.
  */

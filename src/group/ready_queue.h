@@ -44,6 +44,7 @@ extern void ready_queue_insert(ScanCache *scans, const ReadyItem *item);
 extern bool ready_queue_ensure(ScanCache *scans, const ReadyItem *item);
 extern bool ready_queue_delete(ScanCache *scans, CachedScan *scan);
 extern void ready_queue_delete_at(ScanCache *scans, int64 group_id, int64 stream_id, TimestampTz due_at);
+extern int64 ready_queue_delete_free(ScanCache *scans, int64 group_id, int64 stream_id);
 extern int64 ready_queue_lowest_seq(ScanCache *scans, Visibility visibility, int64 group_id, int64 stream_id);
 
 extern void ready_queue_note_append(const char *stream, int64 stream_id, int64 first_seq, TimestampTz now);

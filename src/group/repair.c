@@ -3,8 +3,8 @@
  *	  Keeping groups whole after plain SQL has changed the tables.
  *
  * Whatever was deleted, the cure is the same: every claim ends, and every
- * group's backfill starts again.  Only positions and failures are kept.  So
- * deleting a position replays its stream, and deleting a failure forgets it.
+ * group's backfill starts again.  Only positions, failures and redrives are kept.
+ * So deleting a position replays its stream, and deleting a failure forgets it.
  */
 #include "postgres.h"
 
@@ -12,7 +12,7 @@
 
 #include "group/backfill.h"
 #include "group/position.h"
-#include "group/ready_queue.h"
+#include "group/redrives.h"
 #include "group/repair.h"
 #include "shmem/segment.h"
 #include "xact/transaction.h"
@@ -21,7 +21,8 @@
 typedef struct GroupTable
 {
 	IndexId index;
-	int column; /* that has the group's id */
+	int column;		 /* that has the group's id */
+	bool by_lineage; /* or rather its lineage */
 } GroupTable;
 
 static const GroupTable group_tables[] = {
@@ -31,21 +32,22 @@ static const GroupTable group_tables[] = {
 	{INDEX_CLAIMS, CLAIMS_GROUP_ID},
 	{INDEX_POSITIONS, POSITIONS_GROUP_ID},
 	{INDEX_FAILURES, FAILURES_GROUP_ID},
-	{INDEX_MISSES, MISSES_GROUP_ID},
+	{INDEX_MISSES, MISSES_GROUP_ID, true},
+	{INDEX_REDRIVES_STREAM, REDRIVES_LINEAGE, true},
 };
 
 #define NUM_GROUP_TABLES lengthof(group_tables)
 
 /*
  * Do groups need a repair after rows of this table were deleted?  Counts of
- * missed seqs can simply go.
+ * missed seqs and redrives can simply go.
  */
 static bool
 is_repaired_after_delete(TableId id)
 {
 	for (const GroupTable *table = group_tables; table < group_tables + NUM_GROUP_TABLES; table++)
 		if (tables_table_of(table->index) == id)
-			return id != TABLE_MISSES;
+			return !table->by_lineage;
 	return id == TABLE_GROUPS;
 }
 
@@ -113,6 +115,24 @@ set_idle(GroupCall *call, CachedScan *scan)
 	(void) position_store(call, &position, true);
 }
 
+/* Sees to it that the redrive which the scan is at has an item. */
+static void
+queue_redrive(GroupCall *call, const CachedScan *scan)
+{
+	ReadyItem item = {group_redrive_queue(call->group), call->now, cached_int64(scan, REDRIVES_STREAM_ID), cached_int64(scan, REDRIVES_SEQ) - 1};
+
+	(void) ready_queue_ensure(&call->scans, &item);
+}
+
+/* Finds the group of a row.  An item of a redrive queue has the lineage, negated. */
+static const StreamGroup *
+find_group(const GroupTable *table, int64 id)
+{
+	if (id < 0 && id > PG_INT64_MIN)
+		return group_list_find_lineage(-id);
+	return table->by_lineage ? group_list_find_lineage(id) : group_list_find_id(id);
+}
+
 /*
  * Removes a table's rows of groups that are gone.  With "reset", it also
  * repairs those of the others.
@@ -121,6 +141,7 @@ static void
 repair_table(const GroupTable *table, bool reset)
 {
 	TableId id = tables_table_of(table->index);
+	int64 group_id = 0;
 	CachedScan *scan;
 	GroupCall call;
 
@@ -128,13 +149,20 @@ repair_table(const GroupTable *table, bool reset)
 	scan = scan_cache_seek(&call.scans, scan_cache_has_index(&call.scans, table->index) ? table->index : INDEX_POSITIONS_AT_0_2, SEE_DIRTY, 0, NULL);
 	while (cached_next(scan, ForwardScanDirection))
 	{
-		if (call.group == NULL || call.group->id != cached_int64(scan, table->column))
-			call.group = group_list_find_id(cached_int64(scan, table->column));
+		if (group_id != cached_int64(scan, table->column))
+		{
+			group_id = cached_int64(scan, table->column);
+			call.group = find_group(table, group_id);
+		}
 
+		if (call.group == NULL && id == TABLE_REDRIVES)
+			redrives_drop_records(&call, cached_int64(scan, REDRIVES_ID));
 		if (call.group == NULL || (reset && !should_keep(&call, table->index, scan)))
 			(void) scan_cache_delete(&call.scans, id, &scan->rows.tid, true);
 		else if (reset && id == TABLE_POSITIONS)
 			set_idle(&call, scan);
+		else if (reset && id == TABLE_REDRIVES)
+			queue_redrive(&call, scan);
 	}
 	group_call_end(&call);
 }
@@ -149,11 +177,13 @@ repair_after_delete(TableId id)
 	const GroupTable *end = group_tables + NUM_GROUP_TABLES;
 
 	for (const GroupTable *table = group_tables; table < end; table++)
-		table_close(tables_open(tables_table_of(table->index), ExclusiveLock), NoLock);
+		if (tables_have(tables_table_of(table->index)))
+			table_close(tables_open(tables_table_of(table->index), ExclusiveLock), NoLock);
 
 	CommandCounterIncrement();
 	for (const GroupTable *table = group_tables; table < end; table++)
-		repair_table(table, id != TABLE_GROUPS);
+		if (tables_have(tables_table_of(table->index)))
+			repair_table(table, id != TABLE_GROUPS);
 	if (id != TABLE_GROUPS)
 		restart_backfills();
 }

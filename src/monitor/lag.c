@@ -50,8 +50,6 @@ typedef struct GroupTotals
 /* Adds the row for one checkpoint, which is so many entries behind. */
 typedef void (*AddCheckpoint)(ReturnSetInfo *result, const RowScan *rows, const Stream *stream, int64 behind);
 
-static const char *const state_names[NUM_STATES] = {"idle", "ready", "working", "retrying", "parked", "blocked", "trimmed"};
-
 /*
  * Translates a stored time to the clock as it is now, which may have been set
  * back since.
@@ -110,6 +108,15 @@ add_to_totals(const StreamGroup *group, const Stream *stream, const StreamLag *l
 		totals->ready_since = Min(totals->ready_since, ready_since);
 }
 
+/* Returns from when on the group could have handed out work, or NEVER during a pause. */
+static TimestampTz
+working_since(const StreamGroup *group)
+{
+	TimestampTz since = Max(group->created_at, group->resumes_at);
+
+	return group_is_paused(group, GetCurrentTimestamp()) ? NEVER : past(since);
+}
+
 static void
 add_group_state(ReturnSetInfo *result, const StreamGroup *group)
 {
@@ -123,7 +130,7 @@ add_group_state(ReturnSetInfo *result, const StreamGroup *group)
 		Int64GetDatum(totals.streams[LAG_STATE_PARKED]),
 		Int64GetDatum(totals.lag),
 		time_since(totals.oldest),
-		time_since(Max(totals.ready_since, past(group->created_at))),
+		time_since(Max(totals.ready_since, working_since(group))),
 		Int64GetDatum(counted + totals.missed),
 	};
 
@@ -160,7 +167,7 @@ add_lag(ReturnSetInfo *result, const char *consumer, const char *kind, const cha
 		[LAG_CHECKPOINT] = Int64GetDatum(lag->checkpoint),
 		[LAG_LAG] = Int64GetDatum(lag->lag),
 		[LAG_LAG_TIME] = time_since(lag->oldest),
-		[LAG_STATE] = CStringGetTextDatum(state_names[lag->state]),
+		[LAG_STATE] = CStringGetTextDatum(lag_state_names[lag->state]),
 		[LAG_ATTEMPTS] = Int64GetDatum(lag->attempts),
 		[LAG_LAST_ERROR] = shows_error ? CStringGetTextDatum(lag->error) : (Datum) 0,
 	};

@@ -69,6 +69,13 @@ rows_has_value(const RowScan *rows, int column)
 	return column < rows->slot->tts_tupleDescriptor->natts && !rows->nulls[column];
 }
 
+/* A column of the current row that is passed by reference, or 0 if it is NULL. */
+static inline Datum
+rows_datum_or_zero(const RowScan *rows, int column)
+{
+	return rows_has_value(rows, column) ? rows->values[column] : (Datum) 0;
+}
+
 /* The current row's header.  Its xmax can be read only under the buffer's lock. */
 static inline HeapTupleHeader
 rows_header(const RowScan *rows)

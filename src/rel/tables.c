@@ -59,13 +59,18 @@ static const Oid rechecks_types[RECHECKS_COLUMNS] = {INT8OID};
 static const Oid grants_types[GRANTS_COLUMNS] = {REGROLEOID, TEXTOID, TEXTOID};
 static const Oid scheduled_types[SCHEDULED_COLUMNS] = {INT8OID, TIMESTAMPTZOID, TIMESTAMPTZOID, TEXTOID, TEXTOID, BYTEAOID};
 static const Oid prefixes_types[PREFIXES_COLUMNS] = {TEXTOID, INTERVALOID, INT8OID, INTERVALOID, INTERVALOID};
-static const Oid groups_types[GROUPS_COLUMNS] = {INT8OID, TIMESTAMPTZOID, TIMESTAMPTZOID, TEXTOID, TEXTOID, INT8OID, TEXTOID, REGROLEOID};
+static const Oid groups_types[GROUPS_COLUMNS] = {
+	INT8OID, TIMESTAMPTZOID, TIMESTAMPTZOID, TEXTOID, TEXTOID, INT8OID, TEXTOID, REGROLEOID, INT8OID, TIMESTAMPTZOID, TIMESTAMPTZOID};
 static const Oid enrolments_types[BACKFILLS_COLUMNS] = {INT8OID, BOOLOID, TEXTOID};
 static const Oid ready_queue_types[READY_COLUMNS] = {INT8OID, TIMESTAMPTZOID, INT8OID, INT8OID};
 static const Oid positions_types[POSITIONS_COLUMNS] = {INT8OID, INT8OID, INT8OID, INT8OID, BOOLOID, UUIDOID, TIMESTAMPTZOID, CHAROID};
 static const Oid failures_types[FAILURES_COLUMNS] = {INT8OID, INT8OID, INT8OID, INT8OID, TIMESTAMPTZOID, BOOLOID, BOOLOID, TEXTOID};
-static const Oid claims_types[CLAIMS_COLUMNS] = {UUIDOID, INT8OID, INT8ARRAYOID, TEXTARRAYOID, TIMESTAMPTZOID};
+static const Oid claims_types[CLAIMS_COLUMNS] = {UUIDOID, INT8OID, INT8ARRAYOID, TEXTARRAYOID, TIMESTAMPTZOID, TIMESTAMPTZOID, INT8OID, TEXTOID};
 static const Oid leases_types[LEASES_COLUMNS] = {INT8OID, TIMESTAMPTZOID, UUIDOID};
+static const Oid letters_types[LETTERS_COLUMNS] = {INT8OID, INT8OID, INT8OID, INT8OID, INT8OID, TIMESTAMPTZOID, TEXTOID, INT8OID};
+static const Oid redrives_types[REDRIVES_COLUMNS] = {
+	INT8OID, INT8OID, INT8OID, INT8OID, TIMESTAMPTZOID, TIMESTAMPTZOID, INT8OID, INT8OID, TIMESTAMPTZOID,
+	BOOLOID, BOOLOID, TEXTOID, TEXTOID, TEXTOID, BYTEAOID, TEXTOID};
 static const Oid misses_types[MISSES_COLUMNS] = {INT8OID, INT8OID};
 
 static const TableShape table_shapes[NUM_TABLES] = {
@@ -76,13 +81,15 @@ static const TableShape table_shapes[NUM_TABLES] = {
 	[TABLE_GRANTS] = {"stream_grants", GRANTS_COLUMNS, 3, grants_types, SCHEMA_0_1},
 	[TABLE_PREFIXES] = {"stream_prefixes", PREFIXES_COLUMNS, 1, prefixes_types, SCHEMA_0_2},
 	[TABLE_SCHEDULED] = {"stream_scheduled_entries", SCHEDULED_COLUMNS, 3, scheduled_types, SCHEMA_0_3},
-	[TABLE_GROUPS] = {"stream_group_catalog", GROUPS_COLUMNS, 4, groups_types, SCHEMA_0_2, .added = 1},
+	[TABLE_GROUPS] = {"stream_group_catalog", GROUPS_COLUMNS, 4, groups_types, SCHEMA_0_2, .added = 4},
 	[TABLE_BACKFILLS] = {"stream_group_enrolments", BACKFILLS_COLUMNS, 2, enrolments_types, SCHEMA_0_2},
 	[TABLE_READY] = {"stream_group_markers", READY_COLUMNS, 4, ready_queue_types, SCHEMA_0_2},
 	[TABLE_POSITIONS] = {"stream_group_positions", POSITIONS_COLUMNS, 5, positions_types, SCHEMA_0_2, .added = 1},
 	[TABLE_FAILURES] = {"stream_group_failures", FAILURES_COLUMNS, 7, failures_types, SCHEMA_0_2},
-	[TABLE_CLAIMS] = {"stream_group_claims", CLAIMS_COLUMNS, 2, claims_types, SCHEMA_0_2, .added = 1},
+	[TABLE_CLAIMS] = {"stream_group_claims", CLAIMS_COLUMNS, 2, claims_types, SCHEMA_0_2, .added = 4},
 	[TABLE_LEASES] = {"stream_group_leases", LEASES_COLUMNS, 3, leases_types, SCHEMA_0_2},
+	[TABLE_LETTERS] = {"stream_group_letters", LETTERS_COLUMNS, 7, letters_types, SCHEMA_0_3},
+	[TABLE_REDRIVES] = {"stream_group_redrives", REDRIVES_COLUMNS, 12, redrives_types, SCHEMA_0_3},
 	[TABLE_MISSES] = {"stream_group_misses", MISSES_COLUMNS, 2, misses_types, SCHEMA_0_2},
 };
 
@@ -111,6 +118,11 @@ static const IndexShape index_shapes[NUM_INDEXES] = {
 	[INDEX_CLAIMS_DUE] = {"stream_group_claims_due", TABLE_CLAIMS, false, 2, {CLAIMS_GROUP_ID, CLAIMS_DEADLINE}, .added = true},
 	[INDEX_LEASES_DUE] = {"stream_group_leases_due", TABLE_LEASES, false, 2, {LEASES_GROUP_ID, LEASES_DEADLINE}},
 	[INDEX_LEASES_CLAIM] = {"stream_group_leases_claim", TABLE_LEASES, false, 1, {LEASES_CLAIM}},
+	[INDEX_LETTERS] = {"stream_group_letters_pkey", TABLE_LETTERS, false, 3, {LETTERS_LETTER_STREAM_ID, LETTERS_LETTER_SEQ, LETTERS_DEPTH}},
+	[INDEX_LETTERS_SOURCE] = {"stream_group_letters_source", TABLE_LETTERS, false, 2, {LETTERS_STREAM, LETTERS_SEQ}},
+	[INDEX_LETTERS_UNREDRIVEN] = {"stream_group_letters_unredriven", TABLE_LETTERS, true, 3, {LETTERS_LINEAGE, LETTERS_LETTER_STREAM_ID, LETTERS_LETTER_SEQ}},
+	[INDEX_REDRIVES] = {"stream_group_redrives_pkey", TABLE_REDRIVES, false, 1, {REDRIVES_ID}},
+	[INDEX_REDRIVES_STREAM] = {"stream_group_redrives_stream", TABLE_REDRIVES, false, 3, {REDRIVES_LINEAGE, REDRIVES_STREAM_ID, REDRIVES_SEQ}},
 	[INDEX_MISSES] = {"stream_group_misses_group", TABLE_MISSES, false, 1, {MISSES_GROUP_ID}},
 };
 

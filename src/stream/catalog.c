@@ -11,6 +11,7 @@
 #include "access/xlog.h"
 #include "utils/builtins.h"
 #include "utils/datum.h"
+#include "utils/jsonb.h"
 #include "utils/snapmgr.h"
 
 #include "base/intervals.h"
@@ -382,18 +383,56 @@ catalog_update(Stream *stream)
 	transaction_schedule_retention(stream->due_at);
 }
 
+static Datum
+name_as_jsonb(const char *name)
+{
+	JsonbValue value = {.type = jbvString, .val.string = {(int) strlen(name), unconstify(char *, name)}};
+
+	return JsonbPGetDatum(JsonbValueToJsonb(&value));
+}
+
+/*
+ * Return pointers to the ids of the streams that had this name, and are deleted
+ * but not swept yet.
+ */
+List *
+catalog_find_deleted(const char *name)
+{
+	Datum wanted = name_as_jsonb(name);
+	List *ids = NIL;
+	ScanKeyData key;
+	RowScan rows;
+
+	ScanKeyEntryInitialize(&key, SK_ISNULL | SK_SEARCHNULL, 1, InvalidStrategy, InvalidOid, InvalidOid, InvalidOid, (Datum) 0);
+	rows_begin(&rows, INDEX_CATALOG_NAME, LATEST, 1, &key);
+	while (rows_next(&rows, ForwardScanDirection))
+	{
+		int64 id = DatumGetInt64(rows.values[CATALOG_ID]);
+
+		if (!rows.nulls[CATALOG_METADATA] && datum_image_eq(rows.values[CATALOG_METADATA], wanted, false, -1))
+			ids = lappend(ids, memcpy(palloc(sizeof(id)), &id, sizeof(id)));
+	}
+	rows_end(&rows);
+	return ids;
+}
+
 /*
  * Free a stream's name, and leave its row for retention to sweep.  The caller
  * has locked the row, and has appended the tombstone.
+ *
+ * The name takes the place of the metadata, so that stream_erase can find the
+ * entries until they are swept.
  */
 void
 catalog_mark_deleted(Stream *stream)
 {
+	Datum former_name = stream->name != NULL ? name_as_jsonb(stream->name) : stream->settings.metadata;
+
 	/* Using up an id lets catalog_is_gone() decide on a standby. */
 	sequences_skip_id(stream->id + 1);
 
 	stream->name = NULL;
-	stream->settings = (StreamSettings){0};
+	stream->settings = (StreamSettings){.metadata = former_name};
 	stream->due_at = GetCurrentTimestamp();
 	catalog_update(stream);
 }

@@ -40,6 +40,7 @@ extern bool catalog_may_show_stale_rows(void);
 extern bool catalog_find(const char *name, Snapshot snapshot, Stream *stream, TransactionId *creator);
 extern bool catalog_find_id(int64 id, Snapshot snapshot, Stream *stream);
 extern bool catalog_is_gone(const char *name, int64 id);
+extern List *catalog_find_deleted(const char *name);
 extern bool catalog_lock(const char *name, int64 id, Stream *stream);
 extern RowLockResult catalog_try_lock(int64 id, Stream *stream);
 extern void catalog_create(const char *name, const StreamSettings *settings, const TailHint *hint, Stream *stream);

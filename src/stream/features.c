@@ -46,10 +46,24 @@ features_removing(const struct Stream *stream)
 }
 
 void
+features_trimmed(const struct Stream *stream, int64 after)
+{
+	foreach_feature(feature, trimmed)
+		feature->trimmed(stream, after);
+}
+
+void
 features_erase(const Erasure *erasure)
 {
 	foreach_feature(feature, erase)
 		feature->erase(erasure);
+}
+
+void
+features_erased(const Erasure *erasure)
+{
+	foreach_feature(feature, erased)
+		feature->erased(erasure);
 }
 
 /* Stops at the first feature that cannot finish. */

@@ -36,6 +36,7 @@ typedef struct Erasure
 	const struct Stream *stream; /* the one that has the name, with its catalog row locked; or NULL */
 	bool covers_earlier;		 /* it also applies to deleted streams that had the name */
 	List *stream_ids;			 /* pointers to the ids of those that it applies to and that have a catalog row */
+	int64 last_seq;				 /* for "erased": later entries of "stream" have stayed as they were */
 } Erasure;
 
 /* The callbacks of one feature.  Any may be NULL.  None runs after commit, so all may raise an error. */
@@ -53,8 +54,16 @@ typedef struct Feature
 	 */
 	void (*removing)(const struct Stream *stream);
 
-	/* stream_erase has emptied the entries, and the feature's copies are to go too.  This may wait for transactions. */
+	/* A stream that is not deleted has lost its entries from behind "after" to its trimmed_seq.  This must not wait. */
+	void (*trimmed)(const struct Stream *stream, int64 after);
+
+	/*
+	 * stream_erase calls the first before it looks at the entries, for what would
+	 * become an entry, and the second once it has emptied them, for their copies.
+	 * Both may wait for transactions.
+	 */
 	void (*erase)(const Erasure *erasure);
+	void (*erased)(const Erasure *erasure);
 
 	/* Removes the feature's rows for a deleted stream that has no entries left.  Returns false if some are in use. */
 	bool (*sweep)(const struct Stream *stream);
@@ -94,7 +103,9 @@ extern void features_define(const Feature *const *features);
 extern void features_appended(const char *stream, int64 stream_id, int64 first_seq, TimestampTz now);
 extern void features_closed(int64 stream_id);
 extern void features_removing(const struct Stream *stream);
+extern void features_trimmed(const struct Stream *stream, int64 after);
 extern void features_erase(const Erasure *erasure);
+extern void features_erased(const Erasure *erasure);
 extern bool features_sweep(const struct Stream *stream);
 extern Lag features_lag(const struct Stream *stream, int64 last_seq);
 extern List *features_held_by(const struct Stream *stream, int64 last_seq);

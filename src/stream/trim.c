@@ -13,6 +13,7 @@
 #include "access/xact.h"
 #include "utils/snapmgr.h"
 
+#include "stream/features.h"
 #include "stream/trim.h"
 
 /* Is the scan's current entry to go?  An end entry goes only with its stream. */
@@ -117,8 +118,11 @@ void
 trim_entries(Stream *stream, Trim *trim)
 {
 	Relation table = tables_open(TABLE_ENTRIES, RowExclusiveLock);
+	int64 after = stream->trimmed_seq;
 
 	while (!trim_with_snapshot(table, stream, trim))
 		CHECK_FOR_INTERRUPTS();
 	table_close(table, NoLock);
+	if (stream->name != NULL && stream->trimmed_seq > after)
+		features_trimmed(stream, after);
 }

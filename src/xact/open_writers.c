@@ -16,9 +16,6 @@
 #include "base/common.h"
 #include "xact/open_writers.h"
 
-/* A filter has 512 bits.  A false hit only makes a reader walk further. */
-#define FILTER_WORDS 8
-
 /*
  * One backend's slot.  No lock covers it: only that backend writes it, before
  * it inserts an entry, and readers check the xid against the PGPROC.
@@ -29,6 +26,8 @@ typedef struct OpenWriter
 	pg_atomic_uint64 since;		 /* none of its entries is older; set before xid */
 	bool wake_pending;			 /* its readers' watches have yet to fire */
 	uint64 filter[FILTER_WORDS]; /* a bit per stream id, modulo its size */
+	int64 lowest_id;			 /* of the streams in the filter */
+	int64 highest_id;
 } OpenWriter;
 
 static volatile OpenWriter *writers = NULL;
@@ -73,12 +72,17 @@ open_writers_note(int64 stream_id)
 	{
 		for (int i = 0; i < FILTER_WORDS; i++)
 			writer->filter[i] = 0;
+		writer->lowest_id = writer->highest_id = stream_id;
 		pg_atomic_write_u64(&writer->since, (uint64) GetCurrentTimestamp());
 		pg_write_barrier();
 		writer->xid = xid;
 		pg_memory_barrier();
 	}
 	writer->wake_pending = true;
+	if (stream_id < writer->lowest_id)
+		writer->lowest_id = stream_id;
+	else if (stream_id > writer->highest_id)
+		writer->highest_id = stream_id;
 	writer->filter[word_of(stream_id)] |= bit_of(stream_id);
 }
 
@@ -105,6 +109,55 @@ open_writers_bystander(int proc_number, int64 stream_id)
 	return !appended && proc->xid == xid ? xid : InvalidTransactionId;
 }
 
+static int
+compare_starts(const ListCell *a, const ListCell *b)
+{
+	return timestamp_cmp_internal(((const WrittenStreams *) lfirst(a))->since, ((const WrittenStreams *) lfirst(b))->since);
+}
+
+/*
+ * Returns the WrittenStreams of this database's other transactions that began to
+ * append before "moment", the oldest first.  The caller has read the clock by
+ * now, and "moment" is no later.
+ */
+List *
+open_writers_before(TimestampTz moment)
+{
+	List *found = NIL;
+
+	pg_memory_barrier();
+	for (int i = 0; i < MaxBackends; i++)
+	{
+		const volatile PGPROC *proc = &ProcGlobal->allProcs[i];
+		TransactionId xid = writers[i].xid;
+		WrittenStreams written;
+
+		pg_read_barrier();
+		written.since = (TimestampTz) pg_atomic_read_u64(&writers[i].since);
+		written.lowest_id = writers[i].lowest_id;
+		written.highest_id = writers[i].highest_id;
+		for (int word = 0; word < FILTER_WORDS; word++)
+			written.filter[word] = writers[i].filter[word];
+
+		/* If the transaction still runs, the slot was not its successor's. */
+		pg_read_barrier();
+		if (TransactionIdIsValid(xid) && proc->xid == xid && proc->databaseId == MyDatabaseId && proc != MyProc && written.since < moment)
+			found = lappend(found, memcpy(palloc(sizeof(written)), &written, sizeof(written)));
+	}
+	list_sort(found, compare_starts);
+	return found;
+}
+
+/* Returns the lowest id from "id" on of a stream that may be among these, or PG_INT64_MAX. */
+int64
+open_writers_next_id(const WrittenStreams *written, int64 id)
+{
+	for (id = Max(id, written->lowest_id); id <= written->highest_id; id++)
+		if (written->filter[word_of(id)] & bit_of(id))
+			return id;
+	return PG_INT64_MAX;
+}
+
 /*
  * Returns a time before which all entries of this database have committed or
  * never will, except for this transaction's own.
@@ -112,21 +165,10 @@ open_writers_bystander(int proc_number, int64 stream_id)
 TimestampTz
 open_writers_oldest(void)
 {
-	TimestampTz oldest = GetCurrentTimestamp();
+	TimestampTz now = GetCurrentTimestamp();
+	const List *open = open_writers_before(now);
 
-	pg_memory_barrier();
-	for (int i = 0; i < MaxBackends; i++)
-	{
-		const volatile PGPROC *proc = &ProcGlobal->allProcs[i];
-		TransactionId xid = writers[i].xid;
-		TimestampTz since;
-
-		pg_read_barrier();
-		since = (TimestampTz) pg_atomic_read_u64(&writers[i].since);
-		if (TransactionIdIsValid(xid) && proc->xid == xid && proc->databaseId == MyDatabaseId && proc != MyProc)
-			oldest = Min(oldest, since);
-	}
-	return oldest;
+	return open == NIL ? now : ((const WrittenStreams *) linitial(open))->since;
 }
 
 /*
