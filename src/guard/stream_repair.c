@@ -102,7 +102,7 @@ raise_reused(const Stream *stream, int64 seq)
 			errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 			errmsg("cannot delete the last entry of stream \"%s\" and keep others", stream->name),
 			errdetail("Seq %lld would be given out again.", (long long) seq),
-			errhint("To erase an entry's content, set its data or bytes to an empty string."));
+			errhint("To erase an entry's content, call stream_erase."));
 }
 
 /*
