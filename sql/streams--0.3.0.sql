@@ -121,6 +121,74 @@ SELECT pg_catalog.setval('stream_last_id'::regclass, 0::bigint, true),
 	   pg_catalog.setval('stream_activations'::regclass, 0::bigint, true);
 
 --
+-- Tables of feeds.  A feed's id and all its feed_seqs come from one counter.
+--
+
+CREATE TABLE stream_feed_catalog (
+	id				bigint NOT NULL,
+	start_seq		bigint NOT NULL,
+	history_end		bigint NOT NULL,
+	horizon			bigint NOT NULL,
+	swept_seq		bigint NOT NULL,
+	swept_links		bigint NOT NULL,
+	removals		bigint NOT NULL,
+	keep			interval NOT NULL,
+	building		boolean NOT NULL,
+	prefix			text COLLATE pg_catalog."C" NOT NULL,
+	CONSTRAINT stream_feed_catalog_pkey PRIMARY KEY (id),
+	CONSTRAINT stream_feed_catalog_keep CHECK (keep >= '0'::interval AND keep <= '1000 years'::interval)
+) WITH (fillfactor = 50, vacuum_truncate = off, toast.vacuum_truncate = off);
+CREATE INDEX stream_feed_catalog_prefix ON stream_feed_catalog (prefix);
+COMMENT ON TABLE stream_feed_catalog IS 'one row per feed';
+COMMENT ON COLUMN stream_feed_catalog.start_seq IS 'the cursor before the first entry; lower ones are of earlier feeds';
+COMMENT ON COLUMN stream_feed_catalog.history_end IS 'entries from before the feed are numbered up to this';
+COMMENT ON COLUMN stream_feed_catalog.horizon IS 'highest feed_seq that was forgotten, or start_seq';
+COMMENT ON COLUMN stream_feed_catalog.swept_seq IS 'how far the sweep has come';
+COMMENT ON COLUMN stream_feed_catalog.swept_links IS 'links that the sweep has left up to swept_seq';
+COMMENT ON COLUMN stream_feed_catalog.removals IS 'links that may have been freed since the sweep began';
+
+CREATE TABLE stream_feed_links (
+	feed_id			bigint NOT NULL,
+	feed_seq		bigint NOT NULL,
+	stream_id		bigint NOT NULL,
+	seq				bigint NOT NULL,
+	created_at		timestamptz NOT NULL,
+	entry			tid NOT NULL,
+	deleted			boolean NOT NULL,
+	stream			text COLLATE pg_catalog."C" NOT NULL,
+	part			text COLLATE pg_catalog."C",
+	mark			bigint,
+	part_mark		bigint,
+	CONSTRAINT stream_feed_links_pkey PRIMARY KEY (feed_id, feed_seq) WITH (deduplicate_items = off)
+) WITH (
+	autovacuum_vacuum_scale_factor = 0.05,
+	autovacuum_vacuum_cost_limit = 2000,
+	vacuum_index_cleanup = on,
+	vacuum_truncate = off,
+	toast.vacuum_truncate = off
+);
+CREATE INDEX stream_feed_links_part ON stream_feed_links (part, feed_seq) WITH (deduplicate_items = off) WHERE part IS NOT NULL;
+COMMENT ON TABLE stream_feed_links IS 'the order of each feed; follow one with stream_read_feed, since selecting by feed_seq can skip';
+COMMENT ON COLUMN stream_feed_links.entry IS 'where the entry was inserted; only a hint';
+COMMENT ON COLUMN stream_feed_links.deleted IS 'the link is that of its stream''s deletion';
+COMMENT ON COLUMN stream_feed_links.part IS 'the name up to the first slash behind the feed''s prefix';
+COMMENT ON COLUMN stream_feed_links.mark IS 'in some links: no other transaction had an open link up to this in the feed';
+COMMENT ON COLUMN stream_feed_links.part_mark IS 'the same for the part';
+
+CREATE TABLE stream_feed_checkpoints (
+	feed_id			bigint NOT NULL,
+	feed_seq		bigint NOT NULL,
+	prefix			text COLLATE pg_catalog."C" NOT NULL,
+	consumer		text COLLATE pg_catalog."C" NOT NULL,
+	CONSTRAINT stream_feed_checkpoints_pkey PRIMARY KEY (feed_id, prefix, consumer)
+) WITH (fillfactor = 50, vacuum_truncate = off, toast.vacuum_truncate = off);
+COMMENT ON TABLE stream_feed_checkpoints IS 'the cursor of each feed consumer; 0 is the oldest entry kept';
+
+CREATE SEQUENCE stream_feed_last_seq MINVALUE 0 MAXVALUE 9007199254740991;
+COMMENT ON SEQUENCE stream_feed_last_seq IS 'no feed has drawn a higher number';
+SELECT pg_catalog.setval('stream_feed_last_seq'::regclass, 0::bigint, true);
+
+--
 -- Tables of groups.  Those that serve as queues are vacuumed by the number of dead
 -- rows, whatever their size.
 --
@@ -302,6 +370,10 @@ SELECT pg_catalog.pg_extension_config_dump('stream_grants'::regclass,
 	'WHERE role::pg_catalog.oid IN (SELECT oid FROM pg_catalog.pg_roles UNION ALL SELECT 0)'::text);
 
 SELECT pg_catalog.pg_extension_config_dump('stream_prefixes'::regclass, ''::text);
+SELECT pg_catalog.pg_extension_config_dump('stream_feed_catalog'::regclass, ''::text);
+SELECT pg_catalog.pg_extension_config_dump('stream_feed_links'::regclass, ''::text);
+SELECT pg_catalog.pg_extension_config_dump('stream_feed_checkpoints'::regclass, ''::text);
+SELECT pg_catalog.pg_extension_config_dump('stream_feed_last_seq'::regclass, ''::text);
 SELECT pg_catalog.pg_extension_config_dump('stream_group_catalog'::regclass, ''::text);
 SELECT pg_catalog.pg_extension_config_dump('stream_group_enrolments'::regclass, ''::text);
 SELECT pg_catalog.pg_extension_config_dump('stream_group_markers'::regclass, ''::text);
@@ -559,6 +631,71 @@ RETURNS boolean AS 'MODULE_PATHNAME' LANGUAGE C;
 COMMENT ON FUNCTION stream_drop_consumer(text, text) IS 'remove a checkpoint; true if it existed';
 
 --
+-- Feeds
+--
+
+CREATE FUNCTION stream_create_feed(prefix text, keep interval DEFAULT '1 day')
+RETURNS boolean AS 'MODULE_PATHNAME' LANGUAGE C;
+COMMENT ON FUNCTION stream_create_feed(text, interval) IS 'give the entries under a prefix one order; false if a feed covers it';
+
+CREATE FUNCTION stream_drop_feed(prefix text)
+RETURNS boolean AS 'MODULE_PATHNAME' LANGUAGE C;
+COMMENT ON FUNCTION stream_drop_feed(text) IS 'remove a feed and its consumers, and keep the entries; true if it existed';
+
+CREATE FUNCTION stream_read_feed(prefix text, after bigint DEFAULT NULL,
+	max_entries bigint DEFAULT 1000, skip_removed boolean DEFAULT false)
+RETURNS TABLE (stream text, seq bigint, data text, bytes bytea, end_status text,
+	created_at timestamptz, stream_id bigint, feed_seq bigint, kind text)
+AS 'MODULE_PATHNAME' LANGUAGE C ROWS 100;
+COMMENT ON FUNCTION stream_read_feed(text, bigint, bigint, boolean) IS 'entries under a prefix after a cursor, in the feed''s order, never skipping';
+
+CREATE FUNCTION stream_read_feeds(prefixes text[], after bigint[] DEFAULT NULL,
+	max_entries bigint DEFAULT 1000, skip_removed boolean DEFAULT false)
+RETURNS TABLE (prefix text, stream text, seq bigint, data text, bytes bytea, end_status text,
+	created_at timestamptz, stream_id bigint, feed_seq bigint, kind text)
+AS 'MODULE_PATHNAME' LANGUAGE C;
+COMMENT ON FUNCTION stream_read_feeds(text[], bigint[], bigint, boolean) IS 'stream_read_feed for several prefixes, in a reply of bounded size';
+
+CREATE PROCEDURE stream_wait_feed(prefixes text[], after bigint[] DEFAULT NULL, timeout interval DEFAULT '30 s',
+	consumer text DEFAULT NULL, INOUT ready text[] DEFAULT NULL)
+AS 'MODULE_PATHNAME' LANGUAGE C;
+COMMENT ON PROCEDURE stream_wait_feed(text[], bigint[], interval, text, text[]) IS 'wait, without a snapshot, until a read of a prefix would return something';
+
+CREATE FUNCTION stream_feed_head(prefix text, after bigint DEFAULT NULL)
+RETURNS bigint AS 'MODULE_PATHNAME' LANGUAGE C;
+COMMENT ON FUNCTION stream_feed_head(text, bigint) IS 'the cursor for "from now on"; with after, the furthest that passes no row under the prefix';
+
+CREATE FUNCTION stream_claim_feed(consumer text, prefix text, max_entries bigint DEFAULT 1000)
+RETURNS TABLE (stream text, seq bigint, data text, bytes bytea, end_status text,
+	created_at timestamptz, stream_id bigint, feed_seq bigint, kind text)
+AS 'MODULE_PATHNAME' LANGUAGE C ROWS 100;
+COMMENT ON FUNCTION stream_claim_feed(text, text, bigint) IS 'lock a feed consumer''s checkpoint and read after it; stream_seek_feed moves it';
+
+CREATE FUNCTION stream_seek_feed(consumer text, prefix text, after bigint)
+RETURNS void AS 'MODULE_PATHNAME' LANGUAGE C;
+COMMENT ON FUNCTION stream_seek_feed(text, text, bigint) IS 'set a feed consumer''s checkpoint; NULL is the oldest entry kept';
+
+CREATE FUNCTION stream_drop_feed_consumer(consumer text, prefix text)
+RETURNS boolean AS 'MODULE_PATHNAME' LANGUAGE C;
+COMMENT ON FUNCTION stream_drop_feed_consumer(text, text) IS 'remove a feed consumer; true if it existed';
+
+CREATE FUNCTION stream_get_feeds()
+RETURNS TABLE (prefix text, keep interval, head bigint, building boolean)
+AS 'MODULE_PATHNAME' LANGUAGE C STABLE ROWS 10;
+COMMENT ON FUNCTION stream_get_feeds() IS 'rows of stream_feeds';
+
+CREATE VIEW stream_feeds AS SELECT * FROM stream_get_feeds();
+COMMENT ON VIEW stream_feeds IS 'the feeds whose prefix the caller may read or consume';
+
+CREATE FUNCTION stream_get_feed_consumers()
+RETURNS TABLE (consumer text, prefix text, checkpoint bigint, lag_time interval)
+AS 'MODULE_PATHNAME' LANGUAGE C STABLE ROWS 100;
+COMMENT ON FUNCTION stream_get_feed_consumers() IS 'rows of stream_feed_consumers';
+
+CREATE VIEW stream_feed_consumers AS SELECT * FROM stream_get_feed_consumers();
+COMMENT ON VIEW stream_feed_consumers IS 'feed consumers whose prefix the caller may read or consume';
+
+--
 -- Groups
 --
 
@@ -796,6 +933,7 @@ DECLARE
 BEGIN
 	FOREACH guarded IN ARRAY '{stream_catalog, stream_entries, stream_checkpoints, stream_rechecks, stream_grants,
 		stream_scheduled_entries,
+		stream_feed_catalog, stream_feed_links, stream_feed_checkpoints,
 		stream_group_catalog, stream_group_enrolments, stream_group_markers, stream_group_positions,
 		stream_group_letters, stream_group_redrives,
 		stream_group_failures, stream_group_claims, stream_group_leases, stream_group_misses}'::regclass[]
@@ -853,8 +991,10 @@ $$;
 GRANT SELECT ON stream_paused_groups TO PUBLIC;
 GRANT SELECT ON stream_status, stream_retention, stream_consumers, stream_groups, stream_defaults TO PUBLIC;
 GRANT SELECT ON stream_scheduled, stream_scheduled_overdue TO PUBLIC;
+GRANT SELECT ON stream_feeds, stream_feed_consumers TO PUBLIC;
 
 -- For pg_dump.
+GRANT SELECT ON stream_feed_catalog, stream_feed_links, stream_feed_checkpoints, stream_feed_last_seq TO pg_database_owner;
 GRANT SELECT ON stream_catalog, stream_entries, stream_checkpoints, stream_rechecks,
 	stream_grants, stream_prefixes, stream_last_id, stream_activations,
 	stream_scheduled_entries,

@@ -33,6 +33,11 @@
 #include "caller/handover.h"
 #include "capture/capture_creator.h"
 #include "consumer/consume.h"
+#include "feed/feed_changes.h"
+#include "feed/feed_counter.h"
+#include "feed/feed_feature.h"
+#include "feed/feed_writers.h"
+#include "feed/history_worker.h"
 #include "group/backfill.h"
 #include "group/clock_steps.h"
 #include "group/group_changes.h"
@@ -74,7 +79,7 @@ PG_MODULE_MAGIC;
  * Scheduled entries come next, so that no other feature's failing maintenance
  * keeps them from being discovered after a start.
  */
-static const Feature *const features[] = {&consumer_feature, &schedule_feature, &group_feature, NULL};
+static const Feature *const features[] = {&consumer_feature, &schedule_feature, &group_feature, &feed_feature, NULL};
 
 /*
  * All that runs when a transaction ends, in the order of the calls.
@@ -112,6 +117,7 @@ static const TransactionCallbacks transaction_callbacks = {
 		database_commands_at_end,
 		backfill_at_end,
 		group_changes_at_end,
+		feed_changes_at_end,
 		cache_generation_at_end,
 		due_times_at_end,
 		changes_at_end,
@@ -121,6 +127,7 @@ static const TransactionCallbacks transaction_callbacks = {
 		handover_at_subabort,
 		backfill_at_subabort,
 		group_changes_at_subabort,
+		feed_changes_at_subabort,
 		changes_at_subabort,
 		pending_messages_at_subabort,
 	},
@@ -173,6 +180,11 @@ _PG_init(void)
 
 	/* schedule/ */
 	shmem_add_part(due_times_shmem_size, due_times_shmem_attach);
+
+	/* feed/ */
+	shmem_add_part(feed_counter_shmem_size, feed_counter_shmem_attach);
+	shmem_add_part(feed_writers_shmem_size, feed_writers_shmem_attach);
+	worker_define(WORKER_HISTORY, &history_worker);
 
 	/* group/ */
 	shmem_add_part(ready_cache_shmem_size, ready_cache_shmem_attach);

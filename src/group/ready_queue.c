@@ -245,12 +245,12 @@ queue_for_append(const ReadyItem *item)
  * find our entries.
  */
 void
-ready_queue_note_append(const char *stream, int64 stream_id, int64 first_seq, TimestampTz now)
+ready_queue_note_append(const InsertedEntries *entries)
 {
-	List *groups = group_list_covering(stream);
+	List *groups = group_list_covering(entries->stream);
 	ListCell *cell;
 
 	foreach(cell, groups)
-		queue_for_append(&(ReadyItem){((const StreamGroup *) lfirst(cell))->id, now, stream_id, first_seq - 1});
+		queue_for_append(&(ReadyItem){((const StreamGroup *) lfirst(cell))->id, entries->created_at, entries->stream_id, entries->first_seq - 1});
 	list_free_deep(groups);
 }

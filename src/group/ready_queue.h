@@ -8,6 +8,7 @@
 
 #include "group/low_water.h"
 #include "rel/scan_cache.h"
+#include "stream/features.h"
 
 /*
  * The item of a stream that waits for a dead letter to be written has this
@@ -47,6 +48,6 @@ extern void ready_queue_delete_at(ScanCache *scans, int64 group_id, int64 stream
 extern int64 ready_queue_delete_free(ScanCache *scans, int64 group_id, int64 stream_id);
 extern int64 ready_queue_lowest_seq(ScanCache *scans, Visibility visibility, int64 group_id, int64 stream_id);
 
-extern void ready_queue_note_append(const char *stream, int64 stream_id, int64 first_seq, TimestampTz now);
+extern void ready_queue_note_append(const InsertedEntries *entries);
 
 #endif /* STREAMS_READY_QUEUE_H */

@@ -40,6 +40,7 @@ static const uint32 updatable[NUM_TABLES] = {
 	[TABLE_ENTRIES] = COLUMN(ENTRIES_CREATED_AT) | COLUMN(ENTRIES_DATA) | COLUMN(ENTRIES_BYTES) | COLUMN(ENTRIES_KEY),
 	[TABLE_SCHEDULED] = COLUMN(SCHEDULED_DATA) | COLUMN(SCHEDULED_BYTES),
 	[TABLE_GRANTS] = ~0U,
+	[TABLE_FEEDS] = COLUMN(FEEDS_KEEP),
 };
 
 /*
@@ -54,6 +55,7 @@ typedef struct GuardStatement
 	bool found_entries; /* one of the copied streams has entries already */
 	int64 empty_from;	/* no stream with an id from here ... */
 	int64 empty_to;		/* ... to just below here has entries */
+	int64 highest_linked; /* the highest stream id in the links loaded so far */
 } GuardStatement;
 
 static int64
@@ -262,6 +264,13 @@ after_row_inserted(GuardStatement *statement, TableId id, TupleTableSlot *row)
 		check_inserted_entry(row);
 	else if (id == TABLE_CHECKPOINTS)
 		check_inserted_checkpoint(row);
+	else if (id == TABLE_LINKS && int64_column(row, LINKS_STREAM_ID) > statement->highest_linked)
+	{
+		/* A link can outlive its stream, whose id no other stream may get. */
+		statement->highest_linked = int64_column(row, LINKS_STREAM_ID);
+		sequences_skip_id(statement->highest_linked);
+	}
+	features_row_loaded(id, row);
 }
 
 /* React, once, to a statement that has deleted rows of any table but stream_entries. */
@@ -322,7 +331,10 @@ static void
 before_statement(TableId id, TriggerEvent event)
 {
 	if (TRIGGER_FIRED_BY_INSERT(event))
+	{
 		retention_gate_begin_load();
+		features_loading(id);
+	}
 	else if (TRIGGER_FIRED_BY_TRUNCATE(event) && id == TABLE_ENTRIES && !has_catalog_locked())
 		stream_repair_before_truncating_entries();
 }
@@ -363,6 +375,8 @@ after_replicated_change(TableId id, const TriggerData *trigger)
 	retention_gate_close();
 	if (id == TABLE_CATALOG && TRIGGER_FIRED_FOR_ROW(trigger->tg_event))
 		sequences_skip_id(int64_column(trigger->tg_trigslot, CATALOG_ID));
+	else if (id == TABLE_LINKS && TRIGGER_FIRED_FOR_ROW(trigger->tg_event) && TRIGGER_FIRED_BY_INSERT(trigger->tg_event))
+		sequences_skip_id(int64_column(trigger->tg_trigslot, LINKS_STREAM_ID));
 }
 
 /*
@@ -415,7 +429,7 @@ SQL_FUNCTION(stream_guard)
 	/* Opening the table checks its shape, on which the code below relies. */
 	table_close(tables_open(id, AccessShareLock), AccessShareLock);
 	cache_generation_suspend();
-	if (id == TABLE_GROUPS)
+	if (id == TABLE_GROUPS || id == TABLE_FEEDS)
 		CacheInvalidateRelcache(trigger->tg_relation);
 
 	if (IsLogicalWorker())

@@ -13,6 +13,7 @@
 #include "base/intervals.h"
 #include "guard/stream_repair.h"
 #include "stream/entries.h"
+#include "stream/features.h"
 #include "xact/transaction.h"
 
 /* Lock the catalog row and read it anew.  Return false if the stream is gone. */
@@ -30,10 +31,13 @@ lock_stream(Stream *stream)
 static void
 mark_trimmed(Stream *stream, const LastEntry *removed)
 {
+	int64 after = stream->trimmed_seq;
+
 	stream->trimmed_seq = removed->seq;
 	stream->counted_seq = removed->seq;
 	stream->counted_entries = 0;
 	stream->touched_at = Max(stream->touched_at, removed->created_at);
+	features_trimmed(stream, after);
 	if (removed->kind == ENTRY_END)
 		catalog_mark_deleted(stream);
 	else

@@ -258,6 +258,8 @@ tick(DatabaseSlot *slot, const NotifyBatch *batch)
 	int64 stretched;
 
 	delivery.messages = messages_of_batch(batch, &unsent, &complete);
+	if (batch->all_prefixes && streams_shared_channel[0] != '\0')
+		delivery.messages = lappend(delivery.messages, message_make(streams_shared_channel, ""));
 	deliver(&delivery);
 	queue_finish(slot, complete, unsent, delivery.transactions, delivery.sent);
 

@@ -185,16 +185,17 @@ queue_reserve(const DatabaseSlot *slot, int wanted)
 /*
  * Have a stream announced.  This takes the registry lock, and cannot fail.
  * "aborted_seq" is COMMITTED after a commit, and else the first seq that was
- * rolled back.
+ * rolled back.  Returns false if there was no room for the name.
  *
  * If the name is queued already, a commit outweighs a rollback, and of two
  * rollbacks the lower seq counts.  If the name now belongs to another stream,
  * the seqs cannot be compared, so the name is announced unconditionally.
  */
-void
+bool
 queue_add_wakeup(DatabaseSlot *slot, const char *name, int64 stream_id, int64 aborted_seq, bool reserved)
 {
 	int bucket = (int) ((hash_name(name) + MyDatabaseId) % NUM_BUCKETS);
+	bool by_name = true;
 	Wakeup *queued;
 
 	StaticAssertStmt(COMMITTED == 0, "a commit must be lower than any aborted seq");
@@ -209,7 +210,23 @@ queue_add_wakeup(DatabaseSlot *slot, const char *name, int64 stream_id, int64 ab
 	else if (reserved || take_room_by_name(slot))
 		insert_wakeup(slot, bucket, name, stream_id, aborted_seq);
 	else
+	{
 		add_by_id(slot, stream_id);
+		by_name = false;
+	}
+	unlock_and_wake(slot);
+	return by_name;
+}
+
+/*
+ * Have an empty payload sent on the shared channel, which tells the listeners of
+ * feeds to read every prefix.  This takes the registry lock, and cannot fail.
+ */
+void
+queue_add_all_prefixes(DatabaseSlot *slot)
+{
+	registry_lock(LW_EXCLUSIVE);
+	slot->active.all_prefixes = true;
 	unlock_and_wake(slot);
 }
 
@@ -269,6 +286,8 @@ move_to_sending(DatabaseSlot *slot)
 	message_pool_move(&sending->chunks, &active->chunks);
 	sending->messages += active->messages;
 	active->messages = 0;
+	sending->all_prefixes |= active->all_prefixes;
+	active->all_prefixes = false;
 
 	if (sending->since == 0)
 		sending->since = active->since;
@@ -289,6 +308,7 @@ free_sending(DatabaseSlot *slot)
 	chain_release(&pool->free, &slot->sending.wakeups, pool->links);
 	message_pool_release(&slot->sending.chunks);
 	slot->sending.messages = 0;
+	slot->sending.all_prefixes = false;
 }
 
 /*
@@ -314,6 +334,7 @@ queue_take(DatabaseSlot *slot, NotifyBatch *batch)
 		.messages = message_pool_load(&taken.chunks),
 		.ids = id_pool_load(&taken.ids),
 		.overflow = taken.overflow,
+		.all_prefixes = taken.all_prefixes,
 	};
 	chain_foreach(element, &taken.wakeups, pool->links)
 		batch->wakeups = lappend(batch->wakeups, &pool->elements[element].wakeup);
@@ -354,7 +375,7 @@ queue_pending_since(const DatabaseSlot *slot)
 static int64
 side_count(const QueueSide *side)
 {
-	return side->wakeups.length + side->ids.count + side->messages + (side->overflow.low != 0 ? 1 : 0);
+	return side->wakeups.length + side->ids.count + side->messages + (side->overflow.low != 0 ? 1 : 0) + (side->all_prefixes ? 1 : 0);
 }
 
 /* Count the pending items.  The lock is as for queue_pending_since(). */

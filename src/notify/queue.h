@@ -41,13 +41,15 @@ typedef struct NotifyBatch
 	List *messages;	  /* of Message, in commit order */
 	List *ids;		  /* of IdRange: streams whose names must be looked up */
 	IdRange overflow; /* more such streams; may be of any size */
+	bool all_prefixes; /* see queue_add_all_prefixes() */
 } NotifyBatch;
 
 extern Size queue_shmem_size(void);
 extern void queue_shmem_attach(void *area, bool initialize);
 
 extern int queue_reserve(const DatabaseSlot *slot, int wanted);
-extern void queue_add_wakeup(DatabaseSlot *slot, const char *name, int64 stream_id, int64 aborted_seq, bool reserved);
+extern bool queue_add_wakeup(DatabaseSlot *slot, const char *name, int64 stream_id, int64 aborted_seq, bool reserved);
+extern void queue_add_all_prefixes(DatabaseSlot *slot);
 extern void queue_add_messages(DatabaseSlot *slot, Chain *chunks, int count);
 extern void queue_count_overflow(DatabaseSlot *slot);
 

@@ -90,6 +90,8 @@ open_relations(RowScan *rows, IndexId index)
 	rows->latest = InvalidSnapshot;
 	rows->being_replaced = false;
 	rows->pending = InvalidTransactionId;
+	rows->passed_over = 0;
+	rows->blocks = InvalidBlockNumber;
 }
 
 static void
@@ -254,6 +256,44 @@ rows_fate(const RowScan *rows, Snapshot snapshot)
 	return fate;
 }
 
+/*
+ * Moves an unvacuumed scan forward to the next row that "snapshot" shows, or that
+ * a later snapshot may show, and tells which.  Returns FATE_OTHER at the end.
+ * A reader that must never skip a row stops at the second kind.
+ */
+RowFate
+rows_next_or_unseen(RowScan *rows, Snapshot snapshot)
+{
+	while (rows_next(rows, ForwardScanDirection))
+	{
+		RowFate fate = rows_fate(rows, snapshot);
+
+		if (fate != FATE_OTHER)
+			return fate;
+		rows->passed_over++;
+	}
+	return FATE_OTHER;
+}
+
+/*
+ * Moves a scan to the version of the row at "tid" that its MVCC snapshot shows,
+ * without the index.  The TID may be out of date, and lead to another row or to
+ * none, so the caller checks the row's key.
+ */
+bool
+rows_fetch(RowScan *rows, ItemPointerData tid)
+{
+	bool in_chain = false;
+
+	if (rows->blocks == InvalidBlockNumber)
+		rows->blocks = RelationGetNumberOfBlocks(rows->table);
+	if (!ItemPointerIsValid(&tid) || ItemPointerGetBlockNumber(&tid) >= rows->blocks ||
+		!table_index_fetch_tuple(rows->scan->xs_heapfetch, &tid, rows->scan->xs_snapshot, rows->slot, &in_chain, NULL))
+		return false;
+	read_current(rows);
+	return true;
+}
+
 /* Does another transaction hold the current row, so that locking it would wait? */
 bool
 rows_is_locked(const RowScan *rows)
@@ -304,6 +344,19 @@ rows_is_deleted_by_us(const RowScan *rows)
 			  TransactionIdIsCurrentTransactionId(HeapTupleHeaderGetUpdateXid(header));
 	LockBuffer(slot->buffer, BUFFER_LOCK_UNLOCK);
 	return deleted;
+}
+
+/* Has any transaction begun to delete or replace the current row, and not been seen to abort? */
+bool
+rows_may_be_deleted(const RowScan *rows)
+{
+	const BufferHeapTupleTableSlot *slot = (BufferHeapTupleTableSlot *) rows->slot;
+	bool may;
+
+	LockBuffer(slot->buffer, BUFFER_LOCK_SHARE);
+	may = !HeapTupleHeaderIsOnlyLocked(slot->base.tuple->t_data);
+	LockBuffer(slot->buffer, BUFFER_LOCK_UNLOCK);
+	return may;
 }
 
 /* The transaction that wrote the current row version, even if that is frozen. */

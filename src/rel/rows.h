@@ -28,6 +28,8 @@ typedef struct RowScan
 	bool being_replaced;   /* another transaction updates or deletes this row */
 	TransactionId pending; /* one that wrote a version we passed over */
 
+	int64 passed_over; /* versions that rows_next_or_unseen() has left out */
+
 	/* Private. */
 	Relation table;
 	Relation index;
@@ -35,6 +37,7 @@ typedef struct RowScan
 	TupleTableSlot *slot;
 	Snapshot latest;
 	SnapshotData unvacuumed;
+	BlockNumber blocks; /* of the table, once rows_fetch() has asked */
 } RowScan;
 
 typedef enum RowStep
@@ -95,11 +98,14 @@ extern bool rows_is_latest_version(RowScan *rows);
 extern RowSearch rows_search(RowScan *rows, int64 *steps_left);
 extern RowStep rows_step(RowScan *rows);
 extern RowFate rows_fate(const RowScan *rows, Snapshot snapshot);
+extern RowFate rows_next_or_unseen(RowScan *rows, Snapshot snapshot);
+extern bool rows_fetch(RowScan *rows, ItemPointerData tid);
 extern bool rows_is_locked(const RowScan *rows);
 extern bool rows_is_own(const RowScan *rows);
 extern bool rows_is_from_update(const RowScan *rows);
 extern bool rows_is_inserted_by_us(const RowScan *rows);
 extern bool rows_is_deleted_by_us(const RowScan *rows);
+extern bool rows_may_be_deleted(const RowScan *rows);
 extern TransactionId rows_raw_xmin(const RowScan *rows);
 extern XLogRecPtr rows_page_lsn(const RowScan *rows);
 extern void rows_end(RowScan *rows);

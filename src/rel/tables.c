@@ -61,6 +61,10 @@ static const Oid scheduled_types[SCHEDULED_COLUMNS] = {INT8OID, TIMESTAMPTZOID, 
 static const Oid prefixes_types[PREFIXES_COLUMNS] = {TEXTOID, INTERVALOID, INT8OID, INTERVALOID, INTERVALOID};
 static const Oid groups_types[GROUPS_COLUMNS] = {
 	INT8OID, TIMESTAMPTZOID, TIMESTAMPTZOID, TEXTOID, TEXTOID, INT8OID, TEXTOID, REGROLEOID, INT8OID, TIMESTAMPTZOID, TIMESTAMPTZOID};
+static const Oid feeds_types[FEEDS_COLUMNS] = {INT8OID, INT8OID, INT8OID, INT8OID, INT8OID, INT8OID, INT8OID, INTERVALOID, BOOLOID, TEXTOID};
+static const Oid links_types[LINKS_COLUMNS] = {
+	INT8OID, INT8OID, INT8OID, INT8OID, TIMESTAMPTZOID, TIDOID, BOOLOID, TEXTOID, TEXTOID, INT8OID, INT8OID};
+static const Oid feed_checkpoints_types[FEED_CHECKPOINTS_COLUMNS] = {INT8OID, INT8OID, TEXTOID, TEXTOID};
 static const Oid enrolments_types[BACKFILLS_COLUMNS] = {INT8OID, BOOLOID, TEXTOID};
 static const Oid ready_queue_types[READY_COLUMNS] = {INT8OID, TIMESTAMPTZOID, INT8OID, INT8OID};
 static const Oid positions_types[POSITIONS_COLUMNS] = {INT8OID, INT8OID, INT8OID, INT8OID, BOOLOID, UUIDOID, TIMESTAMPTZOID, CHAROID};
@@ -91,6 +95,9 @@ static const TableShape table_shapes[NUM_TABLES] = {
 	[TABLE_LETTERS] = {"stream_group_letters", LETTERS_COLUMNS, 7, letters_types, SCHEMA_0_3},
 	[TABLE_REDRIVES] = {"stream_group_redrives", REDRIVES_COLUMNS, 12, redrives_types, SCHEMA_0_3},
 	[TABLE_MISSES] = {"stream_group_misses", MISSES_COLUMNS, 2, misses_types, SCHEMA_0_2},
+	[TABLE_FEEDS] = {"stream_feed_catalog", FEEDS_COLUMNS, 10, feeds_types, SCHEMA_0_3},
+	[TABLE_LINKS] = {"stream_feed_links", LINKS_COLUMNS, 8, links_types, SCHEMA_0_3},
+	[TABLE_FEED_CHECKPOINTS] = {"stream_feed_checkpoints", FEED_CHECKPOINTS_COLUMNS, 4, feed_checkpoints_types, SCHEMA_0_3},
 };
 
 static const IndexShape index_shapes[NUM_INDEXES] = {
@@ -124,6 +131,11 @@ static const IndexShape index_shapes[NUM_INDEXES] = {
 	[INDEX_REDRIVES] = {"stream_group_redrives_pkey", TABLE_REDRIVES, false, 1, {REDRIVES_ID}},
 	[INDEX_REDRIVES_STREAM] = {"stream_group_redrives_stream", TABLE_REDRIVES, false, 3, {REDRIVES_LINEAGE, REDRIVES_STREAM_ID, REDRIVES_SEQ}},
 	[INDEX_MISSES] = {"stream_group_misses_group", TABLE_MISSES, false, 1, {MISSES_GROUP_ID}},
+	[INDEX_FEEDS] = {"stream_feed_catalog_pkey", TABLE_FEEDS, false, 1, {FEEDS_ID}},
+	[INDEX_FEEDS_PREFIX] = {"stream_feed_catalog_prefix", TABLE_FEEDS, false, 1, {FEEDS_PREFIX}},
+	[INDEX_LINKS] = {"stream_feed_links_pkey", TABLE_LINKS, false, 2, {LINKS_FEED_ID, LINKS_FEED_SEQ}},
+	[INDEX_LINKS_PART] = {"stream_feed_links_part", TABLE_LINKS, true, 2, {LINKS_PART, LINKS_FEED_SEQ}},
+	[INDEX_FEED_CHECKPOINTS] = {"stream_feed_checkpoints_pkey", TABLE_FEED_CHECKPOINTS, false, 3, {FEED_CHECKPOINTS_FEED_ID, FEED_CHECKPOINTS_PREFIX, FEED_CHECKPOINTS_CONSUMER}},
 };
 
 /*

@@ -16,6 +16,7 @@ typedef enum WorkerKind
 {
 	WORKER_NOTIFIER,
 	WORKER_RETENTION,
+	WORKER_HISTORY,
 	WORKER_WRITER,
 	NUM_WORKER_KINDS
 } WorkerKind;
@@ -63,6 +64,7 @@ typedef struct QueueSide
 	IdRange overflow; /* covers streams that found none among the ids */
 	Chain chunks;	  /* of stream_notify messages */
 	int64 messages;
+	bool all_prefixes; /* an empty payload is to be sent */
 	TimestampTz since; /* when it ceased to be empty, else 0 */
 } QueueSide;
 
@@ -77,6 +79,26 @@ typedef struct DueTimes
 	uint64 stamp;
 } DueTimes;
 
+/* Feeds share these by the hash of their ids.  Fewer would cause more needless sweeps. */
+#define NUM_REMOVAL_COUNTS 256
+
+/* The state of a database's feeds.  All zeroes is that after a start. */
+typedef struct FeedState
+{
+	/* The spinlock of feed/feed_counter.c protects these. */
+	int64 last_number;
+	int64 bound;		  /* that the sequence holds */
+	uint64 checked_at[3]; /* the state of the tables when the bound was compared with them */
+	bool must_jump;
+
+	/* The registry lock protects the rest, but the first two may be read without it. */
+	uint32 list_version;	   /* see feed/feed_list.c */
+	bool restoring;			   /* see feed/feed_guards.c */
+	TimestampTz history_since; /* when a history worker became wanted, or 0 */
+	bool removals_known;	   /* they have been counted since the last sweep of every feed */
+	int64 removals[NUM_REMOVAL_COUNTS];
+} FeedState;
+
 /* A lasting fault is logged this often; stream_status always shows it. */
 #define LOG_INTERVAL_MS 60000
 
@@ -84,7 +106,7 @@ typedef struct DueTimes
 
 /*
  * The shared state of one database.  The registry lock protects every field
- * but last_stream_id.  A backend may read "generation", "direct_changes" and
+ * but last_stream_id and those that FeedState names.  A backend may read "generation", "direct_changes" and
  * "requests_served" of its own slot without the lock.
  */
 typedef struct DatabaseSlot
@@ -111,6 +133,8 @@ typedef struct DatabaseSlot
 	TimestampTz resume_idle_at;
 	TimestampTz last_retry_at; /* furthest that a failing stream was postponed */
 	uint64 settings_version;   /* advanced by ALTER DATABASE or ROLE ... SET */
+
+	FeedState feeds;
 
 	/* For stream_status. */
 	int64 ticks;

@@ -2,11 +2,11 @@
  * changes.c
  *	  The streams that a transaction has changed, and waking their readers.
  *
- * Each subtransaction records what it did to each target, which is a stream or
- * a consumer's checkpoint.  When the transaction ends, or a subtransaction
- * rolls back, the records are merged per target, and each target is announced
- * once: to the backends that wait for it and, if it is a stream, to the
- * notifier.  Announcing neither raises an error nor allocates.
+ * Each subtransaction records what it did to each target, which is a stream,
+ * a consumer's checkpoint, or a feed or one of its parts.  When the transaction
+ * ends, or a subtransaction rolls back, the records are merged per target, and
+ * each target is announced once: to the backends that wait for it and, if it is a
+ * stream, to the notifier.  Announcing neither raises an error nor allocates.
  *
  * An abort wakes readers too, because they stop before an open entry, and the
  * entries behind that one may have committed meanwhile.
@@ -33,13 +33,14 @@ typedef enum WakeupRoute
 	ROUTE_MESSAGES	/* among the pending messages */
 } WakeupRoute;
 
-/* A stream's entries, or one of its checkpoints. */
+/* A stream's entries, or anything else that a backend can wait for. */
 typedef struct WakeTarget
 {
 	int last_change; /* position in "changes"; stale after a rollback */
 	bool due;		 /* "wake" and "run_end" hold merged changes */
 	Wake wake;
-	int64 stream_id; /* 0 for a checkpoint */
+	int64 stream_id; /* 0 unless it is a stream */
+	bool linked;	 /* the stream's entries are in a feed */
 	int64 run_end;
 	TimestampTz deadline; /* see changes_note_deadline(); or NEVER */
 	WakeupRoute route;
@@ -119,6 +120,7 @@ find_target(uint64 key, const char *name, int64 stream_id)
 	target = MemoryContextAlloc(TopTransactionContext, offsetof(WakeTarget, name) + size);
 	target->last_change = PG_INT32_MAX;
 	target->due = false;
+	target->linked = false;
 	target->wake.key = key;
 	target->stream_id = stream_id;
 	target->deadline = NEVER;
@@ -222,6 +224,26 @@ changes_note_checkpoint(const char *stream, const char *consumer)
 }
 
 /*
+ * Record that this transaction has drawn these numbers under a waiters' key
+ * that is not a stream's.  With "everyone", its end fires every watch on the key.
+ */
+void
+changes_note_numbers(uint64 key, int64 first, int64 last, bool everyone)
+{
+	note_change(find_target(key, "", 0), first, last, everyone);
+}
+
+/*
+ * Record that the entries of the last changes_note_append() are in a feed.  They
+ * can hold back the readers of other streams, so any rollback is announced.
+ */
+void
+changes_note_linked(void)
+{
+	last_appended->linked = true;
+}
+
+/*
  * See to it that each deleted stream can be announced by name, because its id
  * no longer leads to one.  Deletes that get no room in the queue become pending
  * messages, so this must run before pending_messages_pre_commit().
@@ -302,9 +324,14 @@ announce_from(int first, bool committed)
 			continue;
 		target->due = false;
 		waiters_wake(&target->wake);
-		if (target->stream_id != 0 && !(committed && target->route == ROUTE_MESSAGES))
-			queue_add_wakeup(databases_my_slot(), target->name, target->stream_id,
-							 committed ? COMMITTED : target->run_end, target->route == ROUTE_RESERVED);
+		if (target->stream_id == 0 || (committed && target->route == ROUTE_MESSAGES))
+			continue;
+
+		/* An id may lead to no name, which the listeners of a feed would need. */
+		if (!queue_add_wakeup(databases_my_slot(), target->name, target->stream_id,
+							  committed || target->linked ? COMMITTED : target->run_end, target->route == ROUTE_RESERVED) &&
+			target->linked)
+			queue_add_all_prefixes(databases_my_slot());
 	}
 }
 

@@ -208,14 +208,12 @@ entries_last_written(const Stream *stream, int64 at_most, LastEntry *last)
 static int64
 first_unseen(const EntryScan *scan, int64 first, int64 last)
 {
-	RowFate fate = FATE_OTHER;
 	RowScan rows;
-	int64 seq;
+	int64 seq = 0;
 
 	entries_begin_versions(&rows, scan->stream_id, first, last);
-	while (fate == FATE_OTHER && rows_next(&rows, ForwardScanDirection))
-		fate = rows_fate(&rows, scan->snapshot);
-	seq = fate == FATE_INSERTED_LATER ? DatumGetInt64(rows.values[ENTRIES_SEQ]) : 0;
+	if (rows_next_or_unseen(&rows, scan->snapshot) == FATE_INSERTED_LATER)
+		seq = DatumGetInt64(rows.values[ENTRIES_SEQ]);
 	rows_end(&rows);
 	return seq;
 }
@@ -306,6 +304,35 @@ entries_next(EntryScan *scan)
 	scan->seq = seq;
 	scan->next_seq = seq + 1;
 	scan->kind = kind_of(&scan->rows);
+	return true;
+}
+
+/* Begins a scan that only entries_look_up() moves.  The snapshot is an MVCC one. */
+void
+entries_begin_lookups(EntryScan *scan, Snapshot snapshot)
+{
+	entries_begin_range(&scan->rows, snapshot, ANY_STREAM_ID, 0, 0);
+}
+
+/*
+ * Moves to one entry, and returns false if the snapshot does not show it.
+ * "hint" is where the entry once was, which saves a descent of the index.
+ */
+bool
+entries_look_up(EntryScan *scan, int64 stream_id, int64 seq, ItemPointerData hint)
+{
+	RowScan *rows = &scan->rows;
+	ScanKeyData keys[3];
+
+	if (!rows_fetch(rows, hint) || DatumGetInt64(rows->values[ENTRIES_STREAM_ID]) != stream_id ||
+		DatumGetInt64(rows->values[ENTRIES_SEQ]) != seq)
+	{
+		index_rescan(rows->scan, keys, range_keys(keys, stream_id, seq, seq), NULL, 0);
+		if (!rows_next(rows, ForwardScanDirection))
+			return false;
+	}
+	scan->seq = seq;
+	scan->kind = kind_of(rows);
 	return true;
 }
 

@@ -54,6 +54,8 @@ extern void entries_last_written(const Stream *stream, int64 at_most, LastEntry 
 extern void entries_begin(EntryScan *scan, Snapshot snapshot, const Stream *stream, int64 after, bool inclusive);
 extern void entries_restart(EntryScan *scan, const Stream *stream, int64 after);
 extern bool entries_next(EntryScan *scan);
+extern void entries_begin_lookups(EntryScan *scan, Snapshot snapshot);
+extern bool entries_look_up(EntryScan *scan, int64 stream_id, int64 seq, ItemPointerData hint);
 extern bool entries_fit_client(const EntryScan *scan, const ClientEncoding *encoding);
 extern void entries_end(EntryScan *scan);
 

@@ -25,10 +25,10 @@ features_define(const Feature *const *features)
 }
 
 void
-features_appended(const char *stream, int64 stream_id, int64 first_seq, TimestampTz now)
+features_appended(const InsertedEntries *entries)
 {
 	foreach_feature(feature, appended)
-		feature->appended(stream, stream_id, first_seq, now);
+		feature->appended(entries);
 }
 
 void
@@ -131,6 +131,20 @@ features_maintain(void)
 	foreach_feature(feature, maintain)
 		more |= feature->maintain();
 	return more;
+}
+
+void
+features_loading(TableId table)
+{
+	foreach_feature(feature, loading)
+		feature->loading(table);
+}
+
+void
+features_row_loaded(TableId table, TupleTableSlot *row)
+{
+	foreach_feature(feature, row_loaded)
+		feature->row_loaded(table, row);
 }
 
 void

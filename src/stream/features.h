@@ -8,7 +8,7 @@
 #include "nodes/pg_list.h"
 
 #include "base/common.h"
-#include "rel/tables.h"
+#include "rel/row_writer.h"
 
 struct ReadAttempt;
 struct Stream;
@@ -39,11 +39,31 @@ typedef struct Erasure
 	int64 last_seq;				 /* for "erased": later entries of "stream" have stayed as they were */
 } Erasure;
 
+/* A table that a feature keeps open from one stream of a call to the next.  tail_end() closes it. */
+typedef struct KeptWriter
+{
+	RowWriter *writer;	   /* or NULL */
+	MemoryContext context; /* in which to open it */
+} KeptWriter;
+
+/* Consecutive entries that one call has just inserted. */
+typedef struct InsertedEntries
+{
+	const char *stream;
+	int64 stream_id;
+	int64 first_seq;
+	int64 count;
+	TimestampTz created_at;
+	bool tombstone;
+	ItemPointer tids; /* one for each entry */
+	KeptWriter *kept;
+} InsertedEntries;
+
 /* The callbacks of one feature.  Any may be NULL.  None runs after commit, so all may raise an error. */
 typedef struct Feature
 {
-	/* Entries from "first_seq" on have been inserted.  The caller still holds the append lock. */
-	void (*appended)(const char *stream, int64 stream_id, int64 first_seq, TimestampTz now);
+	/* Entries have been inserted.  The caller still holds the append lock. */
+	void (*appended)(const InsertedEntries *entries);
 
 	/* The stream's end entry has been inserted.  The caller still holds the append lock. */
 	void (*closed)(int64 stream_id);
@@ -87,6 +107,10 @@ typedef struct Feature
 	/* Does a share of the feature's background work.  Returns true if there is more to do at once. */
 	bool (*maintain)(void);
 
+	/* A statement is about to insert into a table, and has then inserted this row.  Either may refuse it. */
+	void (*loading)(TableId table);
+	void (*row_loaded)(TableId table, TupleTableSlot *row);
+
 	/* A statement has changed a table behind the back of the functions. */
 	void (*table_changed)(TableId table, TableChange change);
 
@@ -100,7 +124,7 @@ typedef struct Feature
 extern void features_define(const Feature *const *features);
 
 /* Each of these calls the callback of that name for every feature, and combines the results. */
-extern void features_appended(const char *stream, int64 stream_id, int64 first_seq, TimestampTz now);
+extern void features_appended(const InsertedEntries *entries);
 extern void features_closed(int64 stream_id);
 extern void features_removing(const struct Stream *stream);
 extern void features_trimmed(const struct Stream *stream, int64 after);
@@ -112,6 +136,8 @@ extern List *features_held_by(const struct Stream *stream, int64 last_seq);
 extern Lag features_will_append(const struct Stream *stream, TimestampTz *due_at);
 extern int64 features_finished_seq(const struct Stream *stream);
 extern bool features_maintain(void);
+extern void features_loading(TableId table);
+extern void features_row_loaded(TableId table, TupleTableSlot *row);
 extern void features_table_changed(TableId table, TableChange change);
 extern int64 features_highest_stream_id(int64 last);
 extern bool features_consume(void *call, struct ReadAttempt *attempt);

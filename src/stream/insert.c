@@ -229,9 +229,12 @@ index_entry(Inserter *inserter, const InsertCursor *cursor, ItemPointer tid)
 	}
 }
 
-/* Insert as many entries as one heap_multi_insert() takes, and advance *cursor. */
+/*
+ * Insert as many entries as one heap_multi_insert() takes, put their places in
+ * "tids", and advance *cursor.
+ */
 static void
-insert_group(Inserter *inserter, InsertCursor *cursor, const NewEntries *end)
+insert_group(Inserter *inserter, InsertCursor *cursor, const NewEntries *end, ItemPointer tids)
 {
 	/* A copy is not reference-counted, so the slots need only be freed. */
 	TupleDesc desc = CreateTupleDescCopy(RelationGetDescr(inserter->table));
@@ -248,6 +251,8 @@ insert_group(Inserter *inserter, InsertCursor *cursor, const NewEntries *end)
 		slots[count++] = ExecStoreHeapTuple(tuple, MakeSingleTupleTableSlot(desc, &TTSOpsHeapTuple), true);
 	}
 	heap_multi_insert(inserter->table, slots, count, GetCurrentCommandId(true), 0, NULL);
+	for (int i = 0; i < count; i++)
+		tids[i] = slots[i]->tts_tid;
 
 	if (inserter->other_indexes)
 		rows_index(inserter->table, slots, count, UPDATE_ALL_INDEXES);
@@ -257,12 +262,12 @@ insert_group(Inserter *inserter, InsertCursor *cursor, const NewEntries *end)
 }
 
 /*
- * Insert the entries of some calls, numbered from first_seq on.  No call is
- * empty.  The caller holds the stream's append lock.
+ * Insert the entries of some calls, numbered from first_seq on, and put their
+ * places in "tids".  No call is empty.  The caller holds the stream's append lock.
  */
 void
 insert_entries(Inserter *inserter, int64 stream_id, int64 first_seq, TimestampTz now,
-			   const NewEntries *calls, int ncalls)
+			   const NewEntries *calls, int ncalls, ItemPointer tids)
 {
 	InsertCursor cursor = {stream_id, first_seq, now, calls, 0};
 	MemoryContext scratch;
@@ -274,6 +279,7 @@ insert_entries(Inserter *inserter, int64 stream_id, int64 first_seq, TimestampTz
 
 		heap_insert(inserter->table, tuple, GetCurrentCommandId(true), 0, NULL);
 		index_entry(inserter, &cursor, &tuple->t_self);
+		*tids = tuple->t_self;
 		return;
 	}
 
@@ -282,7 +288,7 @@ insert_entries(Inserter *inserter, int64 stream_id, int64 first_seq, TimestampTz
 	while (cursor.call < calls + ncalls)
 	{
 		CHECK_FOR_INTERRUPTS();
-		insert_group(inserter, &cursor, calls + ncalls);
+		insert_group(inserter, &cursor, calls + ncalls, &tids[cursor.seq - first_seq]);
 		MemoryContextReset(scratch);
 	}
 	MemoryContextSwitchTo(old_context);

@@ -36,7 +36,7 @@ extern void insert_begin(Inserter *inserter);
 extern const Datum *insert_compress(const Inserter *inserter, const NewEntries *entries);
 extern bool insert_key_is_indexed(Inserter *inserter, int64 stream_id, const char *key);
 extern void insert_entries(Inserter *inserter, int64 stream_id, int64 first_seq, TimestampTz now,
-						   const NewEntries *calls, int ncalls);
+						   const NewEntries *calls, int ncalls, ItemPointer tids);
 extern void insert_end(Inserter *inserter);
 
 #endif /* STREAMS_INSERT_H */

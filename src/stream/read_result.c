@@ -37,6 +37,21 @@ read_result_begin(ReadResult *result, FunctionCallInfo fcinfo, int64 max_entries
 	*result = (ReadResult){.set = result_set_begin(fcinfo, RESULT_COLUMNS), .max_entries = max_entries};
 }
 
+/* Adds a row of RESULT_COLUMNS values, behind the result's leading column if it has one. */
+static inline void
+put_row(ReadResult *result, Datum *values, bool *nulls)
+{
+	if (result->leading != (Datum) 0)
+	{
+		memmove(values + 1, values, (RESULT_COLUMNS - 1) * sizeof(Datum));
+		memmove(nulls + 1, nulls, (RESULT_COLUMNS - 1) * sizeof(bool));
+		values[0] = result->leading;
+		nulls[0] = false;
+	}
+	tuplestore_putvalues(result->set->setResult, result->set->setDesc, values, nulls);
+	result->rows++;
+}
+
 /*
  * Adds the scan's current entry.  "extra" is NULL, or has the columns that
  * follow those of stream_read.
@@ -82,9 +97,8 @@ read_result_add_entry(ReadResult *result, Datum name, const EntryScan *scan, con
 	values[target] = fetched != NULL ? PointerGetDatum(fetched) : rows->values[source];
 	nulls[target] = false;
 
-	tuplestore_putvalues(result->set->setResult, result->set->setDesc, values, nulls);
-	result->rows++;
 	result->bytes += (int64) toast_raw_datum_size(values[target]) - VARHDRSZ;
+	put_row(result, values, nulls);
 	if (fetched != NULL)
 		pfree(fetched);
 }
@@ -110,6 +124,22 @@ read_result_add_entries(ReadResult *result, const Stream *stream, EntryScan *sca
 	return last;
 }
 
+/* Adds a row that says where an entry was, and has no payload or status. */
+void
+read_result_add_absent(ReadResult *result, Datum name, int64 seq, TimestampTz created_at, int64 stream_id, const Datum *extra)
+{
+	bool nulls[RESULT_COLUMNS] = {[RESULT_DATA] = true, [RESULT_BYTES] = true, [RESULT_END_STATUS] = true};
+	Datum values[RESULT_COLUMNS] = {
+		[RESULT_STREAM] = name,
+		[RESULT_SEQ] = Int64GetDatum(seq),
+		[RESULT_CREATED_AT] = TimestampTzGetDatum(created_at),
+		[RESULT_STREAM_ID] = Int64GetDatum(stream_id),
+	};
+
+	memcpy(&values[RESULT_ERROR], extra, MAX_EXTRA_COLUMNS * sizeof(Datum));
+	put_row(result, values, nulls);
+}
+
 /* Adds a row without an entry.  It has the SQLSTATE, unless that is 0. */
 static void
 add_remark(ReadResult *result, const char *stream, int sqlstate, bool owed)
@@ -125,8 +155,7 @@ add_remark(ReadResult *result, const char *stream, int sqlstate, bool owed)
 	memset(nulls, true, sizeof(nulls));
 	nulls[RESULT_STREAM] = nulls[RESULT_ELEMENT] = nulls[RESULT_OWED] = false;
 	nulls[RESULT_ERROR] = sqlstate == 0;
-	tuplestore_putvalues(result->set->setResult, result->set->setDesc, values, nulls);
-	result->rows++;
+	put_row(result, values, nulls);
 }
 
 /* Adds a row that reports a stream's error in place of raising it. */

@@ -20,6 +20,7 @@
 #include "catalog/namespace.h"
 #include "catalog/pg_subscription_rel.h"
 #include "commands/extension.h"
+#include "storage/lmgr.h"
 #include "utils/guc.h"
 #include "utils/rls.h"
 
@@ -89,14 +90,28 @@ entries_are_awaited(int64 state)
 }
 
 static bool
-another_session_restores(void)
+another_session_holds(LoadLock which)
 {
-	LOCKTAG lock = lock_tag(RESTORE_LOCK);
+	LOCKTAG lock = lock_tag(which);
 
 	if (LockAcquire(&lock, OPENING_MODE, false, true) == LOCKACQUIRE_NOT_AVAIL)
 		return true;
 	LockRelease(&lock, OPENING_MODE, false);
 	return false;
+}
+
+/* Is another session restoring a dump, or in a transaction that has inserted rows by SQL? */
+bool
+retention_gate_others_are_loading(void)
+{
+	return another_session_holds(LOAD_LOCK) || another_session_holds(RESTORE_LOCK);
+}
+
+/* Has a function written since this restore last loaded a stream? */
+bool
+retention_gate_met_write(void)
+{
+	return sequences_activation() == GATE_OPENS_AFTER_RESTORE;
 }
 
 /*
@@ -119,7 +134,7 @@ try_to_open(bool by_write)
 		return false;
 	state = before = sequences_activation();
 	if (before != GATE_OPEN && (by_write ? !entries_are_awaited(before) : before == GATE_OPENS_AFTER_RESTORE))
-		state = another_session_restores() ? GATE_OPENS_AFTER_RESTORE : GATE_OPEN;
+		state = another_session_holds(RESTORE_LOCK) ? GATE_OPENS_AFTER_RESTORE : GATE_OPEN;
 	if (state != before)
 	{
 		sequences_set_activation(state);
@@ -212,6 +227,13 @@ retention_gate_begin_load(void)
 
 	(void) LockAcquire(&lock, LOADING_MODE, false, false);
 	(void) retention_gate_begin_restore();
+}
+
+/* Wait for the transactions that have inserted rows by SQL so far.  Later ones go on. */
+void
+retention_gate_wait_for_loads(void)
+{
+	WaitForLockers(lock_tag(LOAD_LOCK), OPENING_MODE, false);
 }
 
 /* Close the gate until the next write through a function. */

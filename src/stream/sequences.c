@@ -1,8 +1,8 @@
 /*
  * sequences.c
- *	  The sequences that hold the last stream id and the retention gate.
+ *	  The sequences of stream ids, of the retention gate and of feeds' numbers.
  *
- * Both are driven by setval().  nextval() would change what lastval() returns
+ * All are driven by setval().  nextval() would change what lastval() returns
  * to the caller, and only on the rare append that creates a stream.  It also
  * logs values ahead, whereas a standby relies on knowing the last id exactly.
  */
@@ -34,6 +34,7 @@ typedef struct CachedSequence
 
 static CachedSequence last_id = {.name = "stream_last_id", .name_at_0_1 = "stream_last_id"};
 static CachedSequence gate = {.name = "stream_activations", .name_at_0_1 = "stream_activated"};
+static CachedSequence feed_bound = {.name = "stream_feed_last_seq"};
 
 /*
  * Look up a sequence's OID.  The sequences come and go with the catalog table,
@@ -184,4 +185,17 @@ void
 sequences_set_activation(int64 value)
 {
 	(void) set_value(&gate, value);
+}
+
+/* Read the bound on the numbers of feeds; see feed/feed_counter.c. */
+int64
+sequences_feed_bound(void)
+{
+	return get_value(&feed_bound);
+}
+
+void
+sequences_set_feed_bound(int64 value)
+{
+	(void) set_value(&feed_bound, value);
 }

@@ -1,6 +1,6 @@
 /*
  * sequences.h
- *	  The sequences that hold the last stream id and the retention gate.
+ *	  The sequences of stream ids, of the retention gate and of feeds' numbers.
  */
 #ifndef STREAMS_SEQUENCES_H
 #define STREAMS_SEQUENCES_H
@@ -12,5 +12,8 @@ extern void sequences_skip_id(int64 id);
 
 extern int64 sequences_activation(void);
 extern void sequences_set_activation(int64 value);
+
+extern int64 sequences_feed_bound(void);
+extern void sequences_set_feed_bound(int64 value);
 
 #endif /* STREAMS_SEQUENCES_H */

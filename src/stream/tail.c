@@ -19,7 +19,6 @@
 
 #include "base/settings.h"
 #include "stream/changes.h"
-#include "stream/features.h"
 #include "stream/late_commits.h"
 #include "stream/rechecks.h"
 #include "stream/retention_gate.h"
@@ -46,6 +45,7 @@ tail_begin(Tail *tail, const char *name, int64 required_id)
 	tail->given = (GivenSettings){0};
 	tail->default_ttl = streams_default_ttl;
 	insert_begin(&tail->inserter);
+	tail->kept = (KeptWriter){.context = CurrentMemoryContext};
 	retention_gate_note_write();
 	tail->catalog_stamp = tables_stamp(TABLE_CATALOG);
 	tail->entries_stamp = tables_stamp(TABLE_ENTRIES);
@@ -54,6 +54,8 @@ tail_begin(Tail *tail, const char *name, int64 required_id)
 void
 tail_end(Tail *tail)
 {
+	if (tail->kept.writer != NULL)
+		row_writer_close(tail->kept.writer);
 	insert_end(&tail->inserter);
 }
 
@@ -279,6 +281,28 @@ tail_unlock_and_wait(Tail *tail, TransactionId xid)
 		XactLockTableWait(xid, NULL, NULL, XLTW_None);
 }
 
+/* Insert the rows of entries, and tell the features where they are. */
+static inline void
+insert_and_report(Tail *tail, const NewEntries *calls, int ncalls, int64 count, TimestampTz now)
+{
+	ItemPointerData only;
+	InsertedEntries inserted = {
+		.stream = tail->name,
+		.stream_id = tail->stream_id,
+		.first_seq = tail->last.seq + 1,
+		.count = count,
+		.created_at = now,
+		.tombstone = calls->values == NULL,
+		.tids = count == 1 ? &only : palloc(count * sizeof(ItemPointerData)),
+		.kept = &tail->kept,
+	};
+
+	insert_entries(&tail->inserter, tail->stream_id, inserted.first_seq, now, calls, ncalls, inserted.tids);
+	features_appended(&inserted);
+	if (count > 1)
+		pfree(inserted.tids);
+}
+
 /*
  * Insert entries behind the tail, tell everyone who must know, and bring the
  * hint up to date.  Returns the last seq.  The caller holds the append lock.
@@ -300,8 +324,7 @@ append_entries(Tail *tail, const NewEntries *calls, int ncalls, EntryKind kind)
 	open_writers_note(tail->stream_id);
 	now = GetCurrentTimestamp();
 	late_commits_note_write(tail->name, tail->stream_id, now, tail->grace_ms);
-	insert_entries(&tail->inserter, tail->stream_id, first_seq, now, calls, ncalls);
-	features_appended(tail->name, tail->stream_id, first_seq, now);
+	insert_and_report(tail, calls, ncalls, last_seq - tail->last.seq, now);
 
 	tail->last = (LastEntry){.kind = kind, .seq = last_seq, .created_at = now};
 	history_note_append(&tail->hint.history, first_seq, last_seq);

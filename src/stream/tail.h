@@ -7,6 +7,7 @@
 
 #include "stream/append_lock.h"
 #include "stream/entries.h"
+#include "stream/features.h"
 #include "stream/insert.h"
 #include "stream/stream_settings.h"
 
@@ -46,6 +47,7 @@ typedef struct Tail
 	bool committed; /* the stream's creation has committed */
 	bool limited;	/* retention must hear of appends, and may not have */
 	int32 grace_ms; /* see late_commits.c */
+	KeptWriter kept;
 } Tail;
 
 /* Has the locked stream a ttl or an idle_timeout? */

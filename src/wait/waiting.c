@@ -44,6 +44,7 @@ typedef struct ChangeCounters
 {
 	uint64 tables;	   /* their shapes, and the grants */
 	uint64 generation; /* moves when SQL changes a table directly */
+	uint64 common;	   /* how often the request's common watch has fired */
 	XLogRecPtr replayed;
 } ChangeCounters;
 
@@ -54,9 +55,10 @@ typedef struct WaitLoop
 	WaitingCall *waiting_call; /* NULL in a function */
 	bool deliver;
 	bool watching;
-	int watches;   /* one per stream, then one per checkpoint */
+	int watches;   /* one per stream, then one per checkpoint, then the common one */
 	bool *changed; /* per watch */
 	ChangeCounters seen;
+	uint64 common_fired;
 	TimestampTz deadline;
 	TimestampTz not_before; /* of the next poll of every stream */
 } WaitLoop;
@@ -111,18 +113,25 @@ find_changes(WaitLoop *loop, TimestampTz now, bool all)
 	int count = loop->request->count;
 	ChangeCounters counters = read_change_counters(loop);
 
+	memset(loop->changed, false, loop->watches * sizeof(bool));
+	if (loop->watching)
+		waiters_take_changes(loop->changed);
+	loop->common_fired += loop->request->common_key != 0 && loop->changed[loop->watches - 1];
+	counters.common = loop->common_fired;
+
 	all |= memcmp(&counters, &loop->seen, sizeof(ChangeCounters)) != 0 &&
 		   (now >= loop->not_before || now >= loop->deadline);
 	if (all)
+	{
 		loop->seen = counters;
-	memset(loop->changed, all, loop->watches * sizeof(bool));
+		memset(loop->changed, true, loop->watches * sizeof(bool));
+	}
 	if (!loop->watching)
 		return all;
 
-	waiters_take_changes(loop->changed);
 	for (int i = 0; i < count; i++)
 	{
-		loop->changed[i] |= loop->watches > count && loop->changed[count + i];
+		loop->changed[i] |= loop->request->consumer != NULL && loop->changed[count + i];
 		if (loop->changed[i])
 			waiters_want(i, WANT_ANYTHING);
 	}
@@ -178,6 +187,8 @@ sleep_until_woken(WaitLoop *loop, TimestampTz now)
 	TimestampTz until = Min(loop->deadline, TimestampTzPlusMilliseconds(now, polling ? POLL_INTERVAL_MS : CHECK_CALLER_MS));
 	int pause = loop->watching ? waiters_pause() : 0;
 
+	if (loop->common_fired != loop->seen.common)
+		until = Min(until, loop->not_before);
 	if (pause > 0)
 		wait_for_latch(Min(until, TimestampTzPlusMilliseconds(now, pause)), WAIT_READ);
 	else if (!loop->watching || !waiters_was_woken())
@@ -238,8 +249,8 @@ stop_watching(int code, Datum arg)
 }
 
 /*
- * Registers a watch for each stream, and then one for each of the consumer's
- * checkpoints.
+ * Registers a watch for each stream, then one for each of the consumer's
+ * checkpoints, and then the common one.
  */
 static void
 start_watching(const WaitLoop *loop)
@@ -252,7 +263,11 @@ start_watching(const WaitLoop *loop)
 		CHECK_FOR_INTERRUPTS();
 		keys[i] = waiters_key(request->streams[i % request->count], i < request->count ? NULL : request->consumer);
 	}
+	if (request->common_key != 0)
+		keys[loop->watches - 1] = request->common_key;
 	waiters_register(keys, loop->watches);
+	if (request->common_key != 0)
+		waiters_want(loop->watches - 1, request->common_wanted);
 	pfree(keys);
 }
 
@@ -269,7 +284,7 @@ wait_for_streams(const WaitRequest *request, WaitingCall *waiting_call, bool del
 		.waiting_call = waiting_call,
 		.deliver = deliver,
 		.watching = will_wait && shmem_is_preloaded(),
-		.watches = request->count * (request->consumer != NULL ? 2 : 1),
+		.watches = request->count * (request->consumer != NULL ? 2 : 1) + (request->common_key != 0 ? 1 : 0),
 		.deadline = will_wait ? GetCurrentTimestamp() + request->microseconds : DT_NOBEGIN,
 	};
 	bool found;

@@ -39,6 +39,10 @@ typedef struct WaitRequest
 	int64 microseconds;
 	AttemptFunction attempt;
 	void *call; /* for that function */
+
+	/* The key of one more watch, which concerns every stream, or 0; and what it wants throughout. */
+	uint64 common_key;
+	int64 common_wanted;
 } WaitRequest;
 
 /* Is the attempt to read the stream with this index? */

@@ -118,7 +118,7 @@ compare_starts(const ListCell *a, const ListCell *b)
 /*
  * Returns the WrittenStreams of this database's other transactions that began to
  * append before "moment", the oldest first.  The caller has read the clock by
- * now, and "moment" is no later.
+ * now, and "moment" is no later; or it is NEVER, for all that have appended.
  */
 List *
 open_writers_before(TimestampTz moment)
@@ -130,7 +130,7 @@ open_writers_before(TimestampTz moment)
 	{
 		const volatile PGPROC *proc = &ProcGlobal->allProcs[i];
 		TransactionId xid = writers[i].xid;
-		WrittenStreams written;
+		WrittenStreams written = {.xid = xid, .proc_number = i};
 
 		pg_read_barrier();
 		written.since = (TimestampTz) pg_atomic_read_u64(&writers[i].since);
@@ -169,6 +169,13 @@ open_writers_oldest(void)
 	const List *open = open_writers_before(now);
 
 	return open == NIL ? now : ((const WrittenStreams *) linitial(open))->since;
+}
+
+/* Has the transaction left the proc array, so that a snapshot taken from now on shows its outcome? */
+bool
+open_writers_has_ended(const WrittenStreams *written)
+{
+	return ((const volatile PGPROC *) &ProcGlobal->allProcs[written->proc_number])->xid != written->xid;
 }
 
 /*

@@ -16,8 +16,10 @@
 typedef struct WrittenStreams
 {
 	TimestampTz since; /* none of its entries is older */
+	TransactionId xid;
 
 	/* Private. */
+	int proc_number;
 	int64 lowest_id;
 	int64 highest_id;
 	uint64 filter[FILTER_WORDS];
@@ -31,6 +33,7 @@ extern TransactionId open_writers_bystander(int proc_number, int64 stream_id);
 extern List *open_writers_before(TimestampTz moment);
 extern int64 open_writers_next_id(const WrittenStreams *written, int64 id);
 extern TimestampTz open_writers_oldest(void);
+extern bool open_writers_has_ended(const WrittenStreams *written);
 extern void open_writers_woke_waiters(void);
 extern bool open_writers_wake_pending(Snapshot snapshot);
 

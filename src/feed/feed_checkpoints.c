@@ -1,0 +1,231 @@
+/*
+ * feed_checkpoints.c
+ *	  Rows of stream_feed_checkpoints.
+ *
+ * A consumer owns its checkpoint from locking or inserting the row until its
+ * transaction ends.  The caller keeps the table open from feed_checkpoint_find()
+ * to feed_checkpoint_lock().
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "storage/lmgr.h"
+#include "utils/builtins.h"
+#include "utils/snapmgr.h"
+
+#include "feed/feed_checkpoints.h"
+#include "feed/feed_names.h"
+#include "rel/tid_cache.h"
+#include "stream/append_lock.h"
+#include "stream/changes.h"
+#include "stream/retention_gate.h"
+
+/*
+ * Fills in the checkpoint from its row, and "locked" unless that is NULL.  With
+ * LATEST, returns an open transaction that has written a version of the row, if
+ * there is one.
+ */
+static TransactionId
+look_up(FeedCheckpoint *checkpoint, Snapshot snapshot, bool *locked)
+{
+	ScanKeyData keys[3];
+	RowScan rows;
+
+	key_int64(&keys[0], 1, BTEqualStrategyNumber, checkpoint->feed->id);
+	key_text(&keys[1], 2, BTEqualStrategyNumber, checkpoint->prefix);
+	key_text(&keys[2], 3, BTEqualStrategyNumber, checkpoint->consumer);
+	checkpoint->exists = tid_cache_find_row(&rows, INDEX_FEED_CHECKPOINTS, snapshot, 3, keys);
+	if (checkpoint->exists)
+	{
+		checkpoint->feed_seq = DatumGetInt64(rows.values[FEED_CHECKPOINTS_FEED_SEQ]);
+		checkpoint->tid = rows.tid;
+		if (locked != NULL)
+			*locked = rows_is_locked(&rows);
+	}
+	rows_end(&rows);
+	return rows.pending;
+}
+
+/* Returns a checkpoint as the snapshot shows it.  One that does not exist stands at 0. */
+FeedCheckpoint
+feed_checkpoint_find(const Feed *feed, const char *prefix, const char *consumer, Snapshot snapshot)
+{
+	FeedCheckpoint checkpoint = {.feed = feed, .prefix = prefix, .consumer = consumer};
+
+	(void) look_up(&checkpoint, snapshot, NULL);
+	return checkpoint;
+}
+
+/* Has another transaction locked or moved the checkpoint, or is it creating it?  This assigns no xid. */
+bool
+feed_checkpoint_is_taken(const FeedCheckpoint *checkpoint)
+{
+	FeedCheckpoint latest = *checkpoint;
+	bool locked = false;
+	TransactionId creator = look_up(&latest, LATEST, &locked);
+
+	return latest.exists ? locked || latest.feed_seq != checkpoint->feed_seq : TransactionIdIsValid(creator);
+}
+
+/* Inserts the checkpoint's row, or updates one that the caller has locked. */
+void
+feed_checkpoint_store(FeedCheckpoint *checkpoint)
+{
+	Datum values[FEED_CHECKPOINTS_COLUMNS] = {
+		[FEED_CHECKPOINTS_FEED_ID] = Int64GetDatum(checkpoint->feed->id),
+		[FEED_CHECKPOINTS_FEED_SEQ] = Int64GetDatum(checkpoint->feed_seq),
+		[FEED_CHECKPOINTS_PREFIX] = CStringGetTextDatum(checkpoint->prefix),
+		[FEED_CHECKPOINTS_CONSUMER] = CStringGetTextDatum(checkpoint->consumer),
+	};
+	const bool nulls[FEED_CHECKPOINTS_COLUMNS] = {false};
+
+	if (checkpoint->exists)
+		rows_update(TABLE_FEED_CHECKPOINTS, values, nulls, &checkpoint->tid);
+	else
+		rows_insert(TABLE_FEED_CHECKPOINTS, values, nulls, &checkpoint->tid);
+	checkpoint->exists = true;
+}
+
+/*
+ * Inserts the row of a new checkpoint, at 0, which locks it.  The feed's sweep
+ * lock orders two first callers.  It also means that any sweep which has not seen
+ * the row has committed.
+ */
+static RowLockResult
+create(FeedCheckpoint *checkpoint, bool wait)
+{
+	FeedCheckpoint latest = *checkpoint;
+	TransactionId creator;
+	LOCKTAG lock;
+
+	(void) append_lock_acquire(&lock, feed_sweep_lock_name(checkpoint->feed->id), true);
+	creator = look_up(&latest, LATEST, NULL);
+	if (!latest.exists && !TransactionIdIsValid(creator))
+		feed_checkpoint_store(checkpoint);
+	brief_lock_release(&lock);
+
+	if (checkpoint->exists)
+		return ROW_LOCKED;
+	if (!latest.exists && !wait)
+		return ROW_BUSY;
+	if (!latest.exists)
+		XactLockTableWait(creator, NULL, NULL, XLTW_None);
+	return ROW_CHANGED;
+}
+
+/*
+ * Locks a checkpoint until the end of the transaction, creating it if need be.
+ *
+ * A change since feed_checkpoint_find() is handled as by SELECT FOR UPDATE.  In
+ * READ COMMITTED the result is ROW_CHANGED, and the caller finds the checkpoint
+ * anew.  At other levels it is a serialization failure.
+ */
+RowLockResult
+feed_checkpoint_lock(FeedCheckpoint *checkpoint, bool wait)
+{
+	const Feed *feed = checkpoint->feed;
+	RowLockResult result;
+
+	retention_gate_note_write();
+	result = checkpoint->exists ? rows_lock(TABLE_FEED_CHECKPOINTS, &checkpoint->tid, wait) : create(checkpoint, wait);
+
+	if (result == ROW_CHANGED && IsolationUsesXactSnapshot())
+		ereport(ERROR,
+				errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+				errmsg("could not serialize access to consumer \"%s\" of prefix \"%s\"", checkpoint->consumer, checkpoint->prefix),
+				errdetail("Another transaction has changed the checkpoint."),
+				errhint("Retry the transaction."));
+	if (result == ROW_LOCKED)
+		changes_note_checkpoint(feed_watch_name(feed->id, feed->prefix, checkpoint->prefix), checkpoint->consumer);
+	return result;
+}
+
+static int
+common_length(const char *one, const char *other)
+{
+	int length = 0;
+
+	while (one[length] != '\0' && one[length] == other[length])
+		length++;
+	return length;
+}
+
+/*
+ * Returns a FeedCheckpoint for each consumer whose prefix the stream's name has,
+ * with any snapshot.  With LATEST, it sets *changing if an open transaction may be
+ * changing one, unless that is NULL.
+ *
+ * The scan goes backward from the name.  A prefix that the name does not have
+ * shares some beginning with it, and none that the name has sorts between the two.
+ * So the scan leaps there, and its cost does not grow with other names' consumers.
+ */
+List *
+feed_checkpoints_covering(const Feed *feed, const char *stream, Snapshot snapshot, bool *changing)
+{
+	List *found = NIL;
+	ScanKeyData keys[2];
+	RowScan rows;
+
+	key_int64(&keys[0], 1, BTEqualStrategyNumber, feed->id);
+	key_text(&keys[1], 2, BTLessEqualStrategyNumber, stream);
+	rows_begin(&rows, INDEX_FEED_CHECKPOINTS, snapshot, 2, keys);
+	while (rows_next(&rows, BackwardScanDirection))
+	{
+		const char *prefix = TextDatumGetCString(rows.values[FEED_CHECKPOINTS_PREFIX]);
+		FeedCheckpoint *checkpoint;
+
+		if (!has_prefix(stream, prefix))
+		{
+			key_text(&keys[1], 2, BTLessEqualStrategyNumber, pnstrdup(stream, common_length(stream, prefix)));
+			index_rescan(rows.scan, keys, 2, NULL, 0);
+			continue;
+		}
+		checkpoint = palloc(sizeof(FeedCheckpoint));
+		*checkpoint = (FeedCheckpoint){feed, prefix, TextDatumGetCString(rows.values[FEED_CHECKPOINTS_CONSUMER]),
+									   DatumGetInt64(rows.values[FEED_CHECKPOINTS_FEED_SEQ]), true, rows.tid};
+		found = lappend(found, checkpoint);
+		if (changing != NULL)
+			*changing |= rows.being_replaced;
+	}
+	rows_end(&rows);
+	if (changing != NULL)
+		*changing |= TransactionIdIsValid(rows.pending);
+	return found;
+}
+
+/*
+ * Returns the lowest checkpoint that covers the stream, or will if an open
+ * transaction commits; or PG_INT64_MAX.  "changing" is as above.
+ *
+ * The dirty scan shows the open ones, and the second scan finds a row that the
+ * first missed during an update.
+ */
+int64
+feed_checkpoints_lowest(const Feed *feed, const char *stream, bool *changing)
+{
+	int64 lowest = PG_INT64_MAX;
+	SnapshotData dirty;
+	List *checkpoints;
+	ListCell *cell;
+
+	InitDirtySnapshot(dirty);
+	checkpoints = feed_checkpoints_covering(feed, stream, &dirty, NULL);
+	foreach(cell, list_concat(checkpoints, feed_checkpoints_covering(feed, stream, LATEST, changing)))
+		lowest = Min(lowest, ((const FeedCheckpoint *) lfirst(cell))->feed_seq);
+	return lowest;
+}
+
+/* May the feed have a consumer, even one that is being created? */
+bool
+feed_checkpoints_exist(int64 feed_id)
+{
+	ScanKeyData key;
+	RowScan rows;
+	bool found;
+
+	key_int64(&key, 1, BTEqualStrategyNumber, feed_id);
+	rows_begin_unvacuumed(&rows, INDEX_FEED_CHECKPOINTS, 1, &key);
+	found = rows_next(&rows, ForwardScanDirection);
+	rows_end(&rows);
+	return found;
+}

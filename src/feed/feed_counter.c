@@ -1,0 +1,243 @@
+/*
+ * feed_counter.c
+ *	  The counter from which a database's feeds draw their numbers.
+ *
+ * The counter is in shared memory.  The sequence stream_feed_last_seq holds a
+ * bound that is logged before the counter passes it.  A crash or a failover can
+ * lose the last bounds, and a dump has an old one, so the counter jumps far ahead
+ * when it finds numbers that it does not know.  README.md argues that.
+ */
+#include "postgres.h"
+
+#include "access/xlog.h"
+#include "common/pg_prng.h"
+#include "storage/spin.h"
+
+#include "feed/feed_catalog.h"
+#include "feed/feed_counter.h"
+#include "shmem/databases.h"
+#include "stream/append_lock.h"
+#include "stream/sequences.h"
+#include "xact/cache_generation.h"
+
+/* The sequence is set once for this many numbers. */
+#define AHEAD 65536
+
+/* A jump that cannot go by the clock must exceed what a lost stretch of WAL can have drawn. */
+#define JUMP (INT64CONST(1) << 32)
+
+/* A clock beyond this, in the year 2142, is wrong, and would use up the numbers. */
+#define LATEST_CLOCK (INT64CONST(1) << 52)
+
+/* Covers the counters of all databases.  A bound is changed only under the id lock too. */
+static slock_t *mutex = NULL;
+
+Size
+feed_counter_shmem_size(void)
+{
+	return sizeof(slock_t);
+}
+
+void
+feed_counter_shmem_attach(void *area, bool initialize)
+{
+	mutex = area;
+	if (initialize)
+		SpinLockInit(mutex);
+}
+
+/* Returns the highest number in any row of the feeds' tables, even an open one, or 0. */
+static int64
+highest_in_tables(void)
+{
+	int64 highest = rows_highest_id(INDEX_FEED_CHECKPOINTS, 0, rows_highest_id(INDEX_LINKS, 0, 0));
+	ListCell *cell;
+
+	foreach(cell, feed_catalog_all_with_open())
+	{
+		const Feed *feed = lfirst(cell);
+
+		highest = rows_highest_id(INDEX_LINKS, feed->id, Max(highest, Max(feed->history_end, feed->horizon)));
+	}
+	return highest;
+}
+
+/*
+ * Returns the least number to which the counter jumps from "known".
+ *
+ * Fewer numbers are drawn than microseconds pass.  So the clock is above all that
+ * any server has drawn from the same state, even one that has jumped since.  That
+ * fails only if it is not even above "known".
+ */
+static int64
+jump_target(int64 known)
+{
+	TimestampTz now = GetCurrentTimestamp();
+
+	return now > known && now < LATEST_CLOCK ? now : known + JUMP;
+}
+
+/* Moves the counter far beyond "known", and makes that durable.  The caller holds the id lock. */
+static void
+jump(FeedState *state, int64 known)
+{
+	int64 target = jump_target(known);
+
+	Assert(id_lock_is_held());
+
+	/* Without the clock, chance keeps two servers that jump from one state apart. */
+	if (target == known + JUMP)
+		target += (int64) pg_prng_uint64_range(&pg_global_prng_state, 0, JUMP);
+	sequences_set_feed_bound(target + AHEAD);
+	XLogFlush(XactLastRecEnd);
+
+	SpinLockAcquire(mutex);
+	state->last_number = target;
+	state->bound = target + AHEAD;
+	SpinLockRelease(mutex);
+}
+
+/* Brings the counter and the sequence in line with each other and with the tables. */
+static void
+reconcile(FeedState *state, const uint64 *tables_state)
+{
+	int64 highest = highest_in_tables();
+	LOCKTAG id_lock;
+	bool must_jump;
+	int64 stored;
+
+	id_lock_acquire(&id_lock);
+	stored = sequences_feed_bound();
+	highest = Max(highest, stored);
+	SpinLockAcquire(mutex);
+	must_jump = state->must_jump;
+	SpinLockRelease(mutex);
+
+	if (highest > state->bound || (must_jump && highest > 0))
+		jump(state, Max(highest, state->bound));
+	else if (stored < state->bound)
+		sequences_set_feed_bound(state->bound);
+
+	SpinLockAcquire(mutex);
+	state->must_jump = state->must_jump && !must_jump;
+	memcpy(state->checked_at, tables_state, sizeof(state->checked_at));
+	SpinLockRelease(mutex);
+	brief_lock_release(&id_lock);
+}
+
+/*
+ * Must be called before drawing, and before taking a feed's lock, since it may
+ * read the tables.  It does so after a start, and when SQL has changed or replaced
+ * one of them.
+ */
+void
+feed_counter_prepare(void)
+{
+	FeedState *state = &databases_my_slot()->feeds;
+
+	/*
+	 * The end of an open change by SQL starts a new generation, so one check in
+	 * between is enough.  Adding 1 keeps that state apart from the one after a start.
+	 */
+	uint64 current[3] = {cache_generation() + 1, tables_stamp(TABLE_FEEDS), tables_stamp(TABLE_LINKS)};
+	bool checked;
+
+	SpinLockAcquire(mutex);
+	checked = !state->must_jump && state->checked_at[0] == current[0] && state->checked_at[1] == current[1] &&
+			  state->checked_at[2] == current[2];
+	SpinLockRelease(mutex);
+	if (!checked)
+		reconcile(state, current);
+}
+
+/* Raises the bound, so that "count" more numbers fit below it. */
+static void
+raise_bound(FeedState *state, int64 count)
+{
+	LOCKTAG id_lock;
+	int64 needed;
+
+	id_lock_acquire(&id_lock);
+	SpinLockAcquire(mutex);
+	needed = state->last_number + count;
+	SpinLockRelease(mutex);
+
+	if (needed > state->bound)
+	{
+		sequences_set_feed_bound(needed + AHEAD);
+		SpinLockAcquire(mutex);
+		state->bound = needed + AHEAD;
+		SpinLockRelease(mutex);
+	}
+	brief_lock_release(&id_lock);
+}
+
+/* Draws "count" consecutive numbers, and returns the first. */
+int64
+feed_counter_draw(int64 count)
+{
+	FeedState *state = &databases_my_slot()->feeds;
+
+	for (;;)
+	{
+		int64 first;
+		bool fits;
+
+		SpinLockAcquire(mutex);
+		first = state->last_number + 1;
+		fits = count <= state->bound - state->last_number;
+		if (fits)
+			state->last_number += count;
+		SpinLockRelease(mutex);
+		if (fits)
+			return first;
+		raise_bound(state, count);
+	}
+}
+
+/*
+ * Can this number have been given out, on a primary?  Before the counter has
+ * made a jump that is due, all that the jump will leave out counts as drawn.
+ * This writes nothing.
+ */
+bool
+feed_counter_may_have_drawn(int64 number)
+{
+	bool must_jump = false;
+	int64 bound = 0;
+	int64 last = 0;
+	int64 highest;
+	int64 stored;
+
+	if (shmem_is_preloaded())
+	{
+		const FeedState *state = &databases_my_slot()->feeds;
+
+		SpinLockAcquire(mutex);
+		last = state->last_number;
+		bound = state->bound;
+		must_jump = state->must_jump;
+		SpinLockRelease(mutex);
+	}
+	if (number <= last)
+		return true;
+
+	highest = highest_in_tables();
+	stored = sequences_feed_bound();
+	stored = Max(stored, highest);
+	return (stored > bound || (must_jump && stored > 0)) && number <= jump_target(stored);
+}
+
+/* Has the counter jump before its next number, since SQL has loaded rows that another server numbered. */
+void
+feed_counter_note_load(void)
+{
+	FeedState *state;
+
+	if (!shmem_is_preloaded())
+		return;
+	state = &databases_my_slot()->feeds;
+	SpinLockAcquire(mutex);
+	state->must_jump = true;
+	SpinLockRelease(mutex);
+}

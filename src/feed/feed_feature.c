@@ -1,0 +1,59 @@
+/*
+ * feed_feature.c
+ *	  What the core asks of feeds.
+ */
+#include "postgres.h"
+
+#include "feed/feed_changes.h"
+#include "feed/feed_feature.h"
+#include "feed/feed_guards.h"
+#include "feed/feed_lag.h"
+#include "feed/feed_list.h"
+#include "feed/feed_sweep.h"
+#include "feed/linker.h"
+#include "shmem/databases.h"
+#include "stream/catalog.h"
+
+/* The callback for trims.  The links of a deleted stream were counted with its tombstone. */
+static void
+count_trimmed(const Stream *stream, int64 after)
+{
+	ListCell *cell;
+
+	foreach(cell, feed_list_covering(stream->name))
+		feed_changes_count_removals(((const KnownFeed *) lfirst(cell))->id, stream->trimmed_seq - after);
+}
+
+/* The callback for background work, which runs only behind an open retention gate. */
+static bool
+maintain(void)
+{
+	if (!tables_have(TABLE_FEEDS))
+		return false;
+	feed_guards_end_restore();
+	return feed_sweep_all();
+}
+
+/*
+ * The callback that keeps a new stream from inheriting links, if the sequence of
+ * ids was set back.  No index has the links' stream ids.  Loading a link advances
+ * the sequence, and all others are of ids that this server has handed out.
+ */
+static int64
+highest_stream_id(int64 last)
+{
+	return feed_list_is_empty() ? last : Max(last, databases_my_slot()->last_stream_id);
+}
+
+const Feature feed_feature = {
+	.appended = linker_link,
+	.trimmed = count_trimmed,
+	.lag = feed_lag_of_stream,
+	.held_by = feed_lag_held_by,
+	.finished_seq = feed_lag_finished_seq,
+	.maintain = maintain,
+	.loading = feed_guards_loading,
+	.row_loaded = feed_guards_row_loaded,
+	.table_changed = feed_guards_table_changed,
+	.highest_stream_id = highest_stream_id,
+};

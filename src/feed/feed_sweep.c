@@ -1,0 +1,315 @@
+/*
+ * feed_sweep.c
+ *	  Forgetting the links of removed entries, and the rows of dropped feeds.
+ *
+ * This is retention's work, one transaction at a time, and it waits for no other
+ * transaction.  README.md says when a feed is swept, and what that costs.
+ */
+#include "postgres.h"
+
+#include "utils/builtins.h"
+#include "utils/hsearch.h"
+#include "utils/snapmgr.h"
+
+#include "base/intervals.h"
+#include "feed/feed_changes.h"
+#include "feed/feed_checkpoints.h"
+#include "feed/feed_lag.h"
+#include "feed/feed_names.h"
+#include "feed/feed_sweep.h"
+#include "feed/link_targets.h"
+#include "feed/links.h"
+#include "stream/append_lock.h"
+#include "stream/changes.h"
+#include "wait/waiters.h"
+#include "xact/transaction.h"
+
+/* Rows that one transaction visits, so that retention soon has its turn again. */
+#define SWEEP_BUDGET 20000
+
+/* This also bounds the sweep locks that a transaction holds. */
+#define COST_OF_A_FEED 200
+
+/* A sweep starts again when one in this many of the links behind it may have been freed. */
+#define LINKS_PER_REMOVAL 10
+
+/* The lowest checkpoint of the consumers that cover one stream. */
+typedef struct StreamCheckpoint
+{
+	int64 stream_id;
+	int64 lowest;
+} StreamCheckpoint;
+
+/* The sweep of one feed in one transaction. */
+typedef struct Sweep
+{
+	Feed feed; /* the locked row, as it will be stored */
+	Snapshot snapshot;
+	TimestampTz now;
+	LinkTargets targets;
+	HTAB *checkpoints; /* of StreamCheckpoint; NULL if the feed has no consumer */
+	int64 *budget;
+} Sweep;
+
+/* Has every consumer that covers the current link's stream passed the link? */
+static bool
+consumers_have_passed(Sweep *sweep, const LinkWalk *walk)
+{
+	int64 stream_id = link_int64(&walk->rows, LINKS_STREAM_ID);
+	StreamCheckpoint *checkpoint;
+	bool known;
+
+	if (sweep->checkpoints == NULL)
+		return true;
+	checkpoint = hash_search(sweep->checkpoints, &stream_id, HASH_ENTER, &known);
+	if (!known)
+		checkpoint->lowest = feed_checkpoints_lowest(&sweep->feed, TextDatumGetCString(walk->rows.values[LINKS_STREAM]), NULL);
+	return checkpoint->lowest >= walk->feed_seq;
+}
+
+/* Deletes the row that a scan is at, unless another transaction has locked or changed it. */
+static bool
+try_delete(RowScan *rows)
+{
+	TM_FailureData failure;
+
+	return compat_delete_row(rows->table, &rows->tid, false, &failure) == TM_Ok;
+}
+
+/*
+ * Moves a walk to its next link, if that is older than "keep".  If the link is
+ * younger or open, retention is asked to come back.
+ */
+static bool
+next_old_link(LinkWalk *walk, const Feed *feed, TimestampTz now)
+{
+	TimestampTz due = now;
+
+	if (links_next(walk))
+	{
+		due = interval_after(DatumGetTimestampTz(walk->rows.values[LINKS_CREATED_AT]), &feed->keep);
+		if (due <= now)
+			return true;
+	}
+	else if (walk->held_at == 0)
+		return false;
+	transaction_schedule_retention(due);
+	return false;
+}
+
+/* Sweeps on from swept_seq.  Returns false if the budget has run out. */
+static bool
+sweep_forward(Sweep *sweep)
+{
+	Feed *feed = &sweep->feed;
+	LinkWalk walk;
+
+	links_begin(&walk, feed, feed->prefix, sweep->snapshot, feed->swept_seq);
+	for (; *sweep->budget > 0 && next_old_link(&walk, feed, sweep->now); --*sweep->budget)
+	{
+		feed->swept_seq = walk.feed_seq;
+		if (link_targets_is_gone(&sweep->targets, &walk.rows) && consumers_have_passed(sweep, &walk) && try_delete(&walk.rows))
+			feed->horizon = Max(feed->horizon, walk.feed_seq);
+		else
+			feed->swept_links++;
+	}
+
+	/* Deleted links that an old snapshot keeps cost the next sweep as much as others do. */
+	if (feed->swept_links > 0)
+		feed->swept_links += walk.rows.passed_over;
+	links_end(&walk);
+	return *sweep->budget > 0;
+}
+
+static bool
+should_start_again(const Feed *feed)
+{
+	return feed->swept_links > 0 && feed->removals >= Max(feed->swept_links / LINKS_PER_REMOVAL, 1);
+}
+
+/*
+ * Sweeps on, and once that is done starts again if enough has been removed.  The
+ * caller holds the feed's row and its sweep lock.
+ */
+static void
+sweep_links(Sweep *sweep)
+{
+	HASHCTL options = {.keysize = sizeof(int64), .entrysize = sizeof(StreamCheckpoint), .hcxt = CurrentMemoryContext};
+	Feed *feed = &sweep->feed;
+	bool left_behind = feed->swept_links > 0;
+
+	if (feed_checkpoints_exist(feed->id))
+		sweep->checkpoints = hash_create("streams checkpoints", 256, &options, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+	table_close(tables_open(TABLE_LINKS, RowExclusiveLock), NoLock);
+	sweep->snapshot = rows_register_latest();
+	link_targets_begin(&sweep->targets, sweep->snapshot);
+
+	if (!left_behind)
+		feed->removals = 0;
+	if (sweep_forward(sweep) && should_start_again(feed))
+	{
+		/* A new snapshot no longer shows the links that we have just deleted. */
+		link_targets_end(&sweep->targets);
+		UnregisterSnapshot(sweep->snapshot);
+		sweep->snapshot = rows_register_latest();
+		link_targets_begin(&sweep->targets, sweep->snapshot);
+
+		feed->swept_seq = feed->start_seq;
+		feed->swept_links = feed->removals = 0;
+		(void) sweep_forward(sweep);
+	}
+	link_targets_end(&sweep->targets);
+	UnregisterSnapshot(sweep->snapshot);
+}
+
+/* Would sweep_links() do anything?  This takes no lock. */
+static bool
+has_work(const Feed *feed, TimestampTz now)
+{
+	Snapshot snapshot = rows_register_latest();
+	LinkWalk walk;
+	bool found;
+
+	links_begin(&walk, feed, feed->prefix, snapshot, feed->swept_seq);
+	found = next_old_link(&walk, feed, now);
+	links_end(&walk);
+	UnregisterSnapshot(snapshot);
+	return found || should_start_again(feed);
+}
+
+/*
+ * Adds the removals to a feed's row, and sweeps the feed as far as the budget goes.
+ * The sweep lock is kept until commit.
+ */
+static void
+sweep_feed(Feed *seen, int64 removals, int64 *budget)
+{
+	Sweep sweep = {.now = GetCurrentTimestamp(), .budget = budget};
+	bool counts = removals > 0 && seen->swept_links > 0;
+	bool sweeps;
+	LOCKTAG lock;
+
+	seen->removals += removals;
+	sweeps = *budget > 0 && has_work(seen, sweep.now);
+	if (!sweeps && !counts)
+		return;
+	if (!feed_catalog_lock(seen->id, false, &sweep.feed))
+	{
+		feed_changes_count_removals(seen->id, removals);
+		return;
+	}
+
+	sweep.feed.removals = Min(sweep.feed.removals + removals, ALL_LINKS);
+	if (sweeps && append_lock_acquire(&lock, feed_sweep_lock_name(seen->id), false))
+	{
+		sweep_links(&sweep);
+		*budget -= COST_OF_A_FEED;
+	}
+	else if (sweeps)
+		transaction_schedule_retention(sweep.now);
+
+	/* A waiter whose cursor lies below the new horizon is ready now. */
+	if (sweep.feed.horizon > seen->horizon)
+		changes_note_numbers(waiters_key(FEED_LIST_NAME, NULL), 1, sweep.feed.horizon - 1, false);
+	feed_catalog_store(&sweep.feed);
+}
+
+/* Returns the lowest feed id above "after" in an index that begins with it, or 0. */
+static int64
+next_feed_id(IndexId index, int64 after)
+{
+	ScanKeyData key;
+	RowScan rows;
+	int64 id = 0;
+
+	StaticAssertStmt((int) LINKS_FEED_ID == (int) FEED_CHECKPOINTS_FEED_ID, "both tables have the feed's id in one place");
+	key_int64(&key, 1, BTGreaterStrategyNumber, after);
+	rows_begin_unvacuumed(&rows, index, 1, &key);
+	if (rows_next(&rows, ForwardScanDirection))
+		id = link_int64(&rows, LINKS_FEED_ID);
+	rows_end(&rows);
+	return id;
+}
+
+/* Has the feed a row, committed or open?  A row of the feed that was found before this call proves that it once had. */
+static bool
+feed_may_exist(int64 id)
+{
+	Snapshot snapshot = rows_register_latest();
+	ScanKeyData key;
+	RowScan rows;
+	bool found;
+
+	key_int64(&key, 1, BTEqualStrategyNumber, id);
+	rows_begin_unvacuumed(&rows, INDEX_FEEDS, 1, &key);
+	found = rows_next_or_unseen(&rows, snapshot) != FATE_OTHER;
+	rows_end(&rows);
+	UnregisterSnapshot(snapshot);
+	return found;
+}
+
+/* Deletes the links or checkpoints of a feed that is gone.  Streams may have been waiting for the latter. */
+static void
+delete_remains(IndexId index, int64 feed_id, int64 *budget)
+{
+	bool in_use = false;
+	ScanKeyData key;
+	RowScan rows;
+
+	table_close(tables_open(tables_table_of(index), RowExclusiveLock), NoLock);
+	key_int64(&key, 1, BTEqualStrategyNumber, feed_id);
+	rows_begin(&rows, index, LATEST, 1, &key);
+	while (*budget > 0 && rows_next(&rows, ForwardScanDirection))
+	{
+		if (!try_delete(&rows))
+			in_use = true;
+		else if (index == INDEX_FEED_CHECKPOINTS)
+			*budget -= 1 + feed_lag_release_streams(TextDatumGetCString(rows.values[FEED_CHECKPOINTS_PREFIX]));
+		else
+			--*budget;
+	}
+	rows_end(&rows);
+	if (in_use || TransactionIdIsValid(rows.pending))
+		transaction_schedule_retention(GetCurrentTimestamp());
+}
+
+static void
+sweep_remains(IndexId index, int64 *budget)
+{
+	for (int64 id = next_feed_id(index, 0); id != 0 && *budget > 0; id = next_feed_id(index, id))
+		if (!feed_may_exist(id))
+			delete_remains(index, id, budget);
+}
+
+/*
+ * Does one transaction's share of the sweeping, and returns true if there is more
+ * to do at once.  Each transaction begins with another feed, so that a large one
+ * holds up no other.
+ */
+bool
+feed_sweep_all(void)
+{
+	static uint32 turn = 0;
+	int64 removals[NUM_REMOVAL_COUNTS];
+	int64 budget = SWEEP_BUDGET;
+	int64 budget_for_remains = SWEEP_BUDGET / 2;
+	List *feeds;
+
+	/* The counts come first, so that every snapshot below shows what they count. */
+	feed_changes_take_removals(removals);
+	feeds = feed_catalog_all(LATEST);
+	turn++;
+	for (int i = 0; i < list_length(feeds); i++)
+	{
+		Feed *feed = list_nth(feeds, (int) ((turn + i) % list_length(feeds)));
+
+		CHECK_FOR_INTERRUPTS();
+		if (feed->building)
+			feed_changes_want_history_worker();
+		else
+			sweep_feed(feed, removals[feed_removals_place(feed->id)], &budget);
+	}
+	sweep_remains(INDEX_FEED_CHECKPOINTS, &budget_for_remains);
+	sweep_remains(INDEX_LINKS, &budget_for_remains);
+	return budget <= 0 || budget_for_remains <= 0;
+}

@@ -1,0 +1,169 @@
+/*
+ * link_targets.c
+ *	  From a link to its stream and its entry.
+ *
+ * Neighbouring links belong to different streams, and a descent of an index for
+ * each would cost several times as much as reading a stream does.  So a link has
+ * the TID of its entry, and each backend remembers the TIDs of catalog rows.  Both
+ * are hints: the row is fetched with the snapshot, and its key is checked.
+ */
+#include "postgres.h"
+
+#include "utils/builtins.h"
+#include "utils/memutils.h"
+
+#include "base/intervals.h"
+#include "base/names.h"
+#include "feed/link_targets.h"
+#include "feed/links.h"
+
+/* A stream's place is its id modulo this.  Each takes 64 bytes. */
+#define NUM_STREAMS 4096
+
+/* A restore or VACUUM FULL has moved all entries.  After so many wrong TIDs in a row, a read tries no more. */
+#define MAX_MISSES 16
+
+/* Beyond so many index entries for one catalog row, catalog_find_id() knows a better way. */
+#define MAX_CATALOG_STEPS 4
+
+static LinkedStream *streams = NULL;
+static uint64 last_number = 0;
+
+/* The scans are opened when they are first needed, in the current memory context. */
+void
+link_targets_begin(LinkTargets *targets, Snapshot snapshot)
+{
+	if (streams == NULL)
+		streams = MemoryContextAllocZero(TopMemoryContext, NUM_STREAMS * sizeof(LinkedStream));
+	targets->snapshot = snapshot;
+	targets->number = ++last_number;
+	targets->catalog_open = targets->entries_open = false;
+	targets->misses = 0;
+	targets->context = CurrentMemoryContext;
+}
+
+static inline uint32
+hash_text(Datum value)
+{
+	const text *name = DatumGetTextPP(value);
+
+	return hash_bytes((const unsigned char *) VARDATA_ANY(name), VARSIZE_ANY_EXHDR(name));
+}
+
+/* Moves the scan of the catalog to the stream's row, by the remembered TID if that still leads there. */
+static RowSearch
+find_catalog_row(LinkTargets *targets, const LinkedStream *known, int64 id)
+{
+	RowScan *rows = &targets->catalog;
+	int64 steps = MAX_CATALOG_STEPS;
+	ScanKeyData key;
+
+	if (targets->catalog_open && known->id == id && rows_fetch(rows, known->tid) && DatumGetInt64(rows->values[CATALOG_ID]) == id)
+		return SEARCH_FOUND;
+
+	key_int64(&key, 1, BTEqualStrategyNumber, id);
+	if (targets->catalog_open)
+		index_rescan(rows->scan, &key, 1, NULL, 0);
+	else
+		rows_begin(rows, INDEX_CATALOG_ID, targets->snapshot, 1, &key);
+	targets->catalog_open = true;
+	return rows_search(rows, &steps);
+}
+
+static void
+copy_catalog_row(LinkedStream *known, const RowScan *rows)
+{
+	known->tid = rows->tid;
+	known->exists = !rows->nulls[CATALOG_NAME];
+	known->name_hash = known->exists ? hash_text(rows->values[CATALOG_NAME]) : 0;
+	known->trimmed_seq = DatumGetInt64(rows->values[CATALOG_TRIMMED_SEQ]);
+	known->ttl = rows->nulls[CATALOG_TTL] ? 0 : interval_microseconds(DatumGetIntervalP(rows->values[CATALOG_TTL]));
+	known->touched_at = DatumGetTimestampTz(rows->values[CATALOG_TOUCHED_AT]);
+	known->due_at = rows->nulls[CATALOG_DUE_AT] ? NEVER : DatumGetTimestampTz(rows->values[CATALOG_DUE_AT]);
+}
+
+static void
+copy_stream(LinkedStream *known, const Stream *stream)
+{
+	known->tid = stream->tid;
+	known->exists = stream->name != NULL;
+	known->name_hash = known->exists ? hash_text(CStringGetTextDatum(stream->name)) : 0;
+	known->trimmed_seq = stream->trimmed_seq;
+	known->ttl = interval_microseconds(&stream->settings.ttl);
+	known->touched_at = stream->touched_at;
+	known->due_at = stream->due_at;
+}
+
+static void
+look_up_stream(LinkTargets *targets, LinkedStream *known, int64 id)
+{
+	MemoryContext caller = MemoryContextSwitchTo(targets->context);
+	RowSearch search = catalog_may_show_stale_rows() ? SEARCH_GAVE_UP : find_catalog_row(targets, known, id);
+	Stream stream;
+
+	MemoryContextSwitchTo(caller);
+	*known = (LinkedStream){.id = id};
+	if (search == SEARCH_FOUND)
+		copy_catalog_row(known, &targets->catalog);
+	else if (search == SEARCH_GAVE_UP && catalog_find_id(id, targets->snapshot, &stream))
+		copy_stream(known, &stream);
+	known->looked_up_by = targets->number;
+}
+
+/*
+ * Returns the stream of the link that a scan is at.  The result is good until the
+ * next call.  A stream that has the link's id but another name can come only from
+ * rows loaded by hand, and does not count.
+ */
+const LinkedStream *
+link_targets_stream(LinkTargets *targets, const RowScan *link)
+{
+	static const LinkedStream none = {0};
+	int64 id = link_int64(link, LINKS_STREAM_ID);
+	LinkedStream *known = &streams[(uint64) id % NUM_STREAMS];
+
+	if (known->id != id || known->looked_up_by != targets->number)
+		look_up_stream(targets, known, id);
+	return known->exists && known->name_hash == hash_text(link->values[LINKS_STREAM]) ? known : &none;
+}
+
+/* Has the link's entry been trimmed, or its stream deleted? */
+bool
+link_targets_is_gone(LinkTargets *targets, const RowScan *link)
+{
+	const LinkedStream *stream = link_targets_stream(targets, link);
+
+	return !stream->exists || link_int64(link, LINKS_SEQ) <= stream->trimmed_seq;
+}
+
+/* Moves targets->entry to the link's entry.  Returns false if that has been removed. */
+bool
+link_targets_find_entry(LinkTargets *targets, const RowScan *link)
+{
+	ItemPointerData hint = *(const ItemPointerData *) DatumGetPointer(link->values[LINKS_ENTRY]);
+	MemoryContext caller;
+	bool found;
+
+	if (link_targets_is_gone(targets, link))
+		return false;
+
+	caller = MemoryContextSwitchTo(targets->context);
+	if (!targets->entries_open)
+		entries_begin_lookups(&targets->entry, targets->snapshot);
+	targets->entries_open = true;
+	if (targets->misses >= MAX_MISSES)
+		ItemPointerSetInvalid(&hint);
+	found = entries_look_up(&targets->entry, link_int64(link, LINKS_STREAM_ID), link_int64(link, LINKS_SEQ), hint);
+	targets->misses = found && memcmp(&targets->entry.rows.tid, &hint, sizeof(hint)) == 0 ? 0 : Min(targets->misses + 1, MAX_MISSES);
+	MemoryContextSwitchTo(caller);
+	return found;
+}
+
+void
+link_targets_end(LinkTargets *targets)
+{
+	if (targets->catalog_open)
+		rows_end(&targets->catalog);
+	if (targets->entries_open)
+		entries_end(&targets->entry);
+}
