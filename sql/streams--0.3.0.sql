@@ -370,10 +370,6 @@ SELECT pg_catalog.pg_extension_config_dump('stream_grants'::regclass,
 	'WHERE role::pg_catalog.oid IN (SELECT oid FROM pg_catalog.pg_roles UNION ALL SELECT 0)'::text);
 
 SELECT pg_catalog.pg_extension_config_dump('stream_prefixes'::regclass, ''::text);
-SELECT pg_catalog.pg_extension_config_dump('stream_feed_catalog'::regclass, ''::text);
-SELECT pg_catalog.pg_extension_config_dump('stream_feed_links'::regclass, ''::text);
-SELECT pg_catalog.pg_extension_config_dump('stream_feed_checkpoints'::regclass, ''::text);
-SELECT pg_catalog.pg_extension_config_dump('stream_feed_last_seq'::regclass, ''::text);
 SELECT pg_catalog.pg_extension_config_dump('stream_group_catalog'::regclass, ''::text);
 SELECT pg_catalog.pg_extension_config_dump('stream_group_enrolments'::regclass, ''::text);
 SELECT pg_catalog.pg_extension_config_dump('stream_group_markers'::regclass, ''::text);
@@ -502,6 +498,10 @@ CREATE INDEX stream_scheduled_entries_due ON stream_scheduled_entries (due_at, s
 CREATE UNIQUE INDEX stream_scheduled_entries_key ON stream_scheduled_entries (stream_id, key) WHERE key IS NOT NULL;
 COMMENT ON TABLE stream_scheduled_entries IS 'entries that are still to be appended';
 SELECT pg_catalog.pg_extension_config_dump('stream_scheduled_entries'::regclass, ''::text);
+SELECT pg_catalog.pg_extension_config_dump('stream_feed_catalog'::regclass, ''::text);
+SELECT pg_catalog.pg_extension_config_dump('stream_feed_links'::regclass, ''::text);
+SELECT pg_catalog.pg_extension_config_dump('stream_feed_checkpoints'::regclass, ''::text);
+SELECT pg_catalog.pg_extension_config_dump('stream_feed_last_seq'::regclass, ''::text);
 
 CREATE FUNCTION stream_schedule(stream text, data text, due_at timestamptz, key text DEFAULT NULL)
 RETURNS void AS 'MODULE_PATHNAME', 'stream_schedule_text' LANGUAGE C;
