@@ -101,8 +101,11 @@ extern void requests_answer(const List *batch, bool relayed);
 extern void requests_end_service(void);
 extern bool requests_am_writer(void);
 
-/* Does a share of the writer's work that goes by the clock, and returns when to be called again. */
-typedef TimestampTz (*TimedWork)(void);
+/*
+ * Does a share of the writer's work that goes by the clock, and returns when to
+ * be called again.  It sets whether the writer may give up its worker slot now.
+ */
+typedef TimestampTz (*TimedWork)(bool *may_yield);
 
 extern void writer_define(TimedWork work);
 extern PGDLLEXPORT void streams_writer_main(Datum dbid);

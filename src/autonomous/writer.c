@@ -342,6 +342,7 @@ streams_writer_main(Datum dbid)
 	TimestampTz idle_since;
 	MemoryContext batch_context;
 	TakenRequest *space;
+	bool may_yield;
 
 	(void) worker_start(WORKER_WRITER, DatumGetObjectId(dbid));
 	space = MemoryContextAlloc(TopMemoryContext, MAX_BATCH_REQUESTS * sizeof(TakenRequest));
@@ -363,7 +364,7 @@ streams_writer_main(Datum dbid)
 
 		worker_handle_interrupts();
 		MemoryContextReset(batch_context);
-		timed_work_at = timed_work();
+		timed_work_at = timed_work(&may_yield);
 		batch = requests_take(space);
 		if (batch != NIL)
 		{
@@ -376,7 +377,7 @@ streams_writer_main(Datum dbid)
 			idle_since = now;
 		if (batch == NIL && timed_work_at > now && !sleep_while_idle(timed_work_at, idle_since, now))
 			break;
-	} while (!worker_should_yield());
+	} while (!may_yield || !worker_should_yield());
 	proc_exit(0);
 }
 
@@ -391,9 +392,9 @@ wanted_since(const DatabaseSlot *slot)
 static TimestampTz
 wanted_at(const DatabaseSlot *slot)
 {
-	TimestampTz due_at = Max(slot->scheduled.mark, MIN_TIMESTAMP);
+	TimestampTz due_at = due_ranges_start(slot->scheduled.pending);
 
-	return due_at != NEVER ? TimestampTzPlusMilliseconds(due_at, -START_AHEAD_MS) : NEVER;
+	return due_at != NEVER ? TimestampTzPlusMilliseconds(Max(due_at, MIN_TIMESTAMP), -START_AHEAD_MS) : NEVER;
 }
 
 /* Describe the writer to the launcher, while the library is being loaded. */

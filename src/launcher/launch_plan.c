@@ -233,7 +233,7 @@ report_shortage(TimestampTz now, const char *message, const char *detail)
 	registry_unlock();
 
 	foreach(cell, waiting)
-		should_log |= registry_report_error(lfirst_oid(cell), message, NULL);
+		should_log |= registry_report_error(lfirst_oid(cell), message, NULL, NULL);
 	list_free(waiting);
 
 	if (!should_log || !TimestampDifferenceExceeds(logged_at, now, LOG_INTERVAL_MS))

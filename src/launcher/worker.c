@@ -290,15 +290,18 @@ worker_abort_transaction(MemoryContext caller)
 	return error;
 }
 
-/* Clean up after an error in worker_try(), and report the error. */
+/* Clean up after an error in try_step(), and report the error. */
 static void
-recover_from_error(MemoryContext caller)
+recover_from_error(MemoryContext caller, bool handles_payloads)
 {
 	ErrorData *error = worker_abort_transaction(caller);
+	const char *context = outermost_context(error);
+	char in_public[MAX_PUBLIC_ERROR_LENGTH];
 
 	last_sqlstate = error->sqlerrcode;
-	if (registry_report_error(MyDatabaseId, error->message != NULL ? error->message : "unknown error",
-							  outermost_context(error)))
+	snprintf(in_public, sizeof(in_public), "SQLSTATE %s (%s)", unpack_sql_state(last_sqlstate), context != NULL ? context : "");
+	if (registry_report_error(MyDatabaseId, error->message != NULL ? error->message : "unknown error", context,
+							  handles_payloads && context != NULL ? in_public : NULL))
 	{
 		error->elevel = WARNING;
 		ThrowErrorData(error);
@@ -306,12 +309,8 @@ recover_from_error(MemoryContext caller)
 	FreeErrorData(error);
 }
 
-/*
- * Run a step that makes its own transactions, and return whether it succeeded.
- * An error goes to stream_status and, at a bounded rate, to the log.
- */
-bool
-worker_try(void (*step)(void *), void *arg)
+static bool
+try_step(void (*step)(void *), void *arg, bool handles_payloads)
 {
 	MemoryContext caller = CurrentMemoryContext;
 	volatile bool succeeded = true;
@@ -322,11 +321,32 @@ worker_try(void (*step)(void *), void *arg)
 	}
 	PG_CATCH();
 	{
-		recover_from_error(caller);
+		recover_from_error(caller, handles_payloads);
 		succeeded = false;
 	}
 	PG_END_TRY();
 	return succeeded;
+}
+
+/*
+ * Run a step that makes its own transactions, and return whether it succeeded.
+ * An error goes to stream_status and, at a bounded rate, to the log.
+ */
+bool
+worker_try(void (*step)(void *), void *arg)
+{
+	return try_step(step, arg, false);
+}
+
+/*
+ * As worker_try(), for a step that sets an error context while it handles
+ * payloads.  The message of such an error can quote one, so stream_status shows
+ * it only to the database's owner.
+ */
+bool
+worker_try_with_payloads(void (*step)(void *), void *arg)
+{
+	return try_step(step, arg, true);
 }
 
 /* Did worker_try() last fail because the query was cancelled? */

@@ -63,6 +63,7 @@ extern void worker_begin_transaction(void);
 extern void worker_commit_transaction(void);
 extern ErrorData *worker_abort_transaction(MemoryContext caller);
 extern bool worker_try(void (*step)(void *), void *arg);
+extern bool worker_try_with_payloads(void (*step)(void *), void *arg);
 extern bool worker_was_cancelled(void);
 
 #endif /* STREAMS_WORKER_H */

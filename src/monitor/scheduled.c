@@ -8,6 +8,7 @@
 #include "postgres.h"
 
 #include "utils/builtins.h"
+#include "utils/hsearch.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
@@ -19,54 +20,40 @@
 #define SCHEDULED_VIEW_COLUMNS 4
 #define OVERDUE_COLUMNS 2
 
-/* Tells which rows of a scan are shown.  It remembers the last row's stream. */
-typedef struct PendingFilter
+/* Whether a stream's rows count as overdue. */
+typedef struct CountedStream
 {
-	bool (*shows)(const char *name);
-	MemoryContext scratch; /* for one stream */
 	int64 stream_id;
-	Datum name; /* 0 if the stream's rows are left out */
-} PendingFilter;
+	bool counted;
+} CountedStream;
 
-static PendingFilter
-make_filter(bool (*shows)(const char *name))
-{
-	return (PendingFilter){shows, AllocSetContextCreate(CurrentMemoryContext, "streams scheduled", ALLOCSET_DEFAULT_SIZES),
-						   ANY_STREAM_ID, (Datum) 0};
-}
-
-/* Return the name of a stream that is open and shown, or else 0. */
+/*
+ * Return the name of a stream that is open and that "shows" accepts, or else 0.
+ * The name is in "scratch", which this resets first.
+ */
 static Datum
-shown_name(const PendingFilter *filter, int64 stream_id)
+shown_name(int64 stream_id, bool (*shows)(const char *name), MemoryContext scratch)
 {
+	MemoryContext caller = MemoryContextSwitchTo(scratch);
+	Datum name = (Datum) 0;
 	LastEntry last;
 	Stream stream;
 
-	if (!catalog_find_id(stream_id, GetActiveSnapshot(), &stream) || stream.name == NULL || !filter->shows(stream.name))
-		return (Datum) 0;
-	entries_last_visible(&stream, GetActiveSnapshot(), &last);
-	return last.kind == ENTRY_END ? (Datum) 0 : CStringGetTextDatum(stream.name);
+	MemoryContextReset(scratch);
+	if (catalog_find_id(stream_id, GetActiveSnapshot(), &stream) && stream.name != NULL && shows(stream.name))
+	{
+		entries_last_visible(&stream, GetActiveSnapshot(), &last);
+		if (last.kind != ENTRY_END)
+			name = CStringGetTextDatum(stream.name);
+	}
+	MemoryContextSwitchTo(caller);
+	return name;
 }
 
-/* Move the scan to the next row that is shown, and set filter->name to its stream's. */
-static bool
-next_pending(PendingFilter *filter, RowScan *rows)
+static MemoryContext
+make_scratch(void)
 {
-	while (rows_next(rows, ForwardScanDirection))
-	{
-		if (filter->stream_id != DatumGetInt64(rows->values[SCHEDULED_STREAM_ID]))
-		{
-			MemoryContext caller = MemoryContextSwitchTo(filter->scratch);
-
-			MemoryContextReset(filter->scratch);
-			filter->stream_id = DatumGetInt64(rows->values[SCHEDULED_STREAM_ID]);
-			filter->name = shown_name(filter, filter->stream_id);
-			MemoryContextSwitchTo(caller);
-		}
-		if (filter->name != (Datum) 0)
-			return true;
-	}
-	return false;
+	return AllocSetContextCreate(CurrentMemoryContext, "streams scheduled", ALLOCSET_DEFAULT_SIZES);
 }
 
 static bool
@@ -75,68 +62,104 @@ is_readable(const char *name)
 	return access_allowed(PRIVILEGE_READ, name);
 }
 
+/* Add a row of stream_scheduled for each row of a scan by stream that the caller may read. */
+static void
+add_scheduled(ReturnSetInfo *result, RowScan *rows)
+{
+	MemoryContext scratch = make_scratch();
+	int64 stream_id = ANY_STREAM_ID;
+	Datum name = (Datum) 0;
+
+	while (rows_next(rows, ForwardScanDirection))
+	{
+		Datum values[SCHEDULED_VIEW_COLUMNS] = {0, rows->values[SCHEDULED_KEY], rows->values[SCHEDULED_DUE_AT],
+												rows->values[SCHEDULED_SCHEDULED_AT]};
+		bool nulls[SCHEDULED_VIEW_COLUMNS] = {false, rows->nulls[SCHEDULED_KEY], false, false};
+
+		if (stream_id != DatumGetInt64(rows->values[SCHEDULED_STREAM_ID]))
+		{
+			stream_id = DatumGetInt64(rows->values[SCHEDULED_STREAM_ID]);
+			name = shown_name(stream_id, is_readable, scratch);
+		}
+		values[0] = name;
+		if (name != (Datum) 0)
+			tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
+	}
+	MemoryContextDelete(scratch);
+}
+
 /* stream_get_scheduled(stream): the rows of the view stream_scheduled, or those of one stream. */
 SQL_FUNCTION(stream_get_scheduled)
 {
 	const char *name = PG_ARGISNULL(0) ? NULL : name_argument(fcinfo, 0, "stream name");
 	ReturnSetInfo *result = result_set_begin(fcinfo, SCHEDULED_VIEW_COLUMNS);
 	Stream stream = {0};
-	PendingFilter filter;
 	ScanKeyData key;
 	RowScan rows;
 
 	if (name != NULL && (!is_readable(name) || !catalog_find(name, GetActiveSnapshot(), &stream, NULL)))
 		return (Datum) 0;
 
-	filter = make_filter(is_readable);
 	key_int64(&key, 1, BTEqualStrategyNumber, stream.id);
 	rows_begin(&rows, INDEX_SCHEDULED_STREAM, GetActiveSnapshot(), name != NULL ? 1 : 0, &key);
-	while (next_pending(&filter, &rows))
-	{
-		Datum values[SCHEDULED_VIEW_COLUMNS] = {filter.name, rows.values[SCHEDULED_KEY], rows.values[SCHEDULED_DUE_AT],
-												rows.values[SCHEDULED_SCHEDULED_AT]};
-		bool nulls[SCHEDULED_VIEW_COLUMNS] = {false, rows.nulls[SCHEDULED_KEY], false, false};
-
-		tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
-	}
+	add_scheduled(result, &rows);
 	rows_end(&rows);
-	MemoryContextDelete(filter.scratch);
 	return (Datum) 0;
 }
 
 /*
- * The row of the view stream_scheduled_overdue.  An entry that was scheduled
- * for a time in the past is overdue only since it was scheduled.
+ * Count the entries that are due by *oldest, and lower that to when the first
+ * became overdue.  An entry that was scheduled for a time in the past is overdue
+ * only since the call.  Each stream is looked up once.
  */
-SQL_FUNCTION(stream_get_scheduled_overdue)
+static int64
+count_overdue(TimestampTz *oldest)
 {
-	ReturnSetInfo *result = result_set_begin(fcinfo, OVERDUE_COLUMNS);
-	PendingFilter filter = make_filter(access_may_monitor);
-	TimestampTz now = GetCurrentTimestamp();
-	TimestampTz oldest = now;
-	Datum values[OVERDUE_COLUMNS];
-	bool nulls[OVERDUE_COLUMNS] = {false};
+	HASHCTL options = {.keysize = sizeof(int64), .entrysize = sizeof(CountedStream), .hcxt = CurrentMemoryContext};
+	HTAB *streams = hash_create("streams overdue", 64, &options, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+	MemoryContext scratch = make_scratch();
 	int64 overdue = 0;
 	ScanKeyData key;
 	RowScan rows;
 
-	key_int64(&key, 1, BTLessEqualStrategyNumber, now);
+	key_int64(&key, 1, BTLessEqualStrategyNumber, *oldest);
 	rows_begin(&rows, INDEX_SCHEDULED_DUE, GetActiveSnapshot(), 1, &key);
-	while (next_pending(&filter, &rows))
+	while (rows_next(&rows, ForwardScanDirection))
 	{
-		TimestampTz due_at = DatumGetTimestampTz(rows.values[SCHEDULED_DUE_AT]);
-		TimestampTz scheduled_at = DatumGetTimestampTz(rows.values[SCHEDULED_SCHEDULED_AT]);
+		int64 stream_id = DatumGetInt64(rows.values[SCHEDULED_STREAM_ID]);
+		TimestampTz since = Max(DatumGetTimestampTz(rows.values[SCHEDULED_DUE_AT]),
+								DatumGetTimestampTz(rows.values[SCHEDULED_SCHEDULED_AT]));
+		bool known;
+		CountedStream *stream = hash_search(streams, &stream_id, HASH_ENTER, &known);
 
-		oldest = Min(oldest, Max(due_at, scheduled_at));
+		if (!known)
+			stream->counted = shown_name(stream_id, access_may_monitor, scratch) != (Datum) 0;
+		if (!stream->counted)
+			continue;
+		*oldest = Min(*oldest, since);
 		overdue++;
 	}
 	rows_end(&rows);
-	MemoryContextDelete(filter.scratch);
+	MemoryContextDelete(scratch);
+	hash_destroy(streams);
+	return overdue;
+}
+
+/* The row of the view stream_scheduled_overdue. */
+SQL_FUNCTION(stream_get_scheduled_overdue)
+{
+	ReturnSetInfo *result = result_set_begin(fcinfo, OVERDUE_COLUMNS);
+	TimestampTz now = GetCurrentTimestamp();
+	TimestampTz oldest = now;
+	int64 overdue = count_overdue(&oldest);
+	bool nulls[OVERDUE_COLUMNS] = {false, overdue == 0};
 
 	/* A row that was inserted by hand can have times of -infinity. */
-	values[0] = Int64GetDatum(overdue);
-	values[1] = DirectFunctionCall2(timestamp_mi, TimestampTzGetDatum(now), TimestampTzGetDatum(Max(oldest, MIN_TIMESTAMP)));
-	nulls[1] = overdue == 0;
+	Datum values[OVERDUE_COLUMNS] = {
+		Int64GetDatum(overdue),
+		DirectFunctionCall2(timestamp_mi, TimestampTzGetDatum(now), TimestampTzGetDatum(Max(oldest, MIN_TIMESTAMP))),
+	};
+
 	tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
 	return (Datum) 0;
 }

@@ -53,6 +53,8 @@ static void
 add_status(ReturnSetInfo *result, DatabaseSlot *slot, const char *database)
 {
 	TimestampTz since = queue_pending_since(slot);
+	bool hides_error = slot->last_error_in_public[0] != '\0' && !superuser() &&
+					   !(slot->dbid == MyDatabaseId && access_is_owner(GetUserId()));
 	Datum values[STATUS_COLUMNS] = {
 		[STATUS_DATABASE] = DirectFunctionCall1(namein, CStringGetDatum(database)),
 		[STATUS_WORKER_PID] = Int32GetDatum(slot->workers[WORKER_NOTIFIER].pid),
@@ -61,7 +63,7 @@ add_status(ReturnSetInfo *result, DatabaseSlot *slot, const char *database)
 		[STATUS_TICKS] = Int64GetDatum(slot->ticks),
 		[STATUS_NOTIFICATIONS_SENT] = Int64GetDatum(slot->notifications_sent),
 		[STATUS_OVERFLOWS] = Int64GetDatum(slot->overflows),
-		[STATUS_LAST_ERROR] = error_text(slot->last_error),
+		[STATUS_LAST_ERROR] = error_text(hides_error ? slot->last_error_in_public : slot->last_error),
 		[STATUS_LAST_ERROR_AT] = TimestampTzGetDatum(slot->last_error_at),
 	};
 	bool nulls[STATUS_COLUMNS] = {

@@ -295,11 +295,12 @@ sweep(RetentionPass *pass)
 	rechecks_clear(stream->id, false);
 	run_trim(pass, &trim);
 	entries_last_written(stream, PG_INT64_MAX, &last);
-	if (last.kind == ENTRY_NONE && features_sweep(stream))
+	if (last.kind == ENTRY_NONE && features_sweep_bulk(stream, &pass->budget) && features_sweep(stream))
 	{
 		rows_delete(TABLE_CATALOG, &stream->tid);
 		return;
 	}
+	pass->unfinished |= pass->budget <= 0;
 	come_back_at(pass, pass->now);
 	catalog_update(stream);
 }

@@ -78,15 +78,16 @@ compare_entries(const void *left, const void *right)
 	return a->position - b->position;
 }
 
-/* Return the stream's name, or NULL if it is deleted. */
-static const char *
-name_of_stream(ScanCache *scans, int64 stream_id)
+/* Return whether the stream has a catalog row, and set its name, which is NULL if it is deleted. */
+static bool
+find_name(ScanCache *scans, int64 stream_id, const char **name)
 {
 	CachedScan *scan = scan_cache_seek_id(scans, INDEX_CATALOG_ID, SEE_SNAPSHOT, stream_id);
 
-	if (!cached_next(scan, BackwardScanDirection) || scan->rows.nulls[CATALOG_NAME])
-		return NULL;
-	return TextDatumGetCString(scan->rows.values[CATALOG_NAME]);
+	if (!cached_next(scan, BackwardScanDirection))
+		return false;
+	*name = scan->rows.nulls[CATALOG_NAME] ? NULL : TextDatumGetCString(scan->rows.values[CATALOG_NAME]);
+	return true;
 }
 
 /* Fetch the payloads that are in TOAST.  Those that are compressed stay so. */
@@ -132,22 +133,28 @@ append_taken(Tail *tail, const DueEntry *entries, const NewEntries *payloads, in
 }
 
 /*
- * Append one stream's entries, or drop them if the stream is closed or gone.
- * Returns how many are dealt with; an open transaction is in the way of the rest.
+ * Append one stream's entries, or drop them if the stream is closed or deleted.
+ * Returns how many are dealt with; another transaction is in the way of the rest.
+ *
+ * Only plain SQL leaves rows without a catalog row, and a restore may yet bring
+ * that one.  So we leave such rows alone, and discover them again if it does.
  */
 static int
 append_to_stream(BatchTables *tables, DueEntry *entries, int count)
 {
-	const NewEntries *payloads = fetch_payloads(entries, count);
 	Tail *tail = &tables->tail;
+	const NewEntries *payloads;
 	int taken = 0;
 
-	tail->name = name_of_stream(&tables->scans, entries->stream_id);
-	tail->required_id = entries->stream_id;
+	if (!find_name(&tables->scans, entries->stream_id, &tail->name))
+		return count;
 	if (tail->name == NULL)
 		return take_rows(&tables->scans, entries, count);
-	if (!tail_lock(tail, TAIL_NO_WAIT | TAIL_NO_QUEUE))
-		return tail->gave_up ? 0 : take_rows(&tables->scans, entries, count);
+
+	payloads = fetch_payloads(entries, count);
+	tail->required_id = entries->stream_id;
+	if (!tail_lock(tail, TAIL_NO_WAIT | TAIL_HURRY))
+		return 0;
 
 	/* An end entry that is open may yet be rolled back. */
 	if (tail->last.kind != ENTRY_END || !TransactionIdIsValid(tail->last.writer))

@@ -16,18 +16,22 @@
 #include "schedule/due_times.h"
 #include "schedule/scheduled_rows.h"
 
+/* An entry that is this far in the past at the call counts as old; see DueRanges. */
+#define OLD_AFTER_MS 1000
+
 /* A backend that is committing scheduled entries. */
 typedef struct Committer
 {
-	Oid dbid;			/* InvalidOid while it is not */
-	TimestampTz due_at; /* of the earliest */
+	Oid dbid; /* InvalidOid while it is not */
+	DueRanges times;
 } Committer;
 
 /* One for each backend.  The registry lock protects the array. */
 static Committer *committers = NULL;
 
-/* The earliest due_at that this transaction has scheduled, even in a subtransaction that was rolled back. */
-static TimestampTz earliest = NEVER;
+/* What this transaction has scheduled, even in a subtransaction that was rolled back. */
+static bool has_scheduled = false;
+static DueRanges own_times;
 
 Size
 due_times_shmem_size(void)
@@ -41,30 +45,43 @@ due_times_shmem_attach(void *area, bool initialize)
 	committers = area;
 }
 
+static DueRanges
+merged(DueRanges a, DueRanges b)
+{
+	return (DueRanges){Min(a.old_from, b.old_from), Max(a.old_to, b.old_to), Min(a.from, b.from)};
+}
+
 /*
- * Lower the mark to due_at.  Return the latch that the caller must set once it
- * has released the registry lock, or NULL.  A writer that exits meanwhile wakes
- * the launcher itself.
+ * Lower the mark to new entries.  Return the latch that the caller must set once
+ * it has released the registry lock, or NULL.  A writer that exits meanwhile
+ * wakes the launcher itself.
  */
 static Latch *
-lower_mark(DatabaseSlot *slot, TimestampTz due_at)
+lower_mark(DatabaseSlot *slot, DueRanges added)
 {
-	DueTimes *times = &slot->scheduled;
-	DueTimes before = *times;
+	TimestampTz due_at = due_ranges_start(added);
+	DueTimes before = slot->scheduled;
 
 	AssertRegistryExclusive();
-	times->mark = Min(times->mark, due_at);
-	times->added = Min(times->added, due_at);
+	slot->scheduled.pending = merged(before.pending, added);
+	slot->scheduled.added = merged(before.added, added);
 	if (slot->workers[WORKER_WRITER].pid != 0)
-		return due_at < before.added ? slot->workers[WORKER_WRITER].latch : NULL;
-	return due_at < before.mark ? streams_registry->launcher_latch : NULL;
+		return due_at < due_ranges_start(before.added) ? slot->workers[WORKER_WRITER].latch : NULL;
+	return due_at < due_ranges_start(before.pending) ? streams_registry->launcher_latch : NULL;
 }
 
 /* Record that this transaction schedules an entry.  Call this after transaction_begin_write(). */
 void
 due_times_note(TimestampTz due_at)
 {
-	earliest = Min(earliest, due_at);
+	DueRanges times = NO_DUE_RANGES;
+
+	if (due_at < TimestampTzPlusMilliseconds(GetCurrentTimestamp(), -OLD_AFTER_MS))
+		times.old_from = times.old_to = due_at;
+	else
+		times.from = due_at;
+	own_times = has_scheduled ? merged(own_times, times) : times;
+	has_scheduled = true;
 }
 
 /*
@@ -75,10 +92,10 @@ due_times_note(TimestampTz due_at)
 void
 due_times_pre_commit(void)
 {
-	if (earliest == NEVER)
+	if (!has_scheduled)
 		return;
 	registry_lock(LW_EXCLUSIVE);
-	committers[compat_proc_number()] = (Committer){MyDatabaseId, earliest};
+	committers[compat_proc_number()] = (Committer){MyDatabaseId, own_times};
 	registry_unlock();
 }
 
@@ -89,16 +106,16 @@ due_times_at_end(XactEvent event)
 	DatabaseSlot *slot;
 	Latch *latch = NULL;
 
-	if (earliest == NEVER)
+	if (!has_scheduled)
 		return;
 	slot = databases_my_slot();
 	registry_lock(LW_EXCLUSIVE);
 	committers[compat_proc_number()].dbid = InvalidOid;
 	if (event != XACT_EVENT_ABORT)
-		latch = lower_mark(slot, earliest);
+		latch = lower_mark(slot, own_times);
 	registry_unlock();
 
-	earliest = NEVER;
+	has_scheduled = false;
 	if (latch != NULL)
 		SetLatch(latch);
 }
@@ -113,7 +130,7 @@ due_times_discover(void)
 {
 	DatabaseSlot *slot = databases_my_slot();
 	uint64 stamp = tables_stamp(TABLE_SCHEDULED);
-	TimestampTz lowest;
+	DueRanges found = NO_DUE_RANGES;
 	uint64 generation;
 	Latch *latch;
 	bool known;
@@ -125,9 +142,9 @@ due_times_discover(void)
 	if (known)
 		return;
 
-	lowest = scheduled_lowest_due();
+	found.from = scheduled_lowest_due();
 	registry_lock(LW_EXCLUSIVE);
-	latch = lower_mark(slot, lowest);
+	latch = lower_mark(slot, found);
 	slot->scheduled.stamp = stamp;
 	slot->scheduled.generation = generation;
 	registry_unlock();
@@ -148,53 +165,55 @@ due_times_read(void)
 }
 
 /*
- * Return the earliest due_at that was committed since the last call, or NEVER.
- * The writer calls this before it takes a snapshot, which then shows those rows.
+ * Return what was committed since the last call.  The writer calls this before
+ * it takes a snapshot, which then shows those rows.  It is busy from now on, so
+ * the launcher grants it a whole turn.
  */
-TimestampTz
+DueRanges
 due_times_take_added(void)
 {
 	DatabaseSlot *slot = databases_my_slot();
-	TimestampTz added;
+	DueRanges added;
 
 	registry_lock(LW_EXCLUSIVE);
 	added = slot->scheduled.added;
-	slot->scheduled.added = NEVER;
+	slot->scheduled.added = NO_DUE_RANGES;
+	slot->workers[WORKER_WRITER].idle = false;
 	registry_unlock();
 	return added;
 }
 
 /*
- * Return the earliest due_at that may have become visible since
- * due_times_take_added(), or NEVER.  The writer calls this after it has taken a
- * snapshot.  The same time comes again from due_times_take_added().
+ * Return what may have become visible since due_times_take_added().  The writer
+ * calls this after it has taken a snapshot.  The same times come again from
+ * due_times_take_added().
  */
-TimestampTz
-due_times_lowest_arriving(void)
+DueRanges
+due_times_arriving(void)
 {
 	const DatabaseSlot *slot = databases_my_slot();
-	TimestampTz lowest;
+	DueRanges arriving;
 
 	registry_lock(LW_SHARED);
-	lowest = slot->scheduled.added;
+	arriving = slot->scheduled.added;
 	for (int i = 0; i < MaxBackends; i++)
 		if (committers[i].dbid == MyDatabaseId)
-			lowest = Min(lowest, committers[i].due_at);
+			arriving = merged(arriving, committers[i].times);
 	registry_unlock();
-	return lowest;
+	return arriving;
 }
 
 /*
- * Raise the mark.  The writer has found no entry before it, but for those added
- * since.  It has thereby done its work, so a successor is started without delay.
+ * Raise the mark.  The writer has left no entry outside "left", but for those
+ * added since.  It has thereby done its work, so a successor is started without delay.
  */
 void
-due_times_advance(TimestampTz mark)
+due_times_advance(DueRanges left)
 {
 	DatabaseSlot *slot = databases_my_slot();
 
 	registry_lock(LW_EXCLUSIVE);
-	slot->scheduled.mark = Min(mark, slot->scheduled.added);
+	slot->scheduled.pending = merged(left, slot->scheduled.added);
 	slot->workers[WORKER_WRITER].failures = 0;
 	registry_unlock();
 }
@@ -210,7 +229,7 @@ due_times_forget(void)
 	DatabaseSlot *slot = databases_my_slot();
 
 	registry_lock(LW_EXCLUSIVE);
-	slot->scheduled = (DueTimes){.mark = NEVER, .added = NEVER};
+	slot->scheduled = (DueTimes){.pending = NO_DUE_RANGES, .added = NO_DUE_RANGES};
 	registry_unlock();
 	databases_schedule_retention(GetCurrentTimestamp());
 }

@@ -20,9 +20,9 @@ extern void due_times_at_end(XactEvent event);
 /* For the workers. */
 extern void due_times_discover(void);
 extern DueTimes due_times_read(void);
-extern TimestampTz due_times_take_added(void);
-extern TimestampTz due_times_lowest_arriving(void);
-extern void due_times_advance(TimestampTz mark);
+extern DueRanges due_times_take_added(void);
+extern DueRanges due_times_arriving(void);
+extern void due_times_advance(DueRanges left);
 extern void due_times_forget(void);
 
 #endif /* STREAMS_DUE_TIMES_H */

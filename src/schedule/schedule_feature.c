@@ -55,7 +55,7 @@ table_changed(TableId table, TableChange change)
 const Feature schedule_feature = {
 	.closed = drop_on_close,
 	.erase = erase,
-	.sweep = scheduled_sweep,
+	.sweep_bulk = scheduled_sweep_bulk,
 	.will_append = scheduled_will_append,
 	.maintain = maintain,
 	.table_changed = table_changed,

@@ -14,14 +14,11 @@
 #include "schedule/scheduled_rows.h"
 #include "stream/rechecks.h"
 
-/* The rows of a deleted stream that one retention pass removes, in some 20 ms. */
-#define SWEEP_BUDGET 10000
-
 /* What delete_rows() has met. */
 typedef struct Deletion
 {
-	int64 found; /* committed rows, and our own */
-	int64 missed; /* those of them that another transaction held or has changed */
+	int64 deleted;
+	int64 missed; /* rows that another transaction held or has changed */
 	bool open;	  /* another transaction has inserted a row that may yet commit */
 } Deletion;
 
@@ -104,14 +101,16 @@ delete_rows(int64 stream_id, int64 limit, bool wait)
 	RowScan rows;
 
 	begin_stream(&rows, stream_id, LATEST);
-	while (deletion.found < limit && rows_next(&rows, ForwardScanDirection))
+	while (deletion.deleted < limit && rows_next(&rows, ForwardScanDirection))
 	{
-		if (deletion.found++ == 0)
+		if (deletion.deleted + deletion.missed == 0)
 			row_writer_open(&writer, TABLE_SCHEDULED);
-		if (!row_writer_delete(&writer, &rows.tid, wait))
+		if (row_writer_delete(&writer, &rows.tid, wait))
+			deletion.deleted++;
+		else
 			deletion.missed++;
 	}
-	if (deletion.found > 0)
+	if (deletion.deleted + deletion.missed > 0)
 		row_writer_close(&writer);
 	deletion.open = TransactionIdIsValid(rows.pending);
 	rows_end(&rows);
@@ -121,7 +120,7 @@ delete_rows(int64 stream_id, int64 limit, bool wait)
 /*
  * Drop what is scheduled for a stream, and have retention look at the stream,
  * whose clocks may have been waiting.  Without "wait", rows that other
- * transactions hold are left.  With it, the caller holds no append lock.
+ * transactions hold are left.  The caller holds no append lock.
  */
 void
 scheduled_drop_all(int64 stream_id, bool wait)
@@ -135,21 +134,22 @@ scheduled_drop_all(int64 stream_id, bool wait)
 	do
 	{
 		deletion = delete_rows(stream_id, PG_INT64_MAX, wait);
-		if (deletion.found > 0)
+		if (deletion.deleted + deletion.missed > 0)
 			(void) rechecks_request(stream_id);
 	} while (wait && deletion.missed > 0);
 }
 
-/* Remove a share of a deleted stream's rows.  Returns true if none is left or open. */
+/* Remove a deleted stream's rows, within the budget.  Returns true if none is left or open. */
 bool
-scheduled_sweep(const Stream *stream)
+scheduled_sweep_bulk(const Stream *stream, int64 *budget)
 {
 	Deletion deletion;
 
 	if (!tables_have(TABLE_SCHEDULED))
 		return true;
-	deletion = delete_rows(stream->id, SWEEP_BUDGET, false);
-	return deletion.found < SWEEP_BUDGET && deletion.missed == 0 && !deletion.open;
+	deletion = delete_rows(stream->id, *budget, false);
+	*budget -= deletion.deleted;
+	return *budget > 0 && deletion.missed == 0 && !deletion.open;
 }
 
 /*

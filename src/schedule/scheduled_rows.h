@@ -27,7 +27,7 @@ extern TimestampTz scheduled_lowest_due(void);
 
 /* The callbacks of these names in stream/features.h. */
 extern Lag scheduled_will_append(const Stream *stream, TimestampTz *due_at);
-extern bool scheduled_sweep(const Stream *stream);
+extern bool scheduled_sweep_bulk(const Stream *stream, int64 *budget);
 extern int64 scheduled_highest_stream_id(int64 last);
 
 #endif /* STREAMS_SCHEDULED_ROWS_H */

@@ -16,6 +16,8 @@
 
 #include "access/xact.h"
 #include "pgstat.h"
+#include "replication/syncrep.h"
+#include "replication/walsender.h"
 #include "utils/guc.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
@@ -25,11 +27,16 @@
 #include "schedule/due_times.h"
 #include "schedule/scheduler.h"
 #include "schedule/set_aside.h"
+#include "stream/catalog.h"
 #include "stream/retention_gate.h"
 #include "xact/transaction.h"
 
 /* A longer wait for a lock would hold up other streams, and autonomous appends. */
 #define LOCK_TIMEOUT "100ms"
+
+/* The lock that made one stream fail may hold up many more, so for a while we wait even less. */
+#define LOCK_TIMEOUT_AFTER_FAILURE "2ms"
+#define IMPATIENT_FOR_MS 2000
 
 /* The pause after an error that is no stream's fault, such as a locked table. */
 #define PAUSE_AFTER_FAILURE_MS 400
@@ -44,6 +51,17 @@ typedef struct DueCursor
 	int64 keys[NUM_DUE_KEYS];
 } DueCursor;
 
+/*
+ * What is left of the walk: everything from "cursor" on, and before that a
+ * stretch in which entries were scheduled that were already old.
+ */
+typedef struct Walk
+{
+	DueCursor old_cursor; /* at NEVER if there is no such stretch */
+	TimestampTz old_to;	  /* its last time, which is before that of "cursor" */
+	DueCursor cursor;
+} Walk;
+
 /* How far a retry has got with one stream. */
 typedef struct RetriedStream
 {
@@ -57,15 +75,19 @@ typedef struct DueRound
 	DueBatch batch;
 	TimestampTz now;
 	bool paused;   /* nothing may be appended in this database now */
-	DueCursor end; /* of a walk: where the next goes on */
+	Walk rest;	   /* of a walk: what it leaves to the next */
 	List *ready;   /* of a retry: the SetAside to try; NIL for a walk */
 	List *retried; /* of a retry: a RetriedStream for those that it got to */
 } DueRound;
 
-static bool started = false;
-static DueCursor cursor;
-static TimestampTz latest_time = DT_NOBEGIN; /* the highest that the clock has shown since the start */
+static TimestampTz started_at = NEVER; /* the time of this process's first turn */
+static Walk ahead;
+static bool had_turn = false; /* see scheduler_take_turn() */
+
+/* All of these go by the clock, whose last reading is "latest_time". */
+static TimestampTz latest_time = NEVER;
 static TimestampTz not_before = DT_NOBEGIN;
+static TimestampTz impatient_until = DT_NOBEGIN;
 
 /*
  * The sizes of the next batches.  After an error they start again from 1 and
@@ -80,26 +102,55 @@ cursor_at(TimestampTz due_at)
 	return (DueCursor){{due_at, PG_INT64_MIN, PG_INT64_MIN}};
 }
 
-/* Move the cursor back, if need be, to before all entries that are due at this time. */
-static void
-rewind_to(TimestampTz due_at)
+static Walk
+walk_from(DueCursor cursor)
 {
-	if (due_at <= cursor.keys[0])
-		cursor = cursor_at(due_at);
+	return (Walk){cursor_at(NEVER), DT_NOBEGIN, cursor};
+}
+
+/* The earliest due_at that the walk has yet to look at. */
+static TimestampTz
+walk_position(void)
+{
+	return Min(ahead.old_cursor.keys[0], ahead.cursor.keys[0]);
+}
+
+/* Move a cursor back, if need be, to before all entries that are due at this time. */
+static void
+move_back(DueCursor *cursor, TimestampTz due_at)
+{
+	if (due_at <= cursor->keys[0])
+		*cursor = cursor_at(due_at);
+}
+
+/* Make the walk cover new entries.  A stretch of old ones that reaches the rest becomes part of it. */
+static void
+extend_walk(DueRanges added)
+{
+	move_back(&ahead.cursor, added.from);
+	move_back(&ahead.old_cursor, added.old_from);
+	ahead.old_to = Max(ahead.old_to, added.old_to);
+	if (ahead.old_cursor.keys[0] != NEVER && ahead.old_to >= ahead.cursor.keys[0])
+	{
+		move_back(&ahead.cursor, ahead.old_cursor.keys[0]);
+		ahead = walk_from(ahead.cursor);
+	}
 }
 
 /* Forget all but what shared memory knows, as a new writer has. */
 static void
 start_over(void)
 {
-	cursor = cursor_at(due_times_read().mark);
+	ahead = walk_from(cursor_at(NEVER));
+	extend_walk(due_times_read().pending);
 	set_aside_clear();
-	not_before = DT_NOBEGIN;
+	not_before = impatient_until = DT_NOBEGIN;
 }
 
 /*
- * Return the time.  If the clock was set back, we start over: our times for
- * retries are then too late, and entries behind the cursor may not be due.
+ * Return the time.  The first time, or if the clock was set back, we start over:
+ * our times for retries are then too late, and entries that the walk has passed
+ * may not be due.
  */
 static TimestampTz
 read_clock(void)
@@ -108,61 +159,72 @@ read_clock(void)
 
 	if (now < latest_time)
 		start_over();
+	started_at = Min(started_at, now);
 	return latest_time = now;
 }
 
 /*
- * Collect the due entries that have the cursor's first "equal" keys, and come at
- * or after the cursor.  Returns false if the walk has found its end for now.
+ * Collect the entries up to the time "until" that have the cursor's first "equal"
+ * keys, and come at or after the cursor.  Returns true, with the cursor at the
+ * row, if it has met a row that is later or does not fit in the batch.
  *
- * The scan has the rows that the snapshot does not show too.  The first row
- * that is not due ends the walk whether or not it is visible, so that we never
- * search through entries that were unscheduled beside an old snapshot.
+ * The scan has the rows that the snapshot does not show too.  The first later
+ * row stops us whether or not it is visible, so that we never search through
+ * entries that were unscheduled beside an old snapshot.
  */
 static bool
-walk_range(DueRound *round, int equal)
+collect_range(DueBatch *batch, DueCursor *cursor, int equal, TimestampTz until)
 {
 	ScanKeyData keys[NUM_DUE_KEYS];
-	bool more = true;
+	bool stopped = false;
 	RowScan rows;
 
 	for (int i = 0; i < equal; i++)
-		key_int64(&keys[i], i + 1, BTEqualStrategyNumber, cursor.keys[i]);
+		key_int64(&keys[i], i + 1, BTEqualStrategyNumber, cursor->keys[i]);
 	key_int64(&keys[equal], equal + 1, equal == NUM_DUE_KEYS - 1 ? BTGreaterEqualStrategyNumber : BTGreaterStrategyNumber,
-			  cursor.keys[equal]);
+			  cursor->keys[equal]);
 
 	rows_begin_unvacuumed(&rows, INDEX_SCHEDULED_DUE, equal + 1, keys);
-	while (more && rows_next(&rows, ForwardScanDirection))
+	while (!stopped && rows_next(&rows, ForwardScanDirection))
 	{
 		TimestampTz due_at = DatumGetTimestampTz(rows.values[SCHEDULED_DUE_AT]);
 		SetAside *waiting = set_aside_find(DatumGetInt64(rows.values[SCHEDULED_STREAM_ID]));
 
-		more = due_at <= round->now && !due_batch_is_full(&round->batch);
-		if (!more)
+		stopped = due_at > until || due_batch_is_full(batch);
+		if (stopped)
 			for (int i = 0; i < NUM_DUE_KEYS; i++)
-				round->end.keys[i] = DatumGetInt64(rows.values[due_columns[i]]);
+				cursor->keys[i] = DatumGetInt64(rows.values[due_columns[i]]);
 		else if (waiting != NULL)
 			waiting->from = Min(waiting->from, due_at);
 		else if (rows_fate(&rows, GetActiveSnapshot()) == FATE_VISIBLE)
-			due_batch_add(&round->batch, &rows);
+			due_batch_add(batch, &rows);
 	}
 	rows_end(&rows);
-	return more;
+	return stopped;
 }
 
 /*
- * Collect the due entries from the cursor on.  What follows a place in the index
- * is three ranges: the rest of that stream at that time, the other streams at
- * that time, and all later times.
+ * Collect the entries from a cursor up to a time, and return where to go on.
+ * What follows a place in the index is three ranges: the rest of that stream at
+ * that time, the other streams at that time, and all later times.
  */
+static DueCursor
+collect_from(DueBatch *batch, DueCursor cursor, TimestampTz until)
+{
+	for (int equal = NUM_DUE_KEYS - 1; equal >= 0 && cursor.keys[0] != NEVER; equal--)
+		if (collect_range(batch, &cursor, equal, until))
+			return cursor;
+	return cursor_at(NEVER);
+}
+
+/* Collect the walk's next entries.  The stretch of old ones is finished before any other is taken. */
 static void
 collect_walk(DueRound *round)
 {
-	int equal = NUM_DUE_KEYS - 1;
-
-	round->end = cursor_at(NEVER);
-	while (equal >= 0 && walk_range(round, equal))
-		equal--;
+	round->rest = ahead;
+	round->rest.old_cursor = collect_from(&round->batch, ahead.old_cursor, Min(ahead.old_to, round->now));
+	if (round->rest.old_cursor.keys[0] > ahead.old_to)
+		round->rest = walk_from(collect_from(&round->batch, ahead.cursor, round->now));
 }
 
 /*
@@ -177,9 +239,14 @@ collect_stream(DueRound *round, const SetAside *stream)
 	TimestampTz next_due = NEVER;
 	ScanKeyData keys[3];
 	RowScan rows;
+	Stream found;
+
+	/* Rows without a stream stay where they are; see due_batch.c. */
+	if (!catalog_find_id(stream->stream_id, GetActiveSnapshot(), &found))
+		return NEVER;
 
 	key_int64(&keys[0], 1, BTEqualStrategyNumber, stream->stream_id);
-	key_int64(&keys[1], 2, BTGreaterEqualStrategyNumber, Min(stream->from, cursor.keys[0]));
+	key_int64(&keys[1], 2, BTGreaterEqualStrategyNumber, Min(stream->from, walk_position()));
 	key_int64(&keys[2], 2, BTLessEqualStrategyNumber, round->now);
 	rows_begin(&rows, INDEX_SCHEDULED_STREAM, GetActiveSnapshot(), 3, keys);
 	while (next_due == NEVER && rows_next(&rows, ForwardScanDirection))
@@ -218,17 +285,33 @@ set_local(const char *name, const char *value)
 }
 
 /*
- * Replace the transaction's snapshot, and move the cursor before every entry
- * that the new one shows and the walk has not seen.
+ * Replace the transaction's snapshot, and make the walk cover every entry that
+ * the new one shows and the walk has not seen.
  */
 static void
 take_snapshot(void)
 {
 	due_times_discover();
-	rewind_to(due_times_take_added());
+	extend_walk(due_times_take_added());
 	PopActiveSnapshot();
 	PushActiveSnapshot(GetTransactionSnapshot());
-	rewind_to(due_times_lowest_arriving());
+	extend_walk(due_times_arriving());
+}
+
+/*
+ * Raise an error if our commit would wait for a standby that is not there.  That
+ * wait would keep our worker slot, and hold up the autonomous appends that have
+ * asked for no standby.
+ */
+static void
+require_standbys(void)
+{
+	SyncRepStandbyData *standbys;
+
+	if (SyncRepRequested() && SyncRepConfig != NULL && SyncRepGetCandidateStandbys(&standbys) < SyncRepConfig->num_sync)
+		ereport(ERROR,
+				errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("scheduled entries are waiting for a synchronous standby"));
 }
 
 /*
@@ -242,7 +325,7 @@ run_round(void *arg)
 	DueRound *round = arg;
 
 	worker_begin_transaction();
-	set_local("lock_timeout", LOCK_TIMEOUT);
+	set_local("lock_timeout", round->now < impatient_until ? LOCK_TIMEOUT_AFTER_FAILURE : LOCK_TIMEOUT);
 	if (synchronous_commit == SYNCHRONOUS_COMMIT_OFF)
 		set_local("synchronous_commit", "local");
 
@@ -256,9 +339,26 @@ run_round(void *arg)
 			collect_walk(round);
 		else
 			collect_retries(round);
+		if (round->batch.count > 0)
+			require_standbys();
 		due_batch_append(&round->batch);
 	}
 	worker_commit_transaction();
+}
+
+/* After an error, set aside the stream that is at fault, or else pause. */
+static void
+note_failure(const DueBatch *batch)
+{
+	TimestampTz now = GetCurrentTimestamp();
+
+	if (batch->current != NULL)
+	{
+		set_aside_put_off(batch->current->stream_id, batch->current->due_at, batch->current_since)->failed = true;
+		impatient_until = TimestampTzPlusMilliseconds(now, IMPATIENT_FOR_MS);
+	}
+	else
+		not_before = TimestampTzPlusMilliseconds(now, PAUSE_AFTER_FAILURE_MS);
 }
 
 /*
@@ -268,16 +368,11 @@ run_round(void *arg)
 static bool
 try_round(DueRound *round, int *limit)
 {
-	const DueBatch *batch = &round->batch;
-
 	round->batch = due_batch_make(*limit);
-	if (!worker_try(run_round, round))
+	if (!worker_try_with_payloads(run_round, round))
 	{
 		*limit = 1;
-		if (batch->current != NULL)
-			set_aside_put_off(batch->current->stream_id, batch->current->due_at, batch->current_since)->failed = true;
-		else
-			not_before = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), PAUSE_AFTER_FAILURE_MS);
+		note_failure(&round->batch);
 		return false;
 	}
 
@@ -295,8 +390,10 @@ walk(TimestampTz now)
 {
 	DueRound round = {.now = now};
 
-	if (try_round(&round, &walk_limit))
-		cursor = round.end;
+	if (!try_round(&round, &walk_limit))
+		return;
+	ahead = round.rest;
+	had_turn |= round.batch.limit == MAX_DUE_ENTRIES || walk_position() > started_at;
 }
 
 /*
@@ -329,9 +426,9 @@ retry(TimestampTz now)
 static TimestampTz
 next_walk_at(void)
 {
-	TimestampTz added = due_times_read().added;
+	TimestampTz added = due_ranges_start(due_times_read().added);
 
-	return Max(Min(cursor.keys[0], added), not_before);
+	return Max(Min(walk_position(), added), not_before);
 }
 
 static TimestampTz
@@ -347,23 +444,22 @@ next_retry_at(void)
  * that makes that time earlier sets our latch.  The caller is in no transaction,
  * and resets the current memory context afterwards.
  *
- * A new writer walks at once if anything is scheduled, which has it look up the
- * tables before the first entry is due.
+ * *may_yield is false until the walk has got past the failing streams that it
+ * began with.  Every writer meets those first, so writers that gave up their
+ * worker slot any sooner would never get to the other streams.
  */
 TimestampTz
-scheduler_take_turn(void)
+scheduler_take_turn(bool *may_yield)
 {
+	bool is_first = started_at == NEVER;
 	TimestampTz now = read_clock();
-	TimestampTz walk_at;
-	TimestampTz retry_at;
+	TimestampTz walk_at = next_walk_at();
+	TimestampTz retry_at = next_retry_at();
 
-	if (!started)
-		start_over();
-	walk_at = next_walk_at();
-	if (!started && walk_at != NEVER)
+	/* A new writer walks at once, which has it look up the tables before the first entry is due. */
+	if (is_first && walk_at != NEVER)
 		walk_at = now;
-	started = true;
-	retry_at = next_retry_at();
+	*may_yield = true;
 	if (Min(walk_at, retry_at) > now)
 		return Min(walk_at, retry_at);
 
@@ -371,10 +467,11 @@ scheduler_take_turn(void)
 		walk(now);
 	if (next_retry_at() <= now)
 		retry(now);
+	*may_yield = had_turn || walk_at > now;
 
 	/* The mark stays behind the streams that are set aside, for our successor. */
 	if (set_aside_next_retry() == NEVER)
-		due_times_advance(cursor.keys[0]);
+		due_times_advance((DueRanges){ahead.old_cursor.keys[0], ahead.old_to, ahead.cursor.keys[0]});
 	(void) pgstat_report_stat(false);
 	return now;
 }

@@ -7,6 +7,6 @@
 
 #include "datatype/timestamp.h"
 
-extern TimestampTz scheduler_take_turn(void);
+extern TimestampTz scheduler_take_turn(bool *may_yield);
 
 #endif /* STREAMS_SCHEDULER_H */

@@ -58,7 +58,9 @@ databases_try_free(DatabaseSlot *slot)
 static TimestampTz
 next_work(const DatabaseSlot *slot)
 {
-	return Min(slot->retention_due, slot->scheduled.mark);
+	TimestampTz scheduled = due_ranges_start(slot->scheduled.pending);
+
+	return Min(slot->retention_due, scheduled);
 }
 
 /*
@@ -104,7 +106,7 @@ databases_claim(Oid dbid)
 		*slot = (DatabaseSlot){
 			.dbid = dbid,
 			.generation = ++streams_registry->last_generation,
-			.scheduled = {.mark = NEVER, .added = NEVER},
+			.scheduled = {.pending = NO_DUE_RANGES, .added = NO_DUE_RANGES},
 			.retention_due = NEVER,
 		};
 	return slot;

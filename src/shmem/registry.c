@@ -122,11 +122,12 @@ registry_wake_launcher(void)
 
 /*
  * Show a worker's error in stream_status, with its context unless that is
- * NULL.  Return true if the caller should also log it.  This takes the
- * registry lock.
+ * NULL.  If the message can quote a payload, "in_public" is what those see who
+ * may not read it, and otherwise NULL.  Return true if the caller should also log
+ * the error.  This takes the registry lock.
  */
 bool
-registry_report_error(Oid dbid, const char *message, const char *context)
+registry_report_error(Oid dbid, const char *message, const char *context, const char *in_public)
 {
 	char *shown = context != NULL ? psprintf("%s (%s)", message, context) : pstrdup(message);
 	int length = pg_mbcliplen(shown, (int) strlen(shown), MAX_ERROR_LENGTH - 1);
@@ -143,6 +144,7 @@ registry_report_error(Oid dbid, const char *message, const char *context)
 		should_log = TimestampDifferenceExceeds(slot->last_logged_at, now,
 												same ? LOG_INTERVAL_MS : LOG_INTERVAL_CHANGED_MS);
 		strlcpy(slot->last_error, shown, length + 1);
+		strlcpy(slot->last_error_in_public, in_public != NULL ? in_public : "", sizeof(slot->last_error_in_public));
 		slot->last_error_at = now;
 		if (should_log)
 			slot->last_logged_at = now;

@@ -68,13 +68,34 @@ typedef struct QueueSide
 	TimestampTz since; /* when it ceased to be empty, else 0 */
 } QueueSide;
 
+/*
+ * The times at which some scheduled entries may be due.  Those that were long
+ * past at the call are a range of their own, so that the writer need not walk
+ * from them to the present.
+ */
+typedef struct DueRanges
+{
+	TimestampTz old_from; /* the earliest and ... */
+	TimestampTz old_to;	  /* ... the latest of those */
+	TimestampTz from;	  /* the earliest of the others */
+} DueRanges;
+
+#define NO_DUE_RANGES ((DueRanges){NEVER, DT_NOBEGIN, NEVER})
+
+/* The earliest time in the ranges, or NEVER. */
+static inline TimestampTz
+due_ranges_start(DueRanges ranges)
+{
+	return Min(ranges.old_from, ranges.from);
+}
+
 /* When a database's scheduled entries are due; see schedule/due_times.c. */
 typedef struct DueTimes
 {
-	TimestampTz mark;  /* the low-water mark: none is due earlier; or NEVER */
-	TimestampTz added; /* the earliest of those committed since the writer looked; or NEVER */
+	DueRanges pending; /* covers all of them; its start is the low-water mark */
+	DueRanges added;   /* covers those committed since the writer looked */
 
-	/* The cache generation and the table's stamp when "mark" was last found from the table. */
+	/* The cache generation and the table's stamp when "pending" was last found from the table. */
 	uint64 generation;
 	uint64 stamp;
 } DueTimes;
@@ -103,6 +124,7 @@ typedef struct FeedState
 #define LOG_INTERVAL_MS 60000
 
 #define MAX_ERROR_LENGTH 256
+#define MAX_PUBLIC_ERROR_LENGTH 96
 
 /*
  * The shared state of one database.  The registry lock protects every field
@@ -141,6 +163,7 @@ typedef struct DatabaseSlot
 	int64 notifications_sent;
 	int64 overflows;
 	char last_error[MAX_ERROR_LENGTH];
+	char last_error_in_public[MAX_PUBLIC_ERROR_LENGTH]; /* if not empty, for all but the database's owner */
 	TimestampTz last_error_at;
 	TimestampTz last_logged_at;
 } DatabaseSlot;
@@ -189,6 +212,6 @@ extern void registry_ask_to_yield(WorkerState *state);
 extern Latch *registry_rouse(WorkerState *state);
 
 extern void registry_wake_launcher(void);
-extern bool registry_report_error(Oid dbid, const char *message, const char *context);
+extern bool registry_report_error(Oid dbid, const char *message, const char *context, const char *in_public);
 
 #endif /* STREAMS_REGISTRY_H */

@@ -115,9 +115,12 @@ holder_is_unchanged(const LOCKTAG *tag, VirtualTransactionId *holder)
 	return count > 0 && VirtualTransactionIdEquals(*holder, previous);
 }
 
-/* Try the lock after each release.  Returns false if its holder is stuck. */
+/*
+ * Try the lock after each release.  Returns false if its holder is stuck or, in
+ * a "hurry", as soon as one sleep has brought no release.
+ */
 static bool
-acquire_unless_stuck(const LOCKTAG *tag)
+acquire_unless_stuck(const LOCKTAG *tag, bool hurry)
 {
 	ConditionVariable *released = signal_for(tag);
 	TimestampTz checked_at = GetCurrentTimestamp();
@@ -131,6 +134,8 @@ acquire_unless_stuck(const LOCKTAG *tag)
 	{
 		TimestampTz now = GetCurrentTimestamp();
 
+		if (hurry && sleep > FIRST_SLEEP_MS)
+			break;
 		if (now < checked_at || TimestampDifferenceExceeds(checked_at, now, CHECK_HOLDER_MS))
 		{
 			if (holder_is_unchanged(tag, &holder))
@@ -151,7 +156,7 @@ acquire(const LOCKTAG *tag, bool queue)
 		if (try_acquire(tag))
 			return true;
 
-	return acquire_unless_stuck(tag) ||
+	return acquire_unless_stuck(tag, false) ||
 		   (queue && LockAcquire(tag, ExclusiveLock, false, false) != LOCKACQUIRE_NOT_AVAIL);
 }
 
@@ -165,6 +170,14 @@ append_lock_acquire(LOCKTAG *tag, const char *name, bool queue)
 {
 	set_append_tag(tag, name);
 	return acquire(tag, queue);
+}
+
+/* As append_lock_acquire() without "queue", but gives up on a holder after FIRST_SLEEP_MS. */
+bool
+append_lock_acquire_in_hurry(LOCKTAG *tag, const char *name)
+{
+	set_append_tag(tag, name);
+	return try_acquire(tag) || acquire_unless_stuck(tag, true);
 }
 
 /* Take the id lock.  It may be taken under an append lock, never the reverse. */

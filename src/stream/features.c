@@ -66,6 +66,17 @@ features_erased(const Erasure *erasure)
 		feature->erased(erasure);
 }
 
+/* Stops at the first feature that has rows left. */
+bool
+features_sweep_bulk(const struct Stream *stream, int64 *budget)
+{
+	bool swept = true;
+
+	foreach_feature(feature, sweep_bulk)
+		swept = swept && feature->sweep_bulk(stream, budget);
+	return swept;
+}
+
 /* Stops at the first feature that cannot finish. */
 bool
 features_sweep(const struct Stream *stream)

@@ -65,7 +65,7 @@ typedef struct Feature
 	/* Entries have been inserted.  The caller still holds the append lock. */
 	void (*appended)(const InsertedEntries *entries);
 
-	/* The stream's end entry has been inserted.  The caller still holds the append lock. */
+	/* A call has closed the stream, and has released the append lock.  This must not wait for a transaction. */
 	void (*closed)(int64 stream_id);
 
 	/*
@@ -84,6 +84,12 @@ typedef struct Feature
 	 */
 	void (*erase)(const Erasure *erasure);
 	void (*erased)(const Erasure *erasure);
+
+	/*
+	 * Comes before "sweep", for rows of which a deleted stream can have any number.
+	 * Takes what it removes off *budget, and returns true if none is left.
+	 */
+	bool (*sweep_bulk)(const struct Stream *stream, int64 *budget);
 
 	/* Removes the feature's rows for a deleted stream that has no entries left.  Returns false if some are in use. */
 	bool (*sweep)(const struct Stream *stream);
@@ -130,6 +136,7 @@ extern void features_removing(const struct Stream *stream);
 extern void features_trimmed(const struct Stream *stream, int64 after);
 extern void features_erase(const Erasure *erasure);
 extern void features_erased(const Erasure *erasure);
+extern bool features_sweep_bulk(const struct Stream *stream, int64 *budget);
 extern bool features_sweep(const struct Stream *stream);
 extern Lag features_lag(const struct Stream *stream, int64 last_seq);
 extern List *features_held_by(const struct Stream *stream, int64 last_seq);

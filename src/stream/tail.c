@@ -238,7 +238,10 @@ tail_lock(Tail *tail, int options)
 		TailSearch result;
 
 		CHECK_FOR_INTERRUPTS();
-		tail->gave_up = !append_lock_acquire(&tail->lock, tail->name, !(options & TAIL_NO_QUEUE));
+		if (options & TAIL_HURRY)
+			tail->gave_up = !append_lock_acquire_in_hurry(&tail->lock, tail->name);
+		else
+			tail->gave_up = !append_lock_acquire(&tail->lock, tail->name, !(options & TAIL_NO_QUEUE));
 		if (tail->gave_up)
 			return false;
 		take_hint(tail);
@@ -353,10 +356,8 @@ tail_append_end(Tail *tail, const char *status)
 {
 	Datum value = CStringGetTextDatum(status);
 	NewEntries entry = {.count = 1, .column = ENTRIES_END_STATUS, .values = &value};
-	int64 seq = append_entries(tail, &entry, 1, ENTRY_END);
 
-	features_closed(tail->stream_id);
-	return seq;
+	return append_entries(tail, &entry, 1, ENTRY_END);
 }
 
 /*

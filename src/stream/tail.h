@@ -17,6 +17,7 @@
 #define TAIL_NO_WAIT 0x04  /* give up rather than wait for a transaction */
 #define TAIL_NO_QUEUE 0x08 /* give up rather than queue for the append lock */
 #define TAIL_RESERVE 0x10  /* as TAIL_CREATE, but leave the creating to tail_create() */
+#define TAIL_HURRY 0x20	   /* as TAIL_NO_QUEUE, but give up within milliseconds */
 
 /*
  * A writer's handle on the end of a stream.  Between tail_begin() and
@@ -36,7 +37,7 @@ typedef struct Tail
 	int64 stream_id;	   /* ANY_STREAM_ID if the name is only reserved */
 	LastEntry last;		   /* the highest entry that is committed or still may be */
 	bool created;		   /* this call has created the stream */
-	bool gave_up;		   /* because of TAIL_NO_WAIT or TAIL_NO_QUEUE */
+	bool gave_up;		   /* because of TAIL_NO_WAIT, TAIL_NO_QUEUE or TAIL_HURRY */
 	TransactionId blocker; /* what it gave up waiting for, if a transaction */
 
 	/* Private. */

@@ -130,6 +130,15 @@ SELECT is(stream_unschedule('reused', 'k'), false, 'a new stream of the same nam
 CALL catch_up();
 SELECT is(entries('reused'), '1:new', 'and no entry');
 
+SELECT stream_append('erased', 'a'), stream_schedule('erased', 'b', later(), 'k'), stream_erase('erased', 1) \gset
+SELECT is(pending(), 'erased:k', 'erasing one entry leaves what is scheduled');
+SELECT stream_erase('erased') \gset
+SELECT is(pending(), '', 'erasing the stream drops it');
+BEGIN;
+SELECT stream_schedule('erased', 'secret', later()), stream_delete('erased'), stream_erase('erased') \gset
+SELECT is_empty($$SELECT FROM stream_scheduled_entries WHERE data = 'secret'$$, 'also for a stream that is deleted and not yet swept');
+COMMIT;
+
 -- Bad arguments
 SELECT raises($$stream_schedule(NULL, 'x', now())$$, '22004');
 SELECT raises($$stream_schedule('s', NULL, now())$$, '22004');

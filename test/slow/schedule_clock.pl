@@ -84,17 +84,16 @@ for ([ '+1h', 0 ], [ '+8h', 1 ], [ '+1h', 1 ], [ '+20h', 2 ])
 	is($db->value(q{SELECT last_seq FROM stream_info('stopped')}), $count, "a step to $offset while the server is down");
 }
 
-# The clock swings by ten seconds as fast as we can set it, under a burst.
+# The clock swings back and forth over a burst.
 $db->run(
 	q{SELECT count(stream_schedule('swing/' || n % 500, due_at::text, due_at))
 	FROM generate_series(1, 20000) AS n, LATERAL (SELECT now() + '1 hour' + n * interval '100 us') AS d (due_at)});
-my $swings = 0;
-wait_until(
-	'the burst to be appended',
-	sub {
-		set_clock($node, $swings++ % 2 ? '+1259m' : '+1265m');
-		$db->value(q{SELECT NOT EXISTS (TABLE stream_scheduled_entries)}) eq 't';
-	});
+for my $swing (0 .. 200)
+{
+	set_clock($node, $swing % 2 ? '+1259m' : '+1265m');
+	$db->run(q{SELECT stream_schedule('wake the writer', '', '2000-01-01'), pg_sleep(random() / 50)});
+}
+$db->wait_for(q{SELECT NOT EXISTS (TABLE stream_scheduled_entries)});
 is($db->text(q{SELECT count(*), count(DISTINCT data) FROM stream_list('swing/') JOIN stream_entries USING (stream_id)}),
 	'20000|20000', 'beside a swinging clock, each entry is appended once');
 is($db->value(q{SELECT count(*) FROM stream_entries WHERE created_at < nullif(data, '')::timestamptz}), 0, 'no entry was ever early');

@@ -79,6 +79,8 @@ subtest 'table by table, the schedule first' => sub {
 	create_database($target, 'piecemeal');
 	my $copy = restore('piecemeal', '--data-only', '--table=stream_scheduled_entries');
 
+	# This write opens the retention gate.
+	$copy->run(q{SELECT stream_unschedule('s', 'k')});
 	for my $table (qw(stream_catalog stream_entries))
 	{
 		let_workers_run();

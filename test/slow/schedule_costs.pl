@@ -69,9 +69,42 @@ $db->run(q{SELECT count(stream_unschedule(stream, key)) FROM stream_scheduled WH
 $db->wait_for(q{SELECT NOT EXISTS (SELECT FROM stream_stats('idle/1'))});
 wait_swept($db);
 cmp_ok(entries_read(sub { writer_pass($db) for 1 .. 10 }), '<', 100, 'later entries read neither those nor the unscheduled');
+my $backfill = sub {
+	for my $n (1 .. 10)
+	{
+		$db->run(q{SELECT stream_schedule('backfill', '', '2000-01-01'), stream_schedule('backfill', '', now())});
+		$db->wait_for(q{SELECT last_seq = 2 * $1 FROM stream_info('backfill')}, $n);
+	}
+};
+cmp_ok(entries_read($backfill), '<', 300, 'nor do entries that are due long before them');
 cmp_ok(entries_read(sub { $db->run(q{SELECT stream_schedule('typing', '', now() + '1 hour', 'k')}) for 1 .. 500 }),
 	'<', 1000, 'a debounce does not read what it has replaced');
 $old->disconnect;
+
+# A sweep is as many transactions as retention's budget makes it, whatever the number of streams.
+$db->run(q{SELECT count(stream_schedule('swept/' || n % 10, '', now() + '1 day')) FROM generate_series(1, 50000) AS n});
+my $next_xid = 'SELECT pg_snapshot_xmax(pg_current_snapshot())';
+my $first_xid = $db->value($next_xid);
+$db->run(q{SELECT count(stream_delete(stream)) FROM stream_list('swept/')});
+wait_swept($db);
+cmp_ok($db->value($next_xid) - $first_xid, '>=', 6, 'deleted streams are swept in small transactions');
+
+# The notifier and retention of another database keep asking for the writer's slot.
+create_database($node, 'busy');
+my $load = start_load($node, dbname => 'busy', clients => 1, rate => 200,
+	script => q{SELECT stream_append_autonomous('s', ''), stream_create('t', ttl => '1 ms')});
+$db->run(
+	q{CREATE FUNCTION fail_slowly(text) RETURNS boolean IMMUTABLE LANGUAGE plpgsql AS $$ BEGIN
+		PERFORM pg_sleep(0.1);
+		RAISE 'refused';
+	END $$;
+	CREATE INDEX refuses ON stream_entries (fail_slowly(data)) WHERE data = 'bad';
+	SELECT count(stream_schedule('bad/' || n, 'bad', now())) FROM generate_series(1, 8) AS n});
+writer_pass($db) for 1 .. 2;
+pass('streams that fail slowly do not use up every turn of a writer');
+$load->abandon;
+$db->run('DROP INDEX refuses');
+$db->wait_for(q{SELECT sum(last_seq) = 8 FROM stream_list('bad/')});
 
 # There are more of them than worker slots, and than shared memory has room for.
 my @databases = map { "tenant$_" } 1 .. 14;

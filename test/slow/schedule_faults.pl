@@ -29,9 +29,11 @@ $db->run(
 	SELECT count(stream_create('s/' || n)) FROM generate_series(0, 4) AS n});
 
 my @scripts = (
-	# A commit with entries on both sides of the writer's cursor.
+	# Commits with entries on both sides of the writer's cursor.
 	q{\set n random(0, 4)
 	SELECT plan('s/' || :n, clock_timestamp() - interval '1 min'), plan('s/' || :n, clock_timestamp());},
+	q{\set n random(0, 4)
+	SELECT plan('s/' || :n, clock_timestamp() - interval '100 ms'), plan('s/' || :n, clock_timestamp());},
 
 	# An unschedule at about the due time, of which some are rolled back.
 	q{\set n random(0, 4)
@@ -129,14 +131,24 @@ $db = session($node);
 
 subtest 'no reader sees an entry that the synchronous standby lacks' => sub {
 	$db->run(q{SET synchronous_commit = local; SELECT stream_schedule('waits', '', now()), stream_create('expires', ttl => '1 ms')});
-	wait_worker($db, 'writer', q{wait_event = 'SyncRep'});
-	is(kept($db, 'waits'), '', 'the writer waits');
+	wait_until('that to be reported', sub { (status($db)->{last_error} // '') =~ /waiting for a synchronous standby/ });
+	is(kept($db, 'waits'), '', 'the entry waits');
+	is($db->value(q{SELECT stream_append_autonomous('local', '')}), 1, 'an autonomous append that wants no standby does not');
 	wait_gone($db, 'expires');
 	my $listener = listen_reader($node, 'announced');
 	$db->run(q{SELECT stream_append('announced', '')});
-	is(scalar @{ $listener->until_seq(1) }, 1, 'retention and notifications do not');
+	is(scalar @{ $listener->until_seq(1) }, 1, 'nor do retention and notifications');
 	$standby->start;
 	wait_until('the entry', sub { kept($db, 'waits') eq '1' });
+
+	my $receiver = session($standby)->value('SELECT pid FROM pg_stat_wal_receiver');
+	kill STOP => $receiver;
+	$db->run(q{SELECT stream_schedule('waits', '', now())});
+	my $is_waiting = eval { wait_worker($db, 'writer', q{wait_event = 'SyncRep'}) };
+	my $seen = kept($db, 'waits');
+	kill CONT => $receiver;
+	ok($is_waiting && $seen eq '1', 'a slow standby is waited for');
+	wait_until('the entry', sub { kept($db, 'waits') eq '1 2' });
 };
 
 $load = start_load($node, clients => 8, script => \@scripts);
@@ -144,7 +156,7 @@ advance(500);
 my $replica = session($standby);
 $replica->wait_for(q{SELECT count(*) > 0 FROM stream_scheduled, stream_usage('s/0')});
 is($replica->sqlstate(q{SELECT stream_schedule('s/0', '', now())}), '25006', 'a standby shows the schedule, and refuses to change it');
-my $seen = $db->text('SELECT max(created_at), count(*), sum(hashtext(a::text)) FROM appended AS a');
+my $read = $db->text('SELECT max(created_at), count(*), sum(hashtext(a::text)) FROM appended AS a');
 $node->stop('immediate');
 $load->abandon;
 $standby->promote;
@@ -152,8 +164,8 @@ $db = session($standby);
 ledger_ok('a failover, and no write after it');
 is( $db->text(
 		'SELECT max(created_at), count(*), sum(hashtext(a::text)) FROM appended AS a WHERE created_at <= $1',
-		$seen =~ s/\|.*//r),
-	$seen,
+		$read =~ s/\|.*//r),
+	$read,
 	'what readers had seen has stayed as it was');
 
 done_testing();

@@ -99,6 +99,19 @@ subtest 'the writer is first' => sub {
 	is(payloads($db, 'undone') . '|' . payloads($db, 'redone'), '|a', 'and the next writer appends the rest, once');
 };
 
+subtest 'stream_erase' => sub {
+	pause_writer(q{SELECT stream_schedule('erased', 'secret', now()), stream_schedule('erased', 'secret', now() + '1 day')});
+	$other->start(q{SELECT stream_erase('erased')});
+	$other->wait_blocked;
+	signal(1);
+	is($other->finish->[0][0], 1, 'waits for the writer, and empties what that has appended');
+	is( $db->value(
+			q{SELECT count(*) FROM (SELECT data FROM stream_entries UNION ALL SELECT data FROM stream_scheduled_entries) AS rows
+			WHERE data = 'secret'}),
+		0,
+		'and drops the rest');
+};
+
 subtest 'late commits' => sub {
 	$db->run(q{SELECT stream_create('late'), stream_create('ended')});
 	$other->run(q{BEGIN; SELECT stream_schedule('late', 'a', now()), stream_schedule('ended', 'a', now())});
@@ -124,6 +137,9 @@ subtest 'an entry that cannot be appended' => sub {
 	wait_payloads($db, $_, 'a') for qw(before behind);
 	wait_payloads($db, 'failing', 'a b');
 	like(status($db)->{last_error}, qr/^refused \(scheduled entry of stream_id \d+\)$/, 'is in stream_status');
+	$other->run('CREATE ROLE watcher IN ROLE pg_monitor; SET ROLE watcher');
+	like(status($other)->{last_error}, qr/^SQLSTATE P0001 \(scheduled entry of stream_id \d+\)$/, 'without its message for pg_monitor');
+	$other->run('RESET ROLE');
 	is($db->value(q{SELECT stream_append_autonomous('behind', 'b')}), 2, 'delays no other stream');
 
 	$db->run(q{SELECT stream_schedule('failing', 'first', '2000-01-01'), stream_schedule('failing', 'd', now())});
@@ -137,6 +153,24 @@ subtest 'an entry that cannot be appended' => sub {
 	$db->wait_for('SELECT NOT EXISTS (TABLE stream_scheduled)');
 	is(payloads($db, 'failing'), 'a b first pause c d', 'is retried, also by the next writer, and keeps its place');
 	is($db->value(q{SELECT count(*) FROM stream_list('many/') WHERE last_seq = 1}), 200, 'as are many');
+};
+
+subtest 'locks delay only the streams that need them' => sub {
+	$db->run(q{SELECT stream_create('stuck'), stream_create('limited', max_entries => 5)});
+	writer_pass($db);
+	$db->run(q{SELECT stream_schedule(name, 'a', now() + '300 ms') FROM unnest('{stuck,limited}'::text[]) AS name});
+	signal(0);
+	$other->start(q{SELECT stream_append('stuck', 'pause')});
+	$third->run('BEGIN; LOCK stream_rechecks');
+	$db->run(q{SELECT pg_sleep_until(max(due_at)) FROM stream_scheduled});
+	writer_pass($db);
+	is($db->value(q{SELECT stream_append_autonomous('free', 'a')}), 1, 'others go on beside a held append lock and a locked table');
+	signal(1);
+	$other->finish;
+	$third->run('COMMIT');
+	$db->wait_for('SELECT NOT EXISTS (TABLE stream_scheduled)');
+	is($db->text(q{SELECT last_seq FROM stream_info('stuck') UNION ALL SELECT last_seq FROM stream_info('limited')}),
+		"2\n1", 'and they follow');
 };
 
 subtest 'ttl and idle_timeout wait' => sub {
