@@ -8,6 +8,7 @@
 #define COMMANDS_H
 
 extern int append_command(int argc, char **argv);
+extern int status_command(int argc, char **argv);
 extern int tail_command(int argc, char **argv);
 extern int token_command(int argc, char **argv);
 

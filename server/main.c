@@ -13,6 +13,7 @@ static const struct
 } commands[] = {
 	{"tail", tail_command, "print the last entries of a stream, or follow it"},
 	{"append", append_command, "append the lines of standard input to a stream"},
+	{"status", status_command, "show groups, lag, blockers and disk"},
 	{"token", token_command, "mint a token for the HTTP server"},
 };
 

@@ -6,10 +6,7 @@ const server = await Server.shared();
 const { config } = server;
 
 /** The commands that connect, with the arguments that they need. */
-const CONNECTING = [
-  ["tail", "s"],
-  ["append", "s"],
-];
+const CONNECTING = [["tail", "s"], ["append", "s"], ["status"]];
 const COMMANDS = [...CONNECTING.map(([command]) => command), "token"];
 
 async function assertAllRefuse(options, pattern, more = []) {
@@ -90,6 +87,7 @@ test("the extension may be in any schema, of a database given in any of libpq's 
     ["--dbname", `host=${host} port=${port} user=postgres dbname=${database}`],
   ]) {
     const stream = unique();
+    assert.equal((await pgStreams(["status", ...target])).status, 0);
     await pgStreams(["append", stream, "--close", ...target], { input: "a" });
     assert.deepEqual(await pgStreams(["tail", "-f", stream, ...target]), {
       status: 0,
