@@ -273,7 +273,7 @@ take_entries(QueueWalk *walk)
 	EntryScan *entry_scan = &walk->entry_scan;
 
 	if (walk->entry_scan_is_open)
-		entries_restart(entry_scan, &walk->stream, position->seq);
+		entries_restart(entry_scan, &walk->stream, position->seq, false);
 	else
 		entries_begin(entry_scan, walk->call->scans.snapshot, &walk->stream, position->seq, false);
 	walk->entry_scan_is_open = true;

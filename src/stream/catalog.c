@@ -241,6 +241,33 @@ catalog_find(const char *name, Snapshot snapshot, Stream *stream, TransactionId 
 	return find_stream(INDEX_CATALOG_NAME, &key, snapshot, stream, creator);
 }
 
+/*
+ * Do what catalog_find() does with an MVCC snapshot, on a scan that is kept for
+ * the next name.  *scan starts as NULL; unless it still is, the caller calls
+ * rows_end().
+ */
+bool
+catalog_find_with(RowScan **scan, const char *name, Snapshot snapshot, Stream *stream)
+{
+	int64 steps = STEPS_BEFORE_ASKING;
+	ScanKeyData key;
+	RowSearch result;
+
+	if (catalog_may_show_stale_rows())
+		return catalog_find(name, snapshot, stream, NULL);
+
+	key_text(&key, 1, BTEqualStrategyNumber, name);
+	if (*scan != NULL)
+		index_rescan((*scan)->scan, &key, 1, NULL, 0);
+	else
+		rows_begin(*scan = palloc(sizeof(RowScan)), INDEX_CATALOG_NAME, snapshot, 1, &key);
+
+	result = rows_search(*scan, &steps);
+	if (result == SEARCH_FOUND)
+		catalog_read_row(*scan, stream);
+	return result == SEARCH_GAVE_UP ? catalog_find(name, snapshot, stream, NULL) : result == SEARCH_FOUND;
+}
+
 /* Find a stream by id, even one that is deleted but not yet swept. */
 bool
 catalog_find_id(int64 id, Snapshot snapshot, Stream *stream)

@@ -248,12 +248,12 @@ entries_begin(EntryScan *scan, Snapshot snapshot, const Stream *stream, int64 af
  * entries_end() and entries_begin().
  */
 void
-entries_restart(EntryScan *scan, const Stream *stream, int64 after)
+entries_restart(EntryScan *scan, const Stream *stream, int64 after, bool inclusive)
 {
 	ScanKeyData keys[3];
 	int nkeys;
 
-	set_start(scan, stream, after, false);
+	set_start(scan, stream, after, inclusive);
 	nkeys = range_keys(keys, stream->id, scan->next_seq, scan->at_most);
 	if (nkeys == scan->rows.scan->numberOfKeys)
 		index_rescan(scan->rows.scan, keys, nkeys, NULL, 0);

@@ -52,7 +52,7 @@ extern void entries_find_updated(int64 stream_id, int64 at_most, LastEntry *last
 extern void entries_last_written(const Stream *stream, int64 at_most, LastEntry *last);
 
 extern void entries_begin(EntryScan *scan, Snapshot snapshot, const Stream *stream, int64 after, bool inclusive);
-extern void entries_restart(EntryScan *scan, const Stream *stream, int64 after);
+extern void entries_restart(EntryScan *scan, const Stream *stream, int64 after, bool inclusive);
 extern bool entries_next(EntryScan *scan);
 extern void entries_begin_lookups(EntryScan *scan, Snapshot snapshot);
 extern bool entries_look_up(EntryScan *scan, int64 stream_id, int64 seq, ItemPointerData hint);

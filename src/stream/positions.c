@@ -153,7 +153,7 @@ head_of_stream(const Stream *stream, Snapshot snapshot)
 		if (steps != SHORT_WALK)
 			continue;
 		entries_last_visible(stream, snapshot, &last);
-		entries_restart(&scan, stream, settled_by_checkpoint(stream, snapshot, scan.seq, last.seq));
+		entries_restart(&scan, stream, settled_by_checkpoint(stream, snapshot, scan.seq, last.seq), false);
 	}
 	entries_end(&scan);
 	return scan.seq;

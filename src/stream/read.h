@@ -31,6 +31,10 @@ typedef struct ReadCall
 	bool *ready;	   /* if not; may be NULL */
 
 	ClientEncoding client_encoding; /* set by an attempt that delivers errors as rows */
+
+	/* Scans that one stream's read leaves open for the next, or NULL. */
+	RowScan *name_scan;
+	EntryScan *entry_scan;
 } ReadCall;
 
 extern bool read_each_stream(ReadCall *call, ReadAttempt *attempt, bool (*read_one)(ReadCall *, int, ReadAttempt *));
