@@ -90,6 +90,12 @@ static const Section sections[] = {
 																						  " WHERE kind = 'consumer' GROUP BY consumer ORDER BY 1, 4 DESC, 2",
 	 .max_rows = 5},
 
+	{"Feed consumers",
+	 "SELECT CASE WHEN lag_time > most.lag THEN format('consumer \"%s\" of prefix \"%s\" is behind', consumer, prefix) END,"
+	 " consumer AS name, prefix, " SECONDS("lag_time") " AS \"lag time\""
+													   " FROM most, @extschema@.stream_feed_consumers ORDER BY lag_time DESC, 2, 3",
+	 .max_rows = 5},
+
 	{"Blockers: open transactions that have written to streams",
 	 "SELECT CASE WHEN age > most.open THEN format('the transaction of pid %s holds back readers', pid) END,"
 	 " pid, usename AS role, application_name AS application, state, " SECONDS("age") " AS \"open for\""

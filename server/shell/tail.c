@@ -37,7 +37,8 @@ typedef struct Source
 	const char *bounds;	  /* gives the head, the lowest cursor and the stream_id; no row if missing */
 	const char *position; /* a row's cursor and kind */
 	const char *rows;	  /* the function that reads */
-	const char *wait;	  /* has the first three arguments as parameters */
+	const char *wait;
+	int wait_parameters; /* how many of the first arguments that takes as $1 and so on */
 } Source;
 
 #define ARGUMENTS "(SELECT $1::text, $2::bigint, $3::bigint, $4::bigint, $5::boolean) a (name, after, stream_id, max_entries, is_live)"
@@ -48,6 +49,22 @@ static const Source stream_source = {
 	.position = "r.seq, CASE WHEN r.end_status IS NULL THEN 'entry' ELSE 'end' END",
 	.rows = "stream_read(a.name, a.after, a.max_entries, stream_id => a.stream_id)",
 	.wait = "CALL @extschema@.stream_wait(ARRAY[$1::text], ARRAY[$2::bigint], stream_ids => ARRAY[$3::bigint])",
+	.wait_parameters = 3,
+};
+
+/*
+ * The cursors of old entries can lie before forgotten rows, so they are read with
+ * skip_removed.  While a new feed's history is being numbered, it has no first row
+ * and yet no cursor leads from the start to the head.  The lowest cursor is then NULL.
+ */
+static const Source feed_source = {
+	.bounds = "head, coalesce((SELECT feed_seq - 1 FROM @extschema@.stream_read_feed(a.name, NULL, 1)),"
+			  " CASE WHEN @extschema@.stream_feed_head(a.name, 0) >= head THEN head END), NULL"
+			  " FROM " ARGUMENTS ", @extschema@.stream_feed_head(a.name) head",
+	.position = "r.feed_seq, CASE WHEN r.end_status IS NULL THEN r.kind ELSE 'end' END",
+	.rows = "stream_read_feed(a.name, a.after, a.max_entries, skip_removed => NOT a.is_live)",
+	.wait = "CALL @extschema@.stream_wait_feed(ARRAY[$1::text], ARRAY[$2::bigint])",
+	.wait_parameters = 2,
 };
 
 typedef struct Tail
@@ -66,6 +83,7 @@ static int64_t line_count = 10;
 static bool count_from_start;
 static bool follow;
 static bool as_json;
+static const char *prefix;
 
 static void
 set_lines(const Option *option, const char *value)
@@ -77,12 +95,13 @@ set_lines(const Option *option, const char *value)
 static const Option options[] = {
 	{"lines", 'n', "COUNT", set_lines, &line_count, "print the last COUNT entries (default: 10),\nor with +COUNT those from that number on"},
 	{"follow", 'f', NULL, set_flag, &follow, "then print entries as they commit, until the\nstream is closed"},
+	{"prefix", 0, "PREFIX", set_text, &prefix, "print all streams under a prefix that a feed\ncovers, each entry after its stream and a tab"},
 	{"json", 0, NULL, set_flag, &as_json, "print all columns, as a JSON object a line"},
 	{NULL},
 };
 
 static const Usage usage = {
-	.synopsis = "[OPTION]... NAME",
+	.synopsis = "[OPTION]... {NAME | --prefix=PREFIX}",
 	.description = "Prints the last entries of the stream NAME, a line each.  A line break in an\n"
 				   "entry is shown as \\n, and bytes as \\x and hexadecimal digits.  On a terminal,\n"
 				   "other control characters are escaped too.\n\n"
@@ -135,7 +154,7 @@ run_statement(const Tail *tail, const char *sql, int count, int64_t after, int64
 	}
 }
 
-/* Select these columns and tables.  Returns NULL if entries after the cursor have been removed. */
+/* Select these columns and tables.  Returns NULL if a stream's entries after the cursor have been trimmed. */
 static PGresult *
 select_rows(const Tail *tail, const char *what, int64_t after, int64_t max_entries)
 {
@@ -145,7 +164,7 @@ select_rows(const Tail *tail, const char *what, int64_t after, int64_t max_entri
 	free(sql);
 	if (result_ok(result))
 		return result;
-	if (!result_has_state(result, "ST003"))
+	if (prefix != NULL || !result_has_state(result, "ST003"))
 		fatal("%s", result_error(tail->connection, result));
 	PQclear(result);
 	return NULL;
@@ -186,7 +205,7 @@ count_lines(const Tail *tail, int64_t after, int64_t upper, int64_t most)
 		PGresult *page = read_page(tail, after, Min(most - count, PAGE_ROWS) + 1, false);
 
 		if (PQntuples(page) == 0)
-			after = upper;
+			after = page == NULL ? NONE : upper;
 		for (int row = 0; row < PQntuples(page); row++)
 		{
 			after = result_int(page, row, COLUMN_CURSOR);
@@ -252,21 +271,31 @@ print_row(Tail *tail, const PGresult *page, int row)
 	const char *stream = PQgetvalue(page, row, COLUMN_STREAM);
 
 	tail->cursor = result_int(page, row, COLUMN_CURSOR);
-	tail->stream_id = result_int(page, row, COLUMN_STREAM_ID);
-	tail->has_ended = has_kind(page, row, "end");
+	if (prefix == NULL)
+	{
+		tail->stream_id = result_int(page, row, COLUMN_STREAM_ID);
+		tail->has_ended = has_kind(page, row, "end");
+	}
 	if (count_from_start && tail->cursor < line_count)
 		return;
 
 	if (is_printed(page, row))
 	{
+		if (prefix != NULL && !as_json)
+		{
+			print_text(tail, stream);
+			putchar('\t');
+		}
 		print_text(tail, text);
 		putchar('\n');
+		return;
 	}
-	else if (strcmp(text, "done") != 0)
-	{
-		flush_output();
+
+	flush_output();
+	if (has_kind(page, row, "removed"))
+		log_message("warning: an entry of \"%s\" was removed before it could be printed", stream);
+	else if (has_kind(page, row, "end") && strcmp(text, "done") != 0)
 		log_message("stream \"%s\" ended as \"%s\"", stream, text);
-	}
 }
 
 /* Print what can be read now, up to a cursor. */
@@ -292,11 +321,27 @@ print_rows(Tail *tail, int64_t upper)
 	}
 }
 
+static PGresult *
+select_bounds(const Tail *tail)
+{
+	for (int attempt = 0;; attempt++)
+	{
+		PGresult *bounds = select_rows(tail, tail->source->bounds, NONE, 0);
+
+		if (PQntuples(bounds) == 0 || !PQgetisnull(bounds, 0, 1) || (line_count == 0 && !count_from_start))
+			return bounds;
+		if (attempt == 0)
+			log_message("waiting for the feed's history to be numbered");
+		PQclear(bounds);
+		sleep(1);
+	}
+}
+
 /* Print the entries that -n asks for, and leave the cursor where those end. */
 static void
 print_last_rows(Tail *tail)
 {
-	PGresult *bounds = select_rows(tail, tail->source->bounds, NONE, 0);
+	PGresult *bounds = select_bounds(tail);
 
 	if (PQntuples(bounds) == 0 && !follow)
 		fatal("there is no stream \"%s\"", tail->name);
@@ -318,11 +363,21 @@ print_last_rows(Tail *tail)
 	PQclear(bounds);
 }
 
+/* Move along with the rest of the feed, or the cursor of a quiet prefix would grow older than the feed keeps rows. */
+static void
+refresh_cursor(Tail *tail)
+{
+	PGresult *result = select_rows(tail, "@extschema@.stream_feed_head(a.name, a.after) FROM " ARGUMENTS, tail->cursor, 0);
+
+	tail->cursor = result_int(result, 0, 0);
+	PQclear(result);
+}
+
 /* The role's statement_timeout may end a wait, which does no harm. */
 static void
 wait_for_rows(const Tail *tail)
 {
-	PGresult *result = run_statement(tail, tail->source->wait, 3, tail->cursor, 0);
+	PGresult *result = run_statement(tail, tail->source->wait, tail->source->wait_parameters, tail->cursor, 0);
 
 	if (!result_ok(result) && !result_has_state(result, "57014"))
 		fatal("%s", result_error(tail->connection, result));
@@ -335,8 +390,17 @@ tail_command(int argc, char **argv)
 	Tail tail = {.source = &stream_source, .stream_id = NONE, .cursor = NONE, .to_terminal = isatty(STDOUT_FILENO)};
 
 	tail.name = parse_options(argc, argv, &usage)[0];
-	if (tail.name == NULL)
-		usage_error("the name of a stream is missing");
+	if (tail.name == NULL && prefix == NULL)
+		usage_error("the name of a stream, or --prefix, is missing");
+	if (tail.name != NULL && prefix != NULL)
+		usage_error("give a name or --prefix, not both");
+	if (prefix != NULL)
+	{
+		tail.name = prefix;
+		tail.source = &feed_source;
+	}
+	if (tail.name[0] != '\0' && strchr(tail.name, '\0')[-1] == '*')
+		log_message("warning: * is no wildcard here; --prefix takes the beginning of names as it is");
 
 	tail.connection = database_connect();
 	print_last_rows(&tail);
@@ -344,6 +408,8 @@ tail_command(int argc, char **argv)
 	while (follow && !tail.has_ended)
 	{
 		wait_for_rows(&tail);
+		if (prefix != NULL)
+			refresh_cursor(&tail);
 		print_rows(&tail, INT64_MAX);
 	}
 	PQfinish(tail.connection);

@@ -42,6 +42,7 @@ test("a mistake on the command line gets one line", async () => {
     [["tail", "s", "-n"], /--lines needs a value/],
     [["tail", "s", "-n", "ten"], /--lines takes a whole number/],
     [["tail", "s", "-n", "9223372036854775808"], /--lines takes a whole number/],
+    [["tail", "s", "--prefix", "s"], /not both/],
     [["tail", "-z"], /there is no option -z/],
     ...COMMANDS.map((command) => [[command, "--bogus=1"], /there is no option --bogus;/]),
   ]) {

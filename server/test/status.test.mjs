@@ -70,6 +70,17 @@ test("lag needs a person, unless the group is paused", async () => {
   assert.match(paused.out, /^ {2}ship .* for 01:59:\d\d$/m);
 });
 
+test("a feed's consumer that is behind needs a person", async () => {
+  const { status } = await scene(
+    "SELECT stream_create_feed('order/')",
+    ORDERS,
+    "SELECT stream_seek_feed('search', 'order/', NULL)",
+  );
+  const { out, problems } = await status(["--max-lag", "1 ms"]);
+  assert.match(out, /^Feed consumers\n.*\n {2}search +order\/ +00:00/m);
+  assert.equal(problems, '  consumer "search" of prefix "order/" is behind\n');
+});
+
 test("a consumer that a trim has overtaken needs a person", async () => {
   const { status } = await scene(
     ORDERS,

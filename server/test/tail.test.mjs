@@ -154,12 +154,66 @@ test("-f works through a pooler, on a standby, and under a statement_timeout", a
   for (const child of followers) await prints(child, "a", "b");
 });
 
-test("-f goes on after a crash of the database", async () => {
-  await server.append("lasting", "a");
-  const child = await follow(["lasting"]);
+test("--prefix prints the last entries of all its streams, and follows them", async () => {
+  const fill = (from, to) =>
+    server.rows(
+      `SELECT stream_append('user/' || n % 2 || '/' || n % 3, n::text) FROM generate_series(${from}, ${to}) n`,
+    );
+  await fill(1, 30);
+  await server.rows("SELECT stream_create_feed('user/')");
+  await fill(31, 40);
+  await server.close("user/1/0");
+  await server.rows("SELECT stream_delete('user/1/1')");
+  const kept = numbers(1, 40)
+    .filter((n) => n % 2 === 1 && n % 3 !== 1)
+    .map((n) => `user/1/${n % 3}\t${n}`);
+  for (const n of [1, 3, 5, 12, 99])
+    assert.deepEqual(await tail("--prefix", "user/1/", `-n${n}`), kept.slice(-n));
+  assert.deepEqual(await tail("--prefix", "user/9/"), []);
+  const kinds = (await tail("--prefix=user/1/", "--json", "-n2")).map(
+    (line) => JSON.parse(line).kind,
+  );
+  assert.deepEqual(kinds, ["entry", "deleted"]);
+
+  const child = await follow(["--prefix", "user/1/", "-n1"]);
+  await server.close("user/1/2");
+  await server.rows(
+    "SELECT stream_append_batch('user/1/new', '{lost,a}'::text[]), stream_trim('user/1/new', 2)",
+  );
+  await prints(child, kept.at(-1), "user/1/new\ta");
+  await server.rows("SELECT stream_drop_feed('user/')");
+  assert.equal(await child.ended, 2);
+  assert.match(child.err, /^.*an entry of "user\/1\/new" was removed.*\n.*feed.*\n$/);
+  assertRefused(await pgStreams(["tail", "--prefix", "user/"], { config }), /stream_create_feed/);
+});
+
+test("--prefix waits for the history of a new feed, also for a role that may read one part", async () => {
+  await server.append("old/1/a", ...numbers(1, 30_000));
+  const role = await server.role("old/1/", "read");
+  const session = await server.session();
+  await session.query(
+    "SELECT stream_create_feed('old/'); COMMIT; BEGIN; LOCK stream_feed_links IN SHARE MODE",
+  );
+  const child = start(["tail", "-n1", "--prefix", "old/1/"], { config: role });
+  await eventually(() => child.err.includes("waiting for the feed's history"));
+  await session.query("COMMIT");
+  assert.equal(await child.ended, 0);
+  assert.equal(child.out, "old/1/a\t30000\n");
+});
+
+test("-f goes on after a crash of the database, and -n counts across a feed's leap", async () => {
+  await server.rows("SELECT stream_create_feed('last')");
+  await server.append("lasting", "older", "a");
+  const child = await follow(["-n1", "lasting"]);
   await server.crash();
   await server.start();
   await server.append("lasting", "b");
   await prints(child, "a", "b");
   assert.match(child.err, /waiting for the database/);
+  await server.append("lasting", "c");
+  assert.deepEqual(await tail("--prefix", "last", "-n3"), [
+    "lasting\ta",
+    "lasting\tb",
+    "lasting\tc",
+  ]);
 });
