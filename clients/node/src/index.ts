@@ -18,6 +18,12 @@ export {
   type StreamsOptions as StreamReaderOptions,
 } from "./streams.js";
 export type { ClaimedEntry } from "./work/group.js";
-export { GiveUp, RetryLater, type TransactionFunction, type WorkOptions } from "./work/options.js";
+export {
+  GiveUp,
+  PauseGroup,
+  RetryLater,
+  type TransactionFunction,
+  type WorkOptions,
+} from "./work/options.js";
 export type { Worker } from "./work/worker.js";
 export type { Output } from "./write/producer.js";

@@ -2,7 +2,7 @@
 import { once } from "node:events";
 import { createServer, get } from "node:http";
 import { inspect } from "node:util";
-import { GiveUp, RetryLater } from "pg-streams";
+import { GiveUp, PauseGroup, RetryLater } from "pg-streams";
 import { expand, matches } from "./patterns.mjs";
 import { Relay } from "./relay.mjs";
 import { aborted, assert, connect, defer, gate, range, sleep, unique } from "./support.mjs";
@@ -65,7 +65,7 @@ const STEPS = {
     async function ({ take, on }) {
       const iterator = this.lookUp(on);
       const items = [];
-      while (items.length !== take) {
+      while (items.length !== this.expand(take)) {
         const { done, value } = await iterator.next();
         if (done) break;
         items.push(value);
@@ -188,7 +188,7 @@ const STEPS = {
   throw: [
     ["args"],
     function ({ throw: name, args = [] }) {
-      throw new { Error, GiveUp, RetryLater }[name](...this.expand(args));
+      throw new { Error, GiveUp, PauseGroup, RetryLater }[name](...this.expand(args));
     },
   ],
 };
@@ -227,7 +227,8 @@ class Scope {
           if (error instanceof Unmet) this.run.unmet.open(Promise.reject(error));
           throw error;
         });
-    return call === "work" ? (entry, context) => run({ entry, ...context }) : (out) => run({ out });
+    if (call === "produce") return (out) => run({ out });
+    return (entry, context) => run({ entry, ...context });
   }
 
   async steps(steps) {

@@ -12,7 +12,7 @@ import { abortable, within } from "../timing.js";
 import type { Attempt, Failure, HandlerTransactions, WorkerContext } from "./context.js";
 import type { Claimed, ClaimedEntry } from "./group.js";
 import { Lease } from "./lease.js";
-import { GiveUp, RetryLater } from "./options.js";
+import { GiveUp, PauseGroup, RetryLater } from "./options.js";
 import type { TxHandle } from "./tx-handle.js";
 
 /** How long to try handing back a claim that can no longer be worked on. */
@@ -108,7 +108,7 @@ export class Claim {
   async #runTogether(): Promise<boolean> {
     const failure = this.#mayStart ? await this.#attempt(this.#entries, true) : undefined;
     if (failure?.error instanceof RetryLater) {
-      this.#putOff(failure.error.delayMs);
+      await this.#postpone(failure.error);
     } else if (failure?.timedOut) {
       // Nobody knows which entry was slow.  The entries of an expired claim come again singly.
       const { database, group, control } = this.#context;
@@ -131,10 +131,24 @@ export class Claim {
       const failure = await this.#attempt([entry], last);
       if (!failure) continue;
       blocked.add(entry.stream);
-      if (failure.error instanceof RetryLater) this.#putOff(failure.error.delayMs);
+      if (failure.error instanceof RetryLater) await this.#postpone(failure.error);
       else await this.#count(entry, failure.error);
       if (failure.timedOut) return;
     }
+  }
+
+  /** Put the claim's entries off, as a handler has asked. */
+  async #postpone(request: RetryLater): Promise<void> {
+    if (!(request instanceof PauseGroup)) return this.#putOff(request.delayMs);
+    const { database, group, control, stopClaims } = this.#context;
+    try {
+      // The entries get no delay of their own, so that a resume brings them back at once.
+      await database.use(control, (client) => group.pause(client, request.delayMs));
+    } catch (error) {
+      this.#putOff(request.delayMs);
+      throw error;
+    }
+    stopClaims();
   }
 
   /** Count a failure.  This is not retried: if the database is away, that may be its cause. */

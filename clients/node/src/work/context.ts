@@ -18,6 +18,8 @@ export interface WorkerContext {
   onError(error: unknown, entry: ClaimedEntry): void;
   /** End the worker, for a mistake that every entry would meet. */
   halt(error: unknown): void;
+  /** Have the worker's claims start no further entry. */
+  stopClaims(): void;
 }
 
 /** A failure of the handler, as opposed to an interruption.  It counts as an attempt. */

@@ -147,6 +147,13 @@ export class Group {
     });
   }
 
+  async pause(client: pg.ClientBase, ms: number): Promise<void> {
+    const call = `SELECT ${this.#schema}.stream_pause_group($1, $2)`;
+    await this.#database.transaction(client, () =>
+      this.#database.query(client, call, [this.name, `${ms} ms`]),
+    );
+  }
+
   async release(client: pg.ClientBase, claim: string, retryInMs: number): Promise<void> {
     const call = `SELECT ${this.#schema}.stream_release($1, $2)`;
     await this.#database.query(client, call, [claim, `${retryInMs} ms`]);

@@ -17,6 +17,9 @@ import {
 } from "../input/duration.js";
 import type { ClaimedEntry, GroupSettings } from "./group.js";
 
+/** Check for text with a unit, and give its milliseconds. */
+const checkDelay: Check<number> = (value, name) => checkDelayMs(checkInterval(value, name), name);
+
 /** Throw this from a handler to make this attempt the entry's last. */
 export class GiveUp extends Error {
   override name = "GiveUp";
@@ -31,6 +34,15 @@ export class RetryLater extends Error {
     const delayMs = checkDelayMs(delay, "the delay of RetryLater");
     super(`put off for ${delayMs} ms`);
     this.delayMs = delayMs;
+  }
+}
+
+/** Throw this from a handler to do as RetryLater does, and pause the whole group: a rate limit. */
+export class PauseGroup extends RetryLater {
+  override name = "PauseGroup";
+
+  constructor(duration: Duration) {
+    super(checkDelay(duration, "the duration of PauseGroup"));
   }
 }
 
@@ -82,7 +94,7 @@ const WORK_OPTIONS = {
   batch: checkCount(1),
   leaseMs: notNull(checkMs(1)),
   timeLimitMs: notNull(checkMs(1)),
-  retryIn: checkPause((value, name) => checkDelayMs(checkInterval(value, name), name)),
+  retryIn: checkPause(checkDelay),
   retryInMs: checkPause(checkDelayMs),
   onError: checkFunction,
 };

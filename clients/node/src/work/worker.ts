@@ -111,10 +111,14 @@ export class Worker {
 
   #halt(): void {
     this.#stopping.abort();
-    for (const claim of this.#claims) claim.stop();
+    this.#stopClaims();
     this.#idle.wakeAll();
     this.#changed.wakeAll();
   }
+
+  #stopClaims = (): void => {
+    for (const claim of this.#claims) claim.stop();
+  };
 
   #onError = (error: unknown, entry?: ClaimedEntry): void => {
     const where = entry ? ` at seq ${entry.seq} of ${JSON.stringify(entry.stream)}` : "";
@@ -149,7 +153,12 @@ export class Worker {
   async #prepare(handler: WorkerContext["handler"]): Promise<WorkerContext | undefined> {
     const [database, settings] = [this.#database, this.#settings];
     const { control, leases } = this.#pools;
-    const callbacks = { handler, onError: this.#onError, halt: this.#fail };
+    const callbacks = {
+      handler,
+      onError: this.#onError,
+      halt: this.#fail,
+      stopClaims: this.#stopClaims,
+    };
     for (let failures = 1; !this.#stopping.signal.aborted; failures++) {
       try {
         checkName(this.#name);
@@ -242,7 +251,7 @@ export class Worker {
     // What cannot run now goes back: if it waited here, a crash would expire it too.
     if (this.#stopping.signal.aborted || this.#alone) claim.stop();
     else if (claim.suspect && !alone) claim.stop(SUSPECT_TURN_MS);
-    if (alone) for (const other of this.#claims) other.stop();
+    if (alone) this.#stopClaims();
     this.#claims.add(claim);
     if (alone) {
       this.#alone = true;
