@@ -13,11 +13,20 @@ streams_group:
     - ready_streams: { usage: GAUGE, description: Streams that a worker could claim }
     - claimed_streams: { usage: GAUGE, description: Streams that are with a worker }
     - retrying_streams: { usage: GAUGE, description: Streams that wait for another attempt }
-    - parked_streams: { usage: GAUGE, description: Streams that wait for stream_seek_group }
+    - parked_streams: { usage: GAUGE, description: Streams that wait for stream_retry_group }
     - lag_entries: { usage: GAUGE, description: Unfinished entries }
     - lag_seconds: { usage: GAUGE, description: Age of the oldest unfinished entry }
     - ready_seconds: { usage: GAUGE, description: Longest that a stream has been claimable }
     - missed_total: { usage: COUNTER, description: Seqs that were removed before their delivery }
+
+# A series for each group that is paused now.
+streams_group_pause:
+  query: |
+    SELECT group_name, extract(epoch FROM clock_timestamp() - paused_at)::float8 AS age_seconds
+    FROM stream_paused_groups
+  metrics:
+    - group_name: { usage: LABEL }
+    - age_seconds: { usage: GAUGE, description: Time since the pause began }
 
 # By consumer name, since a series per stream could be millions.
 streams_consumer:
@@ -55,6 +64,15 @@ streams_retention:
     FROM stream_retention
   metrics:
     - overdue_streams: { usage: GAUGE, description: Streams that wait for retention }
+    - overdue_seconds: { usage: GAUGE, description: Longest that one has waited }
+
+streams_schedule:
+  query: |
+    SELECT overdue_entries,
+           coalesce(extract(epoch FROM oldest_overdue_age), 0)::float8 AS overdue_seconds
+    FROM stream_scheduled_overdue
+  metrics:
+    - overdue_entries: { usage: GAUGE, description: Scheduled entries that are due and not appended }
     - overdue_seconds: { usage: GAUGE, description: Longest that one has waited }
 
 streams_notifier:

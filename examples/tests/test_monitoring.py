@@ -41,8 +41,8 @@ def expect_alerts(expected, metrics, minutes, folder):
     """Have promtool check the rules, once the trouble has lasted that long."""
 
     def values(name, value):
-        ages = re.search("(lag|blocker_age|overdue|pending)_seconds", name) and value
-        return f"{min(value, 1e9)}+{60 if ages else 0}x{minutes}"
+        ages = re.search("(lag|(blocker|pause)_age|overdue|pending)_seconds", name)
+        return f"{min(value, 1e9)}+{60 if ages and value else 0}x{minutes}"
 
     firing = 'count by (alertname) (ALERTS{alertstate="firing"})'
     test = {
@@ -69,6 +69,19 @@ def expect_alerts(expected, metrics, minutes, folder):
     output_of("promtool", "test", "rules", folder / "test.json")
 
 
+def test_each_alert_links_to_the_section_that_lists_it():
+    rules = (FOLDER / "alerts.yaml").read_text().split("- alert: ")[1:]
+    runbook = (EXAMPLES.parent / "docs" / "runbook.md").read_text()
+    listed = {
+        alert: f"docs/runbook.md{anchor}"
+        for anchor, alerts in re.findall(r"^\| \[.*\]\((#.*)\) \|(.*)", runbook, re.M)
+        for alert in re.findall(r"`(\w+)`", alerts)
+    }
+    linked = {rule.split()[0]: re.search(r"runbook: (.*)", rule)[1] for rule in rules}
+
+    assert linked == listed
+
+
 def test_a_monitoring_role_sees_each_trouble_and_is_alerted(server, tmp_path):
     server.crash()
     # Only the launcher gets a slot, so notifications and retention fall behind.
@@ -84,7 +97,7 @@ def test_a_monitoring_role_sees_each_trouble_and_is_alerted(server, tmp_path):
         db.rows("CREATE EXTENSION streams")
 
         with exporter(db.conninfo.replace("user=postgres", "user=exporter")) as scrape:
-            expect_alerts([], scrape(), 15, tmp_path)
+            expect_alerts([], scrape(), 45, tmp_path)
 
             db.rows("SELECT stream_create_group('ship', 'order/', max_attempts => 1)")
             db.append("order/1", "poison")
@@ -92,6 +105,8 @@ def test_a_monitoring_role_sees_each_trouble_and_is_alerted(server, tmp_path):
             db.append("order/2", "a", "b")
             db.rows("SELECT stream_seek('audit', 'order/2', 0)")
             db.rows("SELECT stream_create('expired', ttl => '1 ms')")
+            db.rows("SELECT stream_schedule('reminder', 'late', now())")
+            db.rows("SELECT stream_pause_group('ship')")
             with psycopg.connect(db.conninfo) as blocker:
                 blocker.execute("SELECT stream_append('order/2', 'open')")
                 eventually(lambda: scrape()["streams_notifier_error_age_seconds"] < 60)
@@ -102,5 +117,7 @@ def test_a_monitoring_role_sees_each_trouble_and_is_alerted(server, tmp_path):
     assert metrics["streams_group_ready_streams"] == 1
     assert metrics["streams_consumer_lag_entries"] == 2
     assert metrics["streams_retention_overdue_streams"] >= 1
+    assert metrics["streams_schedule_overdue_entries"] == 1
     assert 0 < metrics["streams_group_lag_seconds"] < 60
-    expect_alerts(ALERTS, metrics, 15, tmp_path)
+    expect_alerts(ALERTS - {"StreamsPauseForgotten"}, metrics, 15, tmp_path)
+    expect_alerts(ALERTS, metrics, 45, tmp_path)
