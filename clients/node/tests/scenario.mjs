@@ -101,7 +101,7 @@ const STEPS = {
       const { sslmode, ...overrides } = this.expand(connection) ?? {};
       const config = { ...(via ? await routes[via]() : server.config), ...overrides };
       if (sslmode) config.ssl = sslmode !== "disable";
-      this.run.variables[client] = connect(config, this.expand(options));
+      this.run.variables[client] = this.run.open(config, this.expand(options));
     },
   ],
   relay: [
@@ -277,12 +277,14 @@ class Scope {
   }
 }
 
-export async function runScenario(server, steps) {
+/** "open" makes the scenario's clients.  The HTTP server's tests give their own. */
+export async function runScenario(server, steps, open = connect) {
   const gates = {};
   let relay;
   const run = {
     server,
-    variables: { streams: connect(server.config), seen: [] },
+    open,
+    variables: { streams: open(server.config), seen: [] },
     opening: {},
     started: {},
     unmet: gate(),

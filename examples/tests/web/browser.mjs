@@ -29,8 +29,8 @@ const BROWSERS = {
   },
 };
 
-export function launch() {
-  const { program, ...options } = BROWSERS[process.env.TEST_BROWSER ?? "chromium"];
+export function launch(name = process.env.TEST_BROWSER ?? "chromium", more = {}) {
+  const { program, ...options } = { ...BROWSERS[name], ...more };
   const executablePath = `${execFileSync("which", [program])}`.trim();
   return puppeteer.launch({ ...options, executablePath, defaultViewport: DESKTOP });
 }
