@@ -116,7 +116,13 @@ class AsyncStreams:
         data = commands.payload_of(stream, data)
         if tx is not None:
             return int(await self._write(commands.append(stream, data, given), tx))
-        return await self._state(stream, APPEND).writer.append(stream, data, given)
+        writer = self._state(stream, APPEND).writer
+        entry = writer.enqueue(stream, data, given)
+        try:
+            return await entry.result
+        except asyncio.CancelledError:
+            writer.remove(entry)
+            raise
 
     async def append_batch(
         self,

@@ -108,7 +108,7 @@ def payload_of(stream: str, data: object) -> Payload:
 
 def size_of(stream: str, data: Payload) -> int:
     """Return the payload's bytes, or refuse text that PostgreSQL cannot hold."""
-    if isinstance(data, bytes):
+    if isinstance(data, bytes) or (data.isascii() and "\0" not in data):
         return len(data)
     return check_text("data", data, stream, APPEND)
 

@@ -1,15 +1,16 @@
 """A connection of the client's own, which is dropped when it breaks or goes silent."""
 
 import os
+import selectors
 import socket
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from contextlib import nullcontext, suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import psycopg
 from psycopg.pq import Format, TransactionStatus
-from psycopg.waiting import wait_async
+from psycopg.waiting import Ready, Wait, wait_async
 
 from .errors import Refusal, is_from_standby, sqlstate
 
@@ -51,8 +52,14 @@ class Byteas(list[bytes | None]):
     pass
 
 
-class Bigints(list[int | None]):
-    pass
+def names_array(names: Iterable[str]) -> str:
+    """Spell an array of names or keys, which is several times faster than psycopg."""
+    escaped = "\0".join(names).replace("\\", "\\\\").replace('"', '\\"')
+    return '{"' + escaped.replace("\0", '","') + '"}'
+
+
+def numbers_array(numbers: Iterable[int | None]) -> str:
+    return "{" + repr(list(numbers))[1:-1].replace("None", "NULL") + "}"
 
 
 def hang_up(conn: Any) -> None:
@@ -63,6 +70,13 @@ def hang_up(conn: Any) -> None:
     with suppress(Exception):  # it is closed already
         with socket.socket(fileno=os.dup(conn.fileno())) as duplicate:
             duplicate.shutdown(socket.SHUT_RDWR)
+
+
+def _is_readable(fileno: int) -> bool:
+    """poll() is one system call, and unlike select() takes any descriptor."""
+    with getattr(selectors, "PollSelector", selectors.SelectSelector)() as selector:
+        selector.register(fileno, selectors.EVENT_READ)
+        return bool(selector.select(0))
 
 
 class Connection(psycopg.AsyncConnection[Any]):
@@ -102,7 +116,7 @@ class Connection(psycopg.AsyncConnection[Any]):
         self.longest_wait = limit_ms / 2000 if limit_ms else float("inf")
         self._read_committed = isolation == "read committed"
         self.prepare_threshold = None if self.pooled else 5
-        for kind, name in (Texts, "text"), (Byteas, "bytea"), (Bigints, "int8"):
+        for kind, name in (Texts, "text"), (Byteas, "bytea"):
             oid = self.adapters.types[name].array_oid
             dumper = self.adapters.get_dumper_by_oid(oid, Format.BINARY)
             self.adapters.register_dumper(kind, dumper)
@@ -170,6 +184,9 @@ class Connection(psycopg.AsyncConnection[Any]):
         """Pass psycopg's steps on, and note each time that the socket is ready.
 
         So a long reply on a slow link is no timeout, however long it takes.
+
+        libpq reads 16 kB in a step.  What has arrived is taken in one go, or a long
+        reply would need dozens of turns of a busy event loop.
         """
         heard_at = time.monotonic()
         try:
@@ -180,6 +197,8 @@ class Connection(psycopg.AsyncConnection[Any]):
                 elif time.monotonic() - heard_at > self.timeout + self._sleep:
                     raise psycopg.OperationalError(f"no answer in {self.timeout:g} s")
                 wanted = steps.send(ready)
+                while ready and wanted == Wait.R and _is_readable(self.pgconn.socket):
+                    wanted = steps.send(Ready.R)
         except StopIteration as end:
             result: T = end.value
             return result

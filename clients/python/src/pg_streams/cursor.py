@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 from weakref import WeakKeyDictionary
 
-from .connection import Bigints, Texts
+from .connection import names_array, numbers_array
 from .errors import StreamError
 from .rows import Entry
 
@@ -28,10 +28,10 @@ class Position(NamedTuple):
     stream_id: int | None
 
 
-def arrays(positions: Iterable[Position]) -> tuple[Texts, Bigints, Bigints]:
+def arrays(positions: Iterable[Position]) -> tuple[str, str, str]:
     """Return the streams, cursors and stream ids, as SQL takes them."""
     streams, afters, stream_ids = zip(*positions)
-    return Texts(streams), Bigints(afters), Bigints(stream_ids)
+    return names_array(streams), numbers_array(afters), numbers_array(stream_ids)
 
 
 @dataclass(eq=False, slots=True, weakref_slot=True)

@@ -49,7 +49,7 @@ class Follower(AsyncGenerator[Entry, None]):
 
     async def __anext__(self) -> Entry:
         if self._finished or not self._cursor.entries:
-            if not await self._fill():
+            if not await self.fill():
                 raise StopAsyncIteration
         entry = self._cursor.entries.popleft()
         self._finished = entry.end_status is not None
@@ -57,8 +57,10 @@ class Follower(AsyncGenerator[Entry, None]):
 
     async def take(self) -> list[Entry]:
         """Wait for an entry, and return some that are at hand; none after the end."""
-        if not await self._fill():
-            return []
+        return self.take_at_hand() if await self.fill() else []
+
+    def take_at_hand(self) -> list[Entry]:
+        """Call this once fill() has returned True."""
         entries, room = self._cursor.entries, TAKE_BYTES
         taken = [entries.popleft()]
         while entries and (room := room - size_of(taken[-1])) > size_of(entries[0]):
@@ -70,7 +72,12 @@ class Follower(AsyncGenerator[Entry, None]):
         """Look once, without waiting for an entry or using it up."""
         cursor = self._cursor
         if not cursor.entries and not self._finished:
-            await self._reader_for(cursor.position.stream).ask(cursor, peeking=True)
+            reader = self._reader_for(cursor.position.stream)
+            reply = reader.ask(cursor, peeking=True)
+            try:
+                await reply
+            finally:
+                reader.withdraw(cursor)
         return cursor.entries[0] if cursor.entries else None
 
     @property
@@ -107,12 +114,17 @@ class Follower(AsyncGenerator[Entry, None]):
         self.finish()
         raise typ if val is None else val
 
-    async def _fill(self) -> bool:
+    async def fill(self) -> bool:
         """Wait until the cursor has entries.  Return False if none will come."""
         cursor = self._cursor
         try:
             while not cursor.entries and not self._finished:
-                await self._reader_for(cursor.position.stream).ask(cursor)
+                reader = self._reader_for(cursor.position.stream)
+                reply = reader.ask(cursor)
+                try:
+                    await reply
+                finally:
+                    reader.withdraw(cursor)
         except StreamError:
             self._finished = True
             raise

@@ -11,8 +11,8 @@ from .database import Database
 from .errors import StreamError, as_stream_error
 from .pools import Statements
 from .producer import Producer, SilenceTimer
-from .reader import Reader
 from .shutdown import ShutdownWatch
+from .stream_reads import StreamReads
 from .worker import AsyncWorker
 from .writer import Writer
 
@@ -44,7 +44,8 @@ class LoopState:
             settings.max_queue_bytes,
             settings.max_backlog_bytes,
         )
-        self.reader = Reader(database, settings.poll, settings.batch, settings.listen)
+        reading = database, settings.poll, settings.batch, settings.listen
+        self.reader = StreamReads(*reading)
         self.statements = Statements(database, SHARED_CONNECTIONS)
         self.workers: set[AsyncWorker] = set()
         self.producers: set[Producer] = set()

@@ -47,7 +47,9 @@ class SilenceTimer:
             del self._waiting[future]
 
     def _look(self) -> None:
-        before = self._loop.time() - SILENCE
+        """Count from when the timer was due: a loop that lags is no silence."""
+        assert self._timer
+        before = self._timer.when() - SILENCE
         for future, producer in self._waiting.items():
             if producer._written_at < before and not producer._writing:
                 if not future.done():
@@ -111,11 +113,15 @@ class Producer:
             try:
                 writer = self._state.writer
                 for token in self._tokens(data):
-                    self._seq = await writer.append(
+                    entry = writer.enqueue(
                         self.stream, token, self._conditions, self._chain
                     )
+                    self._seq = await entry.result
                     self._written_at = self._clock()
                 return
+            except asyncio.CancelledError:
+                writer.remove(entry)
+                raise
             except (StreamError, TypeError) as error:
                 self._end(error)
             finally:
@@ -124,7 +130,7 @@ class Producer:
         await asyncio.sleep(0)
         raise self._error or StreamError(self.stream, "ST001", REASONS["ST001"], APPEND)
 
-    def _tokens(self, data: object) -> list[Payload]:
+    def _tokens(self, data: object) -> tuple[Payload, ...]:
         """Return the entries to write for a chunk of the model's.
 
         The first half of a surrogate pair is kept for the next chunk.  A half that
@@ -132,16 +138,16 @@ class Producer:
         """
         if not isinstance(data, str):
             if data is None or not (token := payload(data)):
-                return []
+                return ()
             half, self._half = self._half, ""
-            return [REPLACEMENT, token] if half else [token]
+            return (REPLACEMENT, token) if half else (token,)
         if self._half or not data.isascii():
             text, self._half = self._half + data, ""
             if "\ud800" <= text[-1:] <= "\udbff":
                 text, self._half = text[:-1], text[-1]
             units = text.encode("utf-16-le", "surrogatepass")
             data = units.decode("utf-16-le", "replace")
-        return [data] if data else []
+        return (data,) if data else ()
 
     def _end(self, error: Exception | None = None) -> None:
         """End the block early.  A closed stream is a Stop, and no error."""

@@ -10,24 +10,26 @@ first in the next, so none starves.
 """
 
 import asyncio
+from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from itertools import islice
-from typing import Any
 
 import psycopg
 from psycopg import pq
 
 from .connection import MAX_IDLE, Connection
-from .cursor import Cursor, Position, ReadAhead, arrays
+from .cursor import Cursor, ReadAhead
 from .database import Database
-from .errors import CLOSED, REASONS, backoff, is_transient, log, sqlstate
-from .rows import ENTRY_COLUMNS, Entry
+from .errors import CLOSED, backoff, is_transient, log, sqlstate
 from .sql_wait import NEWCOMER_POLL, SqlWait
-
-REPLY_BYTES = 8 << 20
 
 # Each new follower costs a query.  A crowd of them lets the others read in between.
 LOCATED_PER_READ = 50
+
+# A cursor that a read has brought to the end is not read again when it asks for
+# more, which halves the reads of a live stream.  But nothing announces an error
+# that lies behind the last entry, so it is read within this many seconds.
+CONFIRM_SECONDS = 0.5
 
 # Calling a function loads the library, which defines the setting.
 CHANNEL = """
@@ -35,39 +37,8 @@ CHANNEL = """
     FROM {s}.stream_channel('-')
 """
 
-# These give a stream's id, and the seq from which a new follower starts.
-LOCATE = (
-    "SELECT stream_id, {} FROM (SELECT) one LEFT JOIN {{s}}.stream_info($1) ON true"
-)
-AT_SEQ = LOCATE.format("$2::bigint")
-AT_HEAD = LOCATE.format("{s}.stream_head($1)")
-BEFORE_OLDEST = """
-    CASE WHEN last_seq > 0 AND first_seq IS DISTINCT FROM 1
-         THEN {s}.stream_cursor_at($1, '-infinity') END
-"""
-BEFORE_LAST = "SELECT min(seq) - 1 FROM {s}.stream_read_last($1, $2::bigint)"
-AT_OLDEST = LOCATE.format(BEFORE_OLDEST)
-AT_LAST = LOCATE.format(f"coalesce(({BEFORE_LAST}), {BEFORE_OLDEST})")
 
-READ = f"""
-    SELECT {ENTRY_COLUMNS}, error, element, owed
-    FROM {{s}}.stream_read_bounded($1::text[], $2::bigint[], $4::bigint, {REPLY_BYTES},
-                                   false, $3::bigint[])
-"""
-
-# Until ALTER EXTENSION streams UPDATE, a reply has no bound, and a cursor is known
-# by its stream's name.
-READ_AT_0_2_0 = f"""
-    SELECT {ENTRY_COLUMNS}, error, stream, false
-    FROM {{s}}.stream_read_many($1::text[], $2::bigint[], $4::bigint, '0', false,
-                                $3::bigint[])
-"""
-
-# The cursors of one call.  Those at the same position share their entries.
-Groups = dict[Position, list[Cursor]]
-
-
-class Reader:
+class Reader(ABC):
     def __init__(
         self, database: Database, poll: float, batch: int, listen: bool | None
     ) -> None:
@@ -78,34 +49,41 @@ class Reader:
         self._loop = asyncio.get_running_loop()
         self._waiting: dict[str, set[Cursor]] = {}
         self._due: dict[Cursor, None] = {}  # a set that keeps its order
+        self._caught_up: list[Cursor] = []  # by the running read, with no news since
+        self._unconfirmed: set[str] = set()  # the streams of such cursors
         self._wake = asyncio.Event()
         self._sql_wait = SqlWait(database, self._wake.set)
         self._read_ahead = ReadAhead()
         self._task: asyncio.Task[None] | None = None
         self._failures = 0
 
-    async def ask(self, cursor: Cursor, peeking: bool = False) -> None:
-        """Return when the cursor has entries, or if peeking after one read."""
+    def ask(self, cursor: Cursor, peeking: bool = False) -> asyncio.Future[None]:
+        """The future is done when the cursor has entries, or if peeking after one read.
+
+        The caller awaits it, and then calls withdraw() however that has ended.
+        """
         if cursor.refusal:
             raise cursor.refusal
         if cursor.reply:
             raise RuntimeError("another task is already waiting on this follower")
-        stream = cursor.position.stream
-        peers = self._waiting.setdefault(stream, set())
-        peers.add(cursor)
+        if peers := self._waiting.get(cursor.position.stream):
+            peers.add(cursor)
+        else:
+            self._waiting[cursor.position.stream] = {cursor}
         self._due[cursor] = None
         self._wake.set()
         if not self._task or self._task.done():
             self._task = self._loop.create_task(self._run())
         cursor.reply, cursor.peeking = self._loop.create_future(), peeking
-        try:
-            await cursor.reply
-        finally:
-            cursor.reply = None
-            self._due.pop(cursor, None)
-            peers.remove(cursor)
-            if not peers:
-                del self._waiting[stream]
+        return cursor.reply
+
+    def withdraw(self, cursor: Cursor) -> None:
+        cursor.reply = None
+        self._due.pop(cursor, None)
+        peers = self._waiting[cursor.position.stream]
+        peers.remove(cursor)
+        if not peers:
+            del self._waiting[cursor.position.stream]
 
     async def close(self) -> None:
         self._fail_all(None, CLOSED)
@@ -118,8 +96,8 @@ class Reader:
 
     def _mark_due(self, streams: Iterable[str]) -> None:
         for stream in streams:
-            if peers := self._waiting.get(stream):
-                self._due.update(dict.fromkeys(peers))
+            for cursor in self._waiting.get(stream, ()):
+                self._due[cursor] = None
 
     def _notified(self, notify: pq.PGnotify) -> None:
         self._mark_due(notify.extra.decode(errors="replace").split("\n"))
@@ -152,7 +130,7 @@ class Reader:
         # The first poll is due at once.  Coming after LISTEN, it finds whatever
         # was committed while nobody listened.
         clock = self._loop.time
-        next_poll = next_look = needed_at = clock()
+        next_poll = next_look = next_confirm = needed_at = clock()
         while self._waiting or clock() < needed_at + MAX_IDLE:
             if self._waiting:
                 needed_at = clock()
@@ -162,13 +140,19 @@ class Reader:
                 self._mark_due(self._waiting)
                 next_poll = clock() + self._poll
             until = min(next_poll, needed_at + MAX_IDLE)
+            if clock() >= next_confirm:
+                self._mark_due(self._unconfirmed)
+                self._unconfirmed.clear()
+                next_confirm = clock() + CONFIRM_SECONDS
+            elif self._unconfirmed:
+                until = min(until, next_confirm)
             if not listening and (newcomers := self._keep_waiting_in_sql()):
                 if clock() >= next_look:
                     self._due.update(dict.fromkeys(newcomers))
                     next_look = clock() + NEWCOMER_POLL
                 until = min(until, next_look)
             if self._due:
-                await self._read_due(conn)
+                await self._serve_due(conn)
                 self._failures = 0
             else:
                 await self._sleep(conn, until)
@@ -212,120 +196,31 @@ class Reader:
             wait.start({cursor.position for cursor in cursors})
         return [cursor for cursor in cursors if cursor.position not in wait.positions]
 
-    async def _read_due(self, conn: Connection) -> None:
+    async def _serve_due(self, conn: Connection) -> None:
         new = (cursor for cursor in self._due if not cursor.located)
         for cursor in list(islice(new, LOCATED_PER_READ)):
-            await _locate(conn, cursor)
-        groups, limit = self._take_due(conn)
-        if groups:
-            await self._read(conn, groups, limit)
+            try:
+                await self._locate(conn, cursor)
+            except Exception as error:
+                if is_transient(error) or conn.closed:
+                    raise
+                cursor.fail(sqlstate(error), error)
+        self._caught_up = []
+        sharers = await self._read_due(conn)
         await asyncio.sleep(0)  # the followers take entries, and ask again
-        for cursors in groups.values():
+        for cursor in self._caught_up:
+            if cursor.reply and not cursor.peeking:
+                self._due.pop(cursor, None)
+                self._unconfirmed.add(cursor.position.stream)
+        self._caught_up = []
+        for cursors in sharers:
             if len(cursors) > 1 or cursors[0].entries:
                 self._read_ahead.note(cursors)
 
-    def _take_due(self, conn: Connection) -> tuple[Groups, int]:
-        """Pick the cursors for a call: the oldest, and all with the same limit."""
-        groups: Groups = {}
-        names: set[str] = set()
-        limit = 0
-        due, self._due = self._due, {}
-        for cursor in due:
-            if not cursor.reply or cursor.reply.done():
-                continue
-            position = cursor.position
-            if not cursor.located or cursor.limit != (limit or cursor.limit):
-                self._due[cursor] = None
-            elif position in groups:
-                groups[position].append(cursor)
-            elif conn.has_bounded_read or position.stream not in names:
-                groups[position], limit = [cursor], cursor.limit
-                names.add(position.stream)
-            else:
-                self._due[cursor] = None
-        return groups, limit
+    @abstractmethod
+    async def _locate(self, conn: Connection, cursor: Cursor) -> None:
+        """Find a new follower's start, alone, where a bad name fails no other."""
 
-    async def _read(self, conn: Connection, groups: Groups, limit: int) -> None:
-        sql = READ if conn.has_bounded_read else READ_AT_0_2_0
-        try:
-            rows = await conn.query(sql, *arrays(groups), limit)
-        except psycopg.DataError as error:
-            return await self._read_apart(conn, groups, limit, error)
-        batches: dict[Any, list[Entry]] = {}
-        codes: dict[Any, str] = {}
-        owed = set()
-        for row in rows:
-            if row[7] is not None:
-                codes[row[8]] = row[7]
-            elif row[9]:
-                owed.add(row[8])
-            else:
-                batches.setdefault(row[8], []).append(Entry(*row[:7]))
-        unserved: dict[Cursor, None] = {}
-        next_limit = min(2 * limit, self._batch)
-        for number, (position, cursors) in enumerate(groups.items(), 1):
-            element = number if conn.has_bounded_read else position.stream
-            if entries := batches.get(element):
-                self._deliver(position, cursors, entries, next_limit)
-            elif code := codes.get(element):
-                for cursor in cursors:
-                    cursor.fail(code, REASONS.get(code, code))
-            elif element in owed:
-                unserved.update(dict.fromkeys(cursors))
-            else:
-                for cursor in cursors:
-                    if cursor.peeking:
-                        cursor.wake()
-        if unserved:
-            # One entry each is the quickest way for all of them to get something.
-            for cursor in unserved:
-                cursor.limit = 1
-            self._due = unserved | self._due
-
-    @staticmethod
-    def _deliver(
-        position: Position, cursors: list[Cursor], entries: list[Entry], limit: int
-    ) -> None:
-        last = entries[-1]
-        reached = Position(last.stream, last.seq, last.stream_id)
-        for cursor in cursors:
-            if cursor.position == position:  # or another event loop was faster
-                cursor.position, cursor.limit = reached, limit
-                cursor.entries.extend(entries)
-                cursor.wake()
-
-    async def _read_apart(
-        self, conn: Connection, groups: Groups, limit: int, error: psycopg.Error
-    ) -> None:
-        """Find whose entry has no UTF-8 form: 0.2.0 fails the whole read for it."""
-        items = list(groups.items())
-        if half := len(items) // 2:
-            await self._read(conn, dict(items[:half]), limit)
-            await self._read(conn, dict(items[half:]), limit)
-        else:
-            for cursor in items[0][1]:
-                cursor.fail(error.sqlstate, error)
-
-
-async def _locate(conn: Connection, cursor: Cursor) -> None:
-    """Find a new follower's start, alone, where a bad name cannot fail the others.
-
-    This also learns the stream_id, so that a name which is deleted and used again
-    is noticed even before the first entry.
-    """
-    stream, after, given_id = cursor.position
-    how: tuple[Any, ...]
-    if cursor.last is not None:
-        how = (AT_LAST, stream, cursor.last) if cursor.last else (AT_HEAD, stream)
-    else:
-        how = (AT_OLDEST, stream) if after is None else (AT_SEQ, stream, after)
-    try:
-        [(stream_id, seq)] = await conn.query(*how)
-    except Exception as error:
-        if is_transient(error) or conn.closed:
-            raise
-        return cursor.fail(sqlstate(error), error)
-    if not cursor.located:
-        after = after if cursor.last is None else seq
-        cursor.position = Position(stream, after, given_id or stream_id)
-        cursor.start_seq, cursor.located = seq or 0, True
+    @abstractmethod
+    async def _read_due(self, conn: Connection) -> list[list[Cursor]]:
+        """Read for some due cursors, and return them by the entries that they share."""

@@ -38,6 +38,8 @@ STATUSES = {"ST003": 410, "ST004": 204, "42501": 403}
 # if the database has not given another one in this many seconds.
 FIRST_LOOK = 1
 
+_json = json.JSONEncoder(separators=(",", ":")).encode
+
 Send = Callable[[Any], Awaitable[None]]
 
 
@@ -102,9 +104,13 @@ def _event(entry: Entry, raw: bool) -> str:
             return ""
         kind, text = "event: end\n", entry.end_status
     data = (
-        LINE_END.sub("\ndata: ", text or "") if raw and not kind else json.dumps(text)
+        LINE_END.sub("\ndata: ", text or "") if raw and not kind else _json(text)
     )
     return f"id: {entry.stream_id}:{entry.seq}\n{kind}data: {data}\n\n"
+
+
+def _events(entries: list[Entry], raw: bool) -> bytes:
+    return "".join([_event(entry, raw) for entry in entries]).encode()
 
 
 class Events:
@@ -238,9 +244,19 @@ class Events:
             with state.shutdown_watch.calling(follower.finish):
                 # Some servers send no headers before a body.
                 yield (self._start or COMMENT).encode()
-                while (text := await self._next(follower)) is not None:
+                while True:
+                    try:
+                        if not self._start:
+                            if not await self._look(follower):
+                                return
+                            body = (self._start or "").encode()
+                        elif await follower.fill():
+                            body = _events(follower.take_at_hand(), self._route.raw)
+                        else:
+                            return
+                    except TimeoutError:
+                        body = COMMENT.encode()
                     # A server holds on to the last piece that it got, so it is small.
-                    body, text = text.encode(), ""
                     for at in range(0, len(body), PIECE_BYTES):
                         yield body[at : at + PIECE_BYTES]
                     del body  # a long wait may follow
@@ -251,17 +267,6 @@ class Events:
                 yield f"event: gone\ndata: {data}\n\n".encode()
         finally:
             timer.cancel()
-
-    async def _next(self, follower: Follower) -> str | None:
-        """Wait for the next events or keep-alive.  Return None at the end."""
-        try:
-            if not self._start:
-                return self._start if await self._look(follower) else None
-            entries = await follower.take()
-        except TimeoutError:
-            return COMMENT
-        raw = self._route.raw
-        return "".join([_event(entry, raw) for entry in entries]) if entries else None
 
     async def __call__(
         self,

@@ -21,7 +21,8 @@ from typing import Any
 import psycopg
 
 from .commands import APPEND, Conditions, append_batch, size_of
-from .connection import MAX_IDLE, Bigints, Byteas, Connection, Texts
+from .connection import MAX_IDLE, Byteas, Connection, Texts
+from .connection import names_array, numbers_array
 from .database import Database
 from .errors import CLOSED, IN_DOUBT, REASONS, Refusal, StreamError
 from .errors import backoff, is_transient, log, stream_error
@@ -32,7 +33,7 @@ APPEND_MANY = """
     FROM {s}.stream_append_many($1::text[], $2::text[], $3::bytea[], $4::text[],
                                 $5::bigint[], $6::bigint[], false, nowait => true)
 """
-ARRAY_TYPES = Texts, Texts, Byteas, Texts, Bigints, Bigints
+ARRAYS = names_array, Texts, Byteas, names_array, numbers_array, numbers_array
 
 # A lone entry's arrays cost less to make on the server.
 APPEND_ONE = re.sub(r"(\$\d::\w+)\[\]", r"ARRAY[\1]", APPEND_MANY)
@@ -55,7 +56,7 @@ class Chain:
 
 
 @dataclass(eq=False, slots=True)
-class _Append:
+class Append:
     """An entry in a queue.  Without an element, it is the place of a Writer.turn()."""
 
     stream: str
@@ -91,7 +92,7 @@ class Writer:
         self._idle_senders = SENDERS
         self._connections: list[Connection] = []  # those that no sender has
         # Dictionaries without values are sets that keep their order.
-        self._queues: dict[str, dict[_Append, None]] = {}
+        self._queues: dict[str, dict[Append, None]] = {}
         self._ready: dict[str, None] = {}  # streams that may go into the next call
         self._busy: set[str] = set()  # streams in a call, a pause or a turn
         self._held: dict[str, int] = {}  # the tries that met another transaction
@@ -104,21 +105,17 @@ class Writer:
     def new_key(self) -> str:
         return f"{self._key_prefix}.{next(self._numbers):x}"
 
-    async def append(
+    def enqueue(
         self, stream: str, data: Payload, given: Conditions, chain: Chain | None = None
-    ) -> int:
+    ) -> Append:
+        """The caller awaits the result, and calls remove() if it is cancelled."""
         if chain and chain.error:
             raise chain.error
         expected_seq, key, stream_id = given
         key = self.new_key() if key is None else key
         text, binary = (data, None) if isinstance(data, str) else (None, data)
         element = stream, text, binary, key, expected_seq, stream_id
-        entry = self._enqueue(stream, element, size_of(stream, data), chain)
-        try:
-            return await entry.result
-        except asyncio.CancelledError:
-            self._remove(entry)
-            raise
+        return self._enqueue(stream, element, size_of(stream, data), chain)
 
     @asynccontextmanager
     async def turn(self, stream: str) -> AsyncIterator[None]:
@@ -128,7 +125,7 @@ class Writer:
             await place.result
             yield
         finally:
-            self._remove(place)
+            self.remove(place)
             if place.sent:
                 self._offer(stream)
 
@@ -151,14 +148,14 @@ class Writer:
 
     def _enqueue(
         self, stream: str, element: tuple[Any, ...], size: int, chain: Chain | None
-    ) -> _Append:
+    ) -> Append:
         if self._closed:
             raise StreamError(stream, None, CLOSED, APPEND)
         if self._backlog and self._backlog + size + ENTRY_OVERHEAD > self._max_backlog:
             reason = "more than max_backlog_bytes of appends are waiting; await them"
             raise StreamError(stream, "53400", reason, APPEND)
         self._backlog += size + ENTRY_OVERHEAD
-        entry = _Append(
+        entry = Append(
             stream,
             element,
             chain,
@@ -166,7 +163,10 @@ class Writer:
             self._loop.time() + self._deadline,
             self._loop.create_future(),
         )
-        self._queues.setdefault(stream, {})[entry] = None
+        if queue := self._queues.get(stream):
+            queue[entry] = None
+        else:
+            self._queues[stream] = {entry: None}
         if stream not in self._busy:
             self._offer(stream)
         if not self._timer:
@@ -199,7 +199,10 @@ class Writer:
                     log.warning("appends will be sent again: %r", error)
                     failures, self._last_error = failures + 1, error
                 for stream in {entry.stream: None for entry in batch}:
-                    self._resume(stream, stopped.get(stream))
+                    if stopped or self._held or self._shares or stream in self._queues:
+                        self._resume(stream, stopped.get(stream))
+                    else:
+                        self._busy.discard(stream)
                 del batch  # a long pause may follow
                 if failures:
                     await asyncio.sleep(backoff(failures - 1, 1))
@@ -224,10 +227,11 @@ class Writer:
         self._held.pop(stream, None)
         self._offer(stream)
 
-    def _take(self) -> list[_Append]:
+    def _take(self) -> list[Append]:
         """Fill a call.  A stream with more than fits goes last, so none starves."""
-        batch: list[_Append] = []
+        batch: list[Append] = []
         room = self._bytes_per_call
+        earliest_deadline = self._answered_at + self._deadline
         for stream in list(self._ready):
             share = self._shares.get(stream, ENTRIES_PER_CALL)
             for taken, entry in enumerate(self._queues[stream]):
@@ -238,7 +242,9 @@ class Writer:
                 if not taken:
                     del self._ready[stream]
                     self._busy.add(stream)
-                entry.deadline, entry.sent = self._deadline_of(entry), True
+                if not entry.sent and entry.deadline < earliest_deadline:
+                    entry.deadline = earliest_deadline  # as _deadline_of() has it
+                entry.sent = True
                 if not entry.element:
                     if not entry.result.done():
                         entry.result.set_result(0)
@@ -247,7 +253,7 @@ class Writer:
                 room -= entry.size
         return batch
 
-    async def _send(self, batch: list[_Append], stopped: dict[str, bool]) -> None:
+    async def _send(self, batch: list[Append], stopped: dict[str, bool]) -> None:
         """Send the entries and settle them, or raise a transient error.
 
         A stream whose further entries must go again is added to stopped: as True
@@ -255,7 +261,7 @@ class Writer:
         """
         for entry in batch:
             if entry.result.cancelled():  # and its caller has yet to run
-                self._remove(entry)
+                self.remove(entry)
         batch = [e for e in batch if not e.result.done() and e.stream not in stopped]
         if not batch:
             return
@@ -273,7 +279,7 @@ class Writer:
             await self._send(batch[: len(batch) // 2], stopped)
             await self._send(batch[len(batch) // 2 :], stopped)
 
-    async def _send_once(self, batch: list[_Append], stopped: dict[str, bool]) -> None:
+    async def _send_once(self, batch: list[Append], stopped: dict[str, bool]) -> None:
         spare = self._connections
         conn = spare.pop() if spare else await self._database.connect()
         try:
@@ -285,7 +291,7 @@ class Writer:
     async def _settle(
         self,
         conn: Connection,
-        batch: list[_Append],
+        batch: list[Append],
         rows: list[Any],
         stopped: dict[str, bool],
     ) -> None:
@@ -295,7 +301,7 @@ class Writer:
             if code is None:
                 if not entry.result.done():
                     entry.result.set_result(seq)
-                self._remove(entry)
+                self.remove(entry)
             elif entry.stream not in stopped:
                 stopped[entry.stream] = code == "55P03"
                 if code != "55P03":
@@ -305,7 +311,7 @@ class Writer:
             self._refuse(entry, Refusal(code, REASONS.get(code, code)), last_seq)
 
     def _refuse(
-        self, refused: _Append, cause: Exception, last_seq: int | None = None
+        self, refused: Append, cause: Exception, last_seq: int | None = None
     ) -> None:
         """Fail an entry, and those of its chain, which would leave a gap."""
         entries = [refused]
@@ -317,7 +323,7 @@ class Writer:
             error.last_seq = last_seq
             self._fail(entry, error)
 
-    def _deadline_of(self, entry: _Append) -> float:
+    def _deadline_of(self, entry: Append) -> float:
         """The wait for a place in a call does not count while calls are answered."""
         if entry.sent:
             return entry.deadline
@@ -351,17 +357,17 @@ class Writer:
         while self._connections:
             self._connections.pop().drop()
 
-    def _give_up(self, entry: _Append, reason: str) -> None:
+    def _give_up(self, entry: Append, reason: str) -> None:
         self._fail(entry, StreamError(entry.stream, IN_DOUBT, reason, APPEND, True))
 
-    def _fail(self, entry: _Append, error: StreamError) -> None:
+    def _fail(self, entry: Append, error: StreamError) -> None:
         if entry.chain and not entry.chain.error:
             entry.chain.error = error
         if not entry.result.done():
             entry.result.set_exception(error)
-        self._remove(entry)
+        self.remove(entry)
 
-    def _remove(self, entry: _Append) -> None:
+    def remove(self, entry: Append) -> None:
         if (queue := self._queues.get(entry.stream)) and entry in queue:
             del queue[entry]
             self._backlog -= entry.size + ENTRY_OVERHEAD
@@ -370,11 +376,11 @@ class Writer:
                 self._ready.pop(entry.stream, None)
 
 
-async def _call(conn: Connection, batch: list[_Append]) -> list[Any]:
+async def _call(conn: Connection, batch: list[Append]) -> list[Any]:
     try:
         if len(batch) == 1:
             return await conn.query(APPEND_ONE, *batch[0].element)
-        columns = zip(ARRAY_TYPES, zip(*[entry.element for entry in batch]))
+        columns = zip(ARRAYS, zip(*[entry.element for entry in batch]))
         # NULL means the same as an array of NULLs, and costs less.
         arrays = [None if c.count(None) == len(c) else kind(c) for kind, c in columns]
         return await conn.query(APPEND_MANY, *arrays)
@@ -385,7 +391,7 @@ async def _call(conn: Connection, batch: list[_Append]) -> list[Any]:
         raise
 
 
-async def _last_seq(conn: Connection, entry: _Append) -> int | None:
+async def _last_seq(conn: Connection, entry: Append) -> int | None:
     """An empty batch gives the stream's last seq, and needs no grant to read."""
     with suppress(psycopg.Error):
         seq: int = await append_batch(entry.stream, [], Conditions()).run(conn)
