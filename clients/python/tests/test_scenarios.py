@@ -14,10 +14,11 @@ from relay import Relay
 from scenario_clients import AsyncDriver, BlockingDriver
 from scenario_values import Scope, matches, snake
 
-from pg_streams import GiveUp, RetryLater
+from pg_streams import GiveUp, PauseGroup, RetryLater
 
 DRIVERS = {"async": AsyncDriver, "blocking": BlockingDriver}
-ERRORS = {"Error": Exception, "GiveUp": GiveUp, "RetryLater": RetryLater}
+ERRORS = {kind.__name__: kind for kind in (GiveUp, PauseGroup, RetryLater)}
+ERRORS["Error"] = Exception
 PATIENCE = 20
 
 # The key that names each kind of step, and the others that it may have.

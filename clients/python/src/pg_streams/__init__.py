@@ -5,7 +5,7 @@ from .blocking import Streams, Worker
 from .client import AsyncStreams
 from .errors import StreamError
 from .follower import Follower
-from .handlers import AsyncContext, Context, GiveUp, RetryLater
+from .handlers import AsyncContext, Context, GiveUp, PauseGroup, RetryLater
 from .producer import Producer
 from .rows import ClaimedEntry, Entry, StreamInfo
 from .sse import Events
@@ -25,6 +25,7 @@ __all__ = [
     "Events",
     "Follower",
     "GiveUp",
+    "PauseGroup",
     "Producer",
     "RetryLater",
     "StreamError",

@@ -4,6 +4,7 @@ import threading
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from datetime import datetime
 from functools import cached_property
 from http import HTTPStatus
 from typing import Any, Self, TypeVar, Unpack
@@ -67,6 +68,22 @@ class Streams:
     ) -> int:
         appending = self._client.append_batch(stream, items, **options)
         return self._write(stream, appending, options.get("tx"))
+
+    def schedule(
+        self,
+        stream: str,
+        data: object,
+        *,
+        at: datetime | str | None = None,
+        after: Duration | None = None,
+        key: str | None = None,
+        tx: Any = None,
+    ) -> None:
+        work = self._client.schedule(stream, data, at=at, after=after, key=key, tx=tx)
+        self._write(stream, work, tx)
+
+    def unschedule(self, stream: str, key: str, *, tx: Any = None) -> bool:
+        return self._write(stream, self._client.unschedule(stream, key, tx=tx), tx)
 
     def create(
         self, stream: str, *, tx: Any = None, **settings: Unpack[StreamSettings]

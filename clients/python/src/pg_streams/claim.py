@@ -1,6 +1,7 @@
 """One claim, from its first entry to its end: the lease, and each entry's fate."""
 
 import asyncio
+from collections.abc import Callable
 from typing import Any
 
 from .attempt import Attempt, BadTransaction, Interrupted, Resources
@@ -8,13 +9,17 @@ from .connection import Connection
 from .durations import interval, optional_interval
 from .errors import log, sqlstate
 from .handler_transaction import ACK
-from .handlers import GiveUp, RetryLater
+from .handlers import GiveUp, PauseGroup, RetryLater
 from .rows import ClaimedEntry
 from .runners import Runner
 
 EXTEND = "SELECT {s}.stream_extend($1::uuid, $2::interval)"
 RELEASE = "SELECT {s}.stream_release($1::uuid, $2::interval)"
 FAIL = "SELECT {s}.stream_fail($1::uuid, $2, $3::bigint, $4, $5::interval, $6)"
+PAUSE = "SELECT {s}.stream_pause_group($1, $2::interval)"
+
+# The ends of an attempt that do not count as the entry's failure.
+UNCOUNTED = Interrupted, RetryLater, PauseGroup
 
 LONGEST_ERROR = 2000
 
@@ -28,7 +33,12 @@ class Claim:
     """
 
     def __init__(
-        self, resources: Resources, schema: str, rows: list[Any], asked_at: float
+        self,
+        resources: Resources,
+        schema: str,
+        rows: list[Any],
+        asked_at: float,
+        halt_all: Callable[[], None],
     ) -> None:
         self.entries = list(map(ClaimedEntry._make, rows))
         self.suspect = self.entries[0].suspect  # then it is the only one
@@ -39,6 +49,7 @@ class Claim:
         self._resources = resources
         self._job = resources.job
         self._schema = schema
+        self._halt_all = halt_all  # halts each claim that the worker has in hand
         self._clock = asyncio.get_running_loop().time
         self._lease_ends_at = asked_at + self._job.lease
         self._left = len(rows)  # entries that the server still has in the claim
@@ -82,7 +93,7 @@ class Claim:
     async def _run_batch(self, runner: Runner) -> bool:
         """Return False if the entries should be tried singly."""
         error = await self._try(runner, self.entries)
-        if error is None or isinstance(error, (Interrupted, RetryLater)):
+        if error is None or isinstance(error, UNCOUNTED):
             return True
         log.warning("a batch of %r failed: %s", self._job.group, _describe(error))
         self.batch_unresolved = not self._may_start()
@@ -91,7 +102,7 @@ class Claim:
     async def _run_one(self, runner: Runner, entry: ClaimedEntry) -> bool:
         """Return False if the entry's stream cannot go on."""
         error = await self._try(runner, [entry])
-        if error is not None and not isinstance(error, (Interrupted, RetryLater)):
+        if error is not None and not isinstance(error, UNCOUNTED):
             where = self._job.group, entry.stream, entry.seq
             log.warning("%r failed on %r, seq %d", *where, exc_info=error)
             await self._count_failure(entry, error)
@@ -119,12 +130,27 @@ class Claim:
             self._needs_release &= not whole
         elif isinstance(error, RetryLater):
             self._put_off = max(self._put_off, error.delay)
+        elif isinstance(error, PauseGroup):
+            await self._pause_group(error.duration)
         elif isinstance(error, Interrupted):
             if not isinstance(error, BadTransaction):  # which ends the worker
                 log.warning("%r hands a claim back: %s", job.group, error)
             self.interruption = error
             self.halt()
         return error
+
+    async def _pause_group(self, time: float) -> None:
+        """The entry is then released with no delay, so that a resume brings it back."""
+        resources, group = self._resources, self._job.group
+        self._halt_all()
+        try:
+            await resources.statements.query(
+                PAUSE, group, interval(time), patience=resources.patience
+            )
+        except Exception as error:
+            log.warning("%r could not be paused: %r", group, error)
+            self._put_off = max(self._put_off, time)
+        self._halt_all()  # those that were claimed meanwhile
 
     async def _count_failure(self, entry: ClaimedEntry, error: BaseException) -> None:
         """The message goes as ASCII if the database's encoding needs that."""

@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
+from datetime import datetime
 from functools import partial
 from typing import Any, Self, TypedDict, Unpack
 
@@ -139,6 +140,23 @@ class AsyncStreams:
         if tx is None and key is None:  # a key makes it safe to send again
             given = given._replace(key=self._state(stream, APPEND).writer.new_key())
         return int(await self._write(commands.append_batch(stream, items, given), tx))
+
+    async def schedule(
+        self,
+        stream: str,
+        data: object,
+        *,
+        at: datetime | str | None = None,
+        after: Duration | None = None,
+        key: str | None = None,
+        tx: Any = None,
+    ) -> None:
+        """Append at a time, or after a duration.  A key replaces a pending entry."""
+        await self._write(commands.schedule(stream, data, at, after, key), tx)
+
+    async def unschedule(self, stream: str, key: str, *, tx: Any = None) -> bool:
+        """Return whether the entry was pending, and so will not be appended."""
+        return bool(await self._write(commands.unschedule(stream, key), tx))
 
     async def create(
         self, stream: str, *, tx: Any = None, **settings: Unpack[StreamSettings]

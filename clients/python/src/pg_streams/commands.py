@@ -14,7 +14,7 @@ import psycopg
 from .arguments import check_flag, check_name, check_text, optional_count
 from .arguments import seq_or_id, wrong_type
 from .connection import Connection
-from .durations import Duration, optional_interval
+from .durations import Duration, moment, optional_interval, seconds
 from .errors import StreamError, driver_error
 from .payloads import Payload, payload, to_json
 
@@ -98,19 +98,19 @@ def conditions(
     )
 
 
-def payload_of(stream: str, data: object) -> Payload:
+def payload_of(stream: str, data: object, action: str = APPEND) -> Payload:
     if isinstance(data, str):
         return data
     if data is None:
-        raise StreamError(stream, "22004", "the data is None", APPEND)
+        raise StreamError(stream, "22004", "the data is None", action)
     return payload(data)
 
 
-def size_of(stream: str, data: Payload) -> int:
+def size_of(stream: str, data: Payload, action: str = APPEND) -> int:
     """Return the payload's bytes, or refuse text that PostgreSQL cannot hold."""
     if isinstance(data, bytes) or (data.isascii() and "\0" not in data):
         return len(data)
-    return check_text("data", data, stream, APPEND)
+    return check_text("data", data, stream, action)
 
 
 def append(stream: str, data: Payload, given: Conditions) -> Command:
@@ -164,6 +164,36 @@ def _append_mixed(stream: str, payloads: list[Payload], given: Conditions) -> Co
         None if stream_id is None else [stream_id] * size,
     )
     return Command(stream, APPEND, call, params)
+
+
+def schedule(
+    stream: str, data: object, at: object, after: object, key: str | None
+) -> Command:
+    action = "schedule an entry for stream"
+    check_name(stream, action)
+    if (at is None) == (after is None):
+        raise TypeError("schedule takes either at or after")
+    if at is not None:
+        due, when = "$3::text::timestamptz", moment("at", at)
+    else:
+        # In seconds, since a day of an interval has 23 hours when the clocks change.
+        due = "clock_timestamp() + $3::text::float8 * interval '1 s'"
+        when = f"{seconds('after', after, allow_zero=True):f}"
+    if key is not None:
+        check_text("key", key, stream, action)
+    data = payload_of(stream, data, action)
+    size_of(stream, data, action)
+    kind = "text" if isinstance(data, str) else "bytea"
+    call = f"{{s}}.stream_schedule($1::text, $2::{kind}, {due}, $4::text)::text"
+    return Command(stream, action, call, (stream, data, when, key), run_once=True)
+
+
+def unschedule(stream: str, key: str) -> Command:
+    action = "unschedule an entry of stream"
+    check_name(stream, action)
+    check_text("key", key, stream, action)
+    call = "{s}.stream_unschedule($1::text, $2::text)"
+    return Command(stream, action, call, (stream, key), run_once=True)
 
 
 def create(

@@ -1,8 +1,8 @@
-"""Durations: a number of seconds, a timedelta, or text with a unit."""
+"""Durations (seconds, a timedelta, or text with a unit) and moments."""
 
 import math
 import re
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from .arguments import wrong_type
 
@@ -30,6 +30,7 @@ UNITS = {
 PART = re.compile(r"\s*([0-9]+(?:\.[0-9]+)?|\.[0-9]+)\s*([a-z]+)")
 CLOCK = re.compile(r"([0-9]+):([0-5][0-9]):([0-5][0-9](?:\.[0-9]+)?)\s*$")
 LONGEST_TEXT = 100
+MOMENT = '"2030-01-31T09:00:00Z"'
 
 
 def seconds(name: str, duration: object, allow_zero: bool = False) -> float:
@@ -65,6 +66,20 @@ def interval(time: float) -> str:
 
 def optional_interval(name: str, duration: object) -> str | None:
     return None if duration is None else interval(seconds(name, duration, True))
+
+
+def moment(name: str, value: object) -> str:
+    """Spell a datetime, or text in ISO 8601, so that no session can misread it."""
+    if isinstance(value, str):
+        try:
+            value = datetime.fromisoformat(value.strip().upper())
+        except ValueError:
+            raise ValueError(f"{name} must be a time such as {MOMENT}") from None
+    if not isinstance(value, datetime):
+        raise wrong_type(name, f"a datetime or text such as {MOMENT}", value)
+    if value.utcoffset() is None:
+        raise ValueError(f"{name} must have a time zone, as {MOMENT} has")
+    return value.isoformat()
 
 
 def _parse(name: str, text: str) -> float:

@@ -44,6 +44,14 @@ class RetryLater(Exception):
         self.delay = seconds("RetryLater's delay", delay, allow_zero=True)
 
 
+class PauseGroup(Exception):
+    """Raised by a handler, pauses its whole group without counting a failure."""
+
+    def __init__(self, duration: Duration) -> None:
+        super().__init__(duration)
+        self.duration = seconds("PauseGroup's duration", duration, allow_zero=True)
+
+
 class WorkOptions(TypedDict, total=False):
     """The keyword arguments of work().  new_job() has their defaults."""
 

@@ -144,10 +144,13 @@ class AsyncWorker:
         if error:
             self._error = stream_error(self._job.group, WORK, error)
             log.error("%s", self._error)
-        for claim in self._claims:
-            claim.halt()
+        self._halt_claims()
         for task in self._cancellable:
             task.cancel()
+
+    def _halt_claims(self) -> None:
+        for claim in self._claims:
+            claim.halt()
 
     @contextmanager
     def _holding_no_claim(self) -> Iterator[None]:
@@ -270,7 +273,7 @@ class AsyncWorker:
         if not rows:
             return None
         self._claims_made += 1
-        return Claim(self._resources, conn.schema, rows, asked_at)
+        return Claim(self._resources, conn.schema, rows, asked_at, self._halt_claims)
 
     async def _work(self, claim: Claim, runner: Runner) -> None:
         self._claims.add(claim)
