@@ -26,7 +26,7 @@ WARNINGS = -Wall -Wextra -Wshadow -Wformat=2 -Wmissing-prototypes -Wstrict-proto
 	-Wdeclaration-after-statement -Wvla -Wno-unused-parameter -Wno-missing-field-initializers
 SOURCE_FLAGS := -std=c99 -D_GNU_SOURCE -DSTREAMS_VERSION=\"$(VERSION)\" -I. $(LLHTTP_FLAGS) \
 	$(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --silence-errors --cflags $(LIBRARIES)))
-LIBS := $(shell $(PKG_CONFIG) --silence-errors --libs $(LIBRARIES)) -lunistring -lm
+LIBS := $(shell $(PKG_CONFIG) --silence-errors --libs $(LIBRARIES)) -lunistring -lm -pthread
 COMPILE = $(CC) $(SOURCE_FLAGS) $(WARNINGS) -fstack-protector-strong $(CPPFLAGS) $(CFLAGS) $(COPT)
 
 $(PROGRAM): $(OBJECTS)

@@ -9,6 +9,7 @@
 
 extern int append_command(int argc, char **argv);
 extern int status_command(int argc, char **argv);
+extern int serve_command(int argc, char **argv);
 extern int tail_command(int argc, char **argv);
 extern int token_command(int argc, char **argv);
 

@@ -43,22 +43,23 @@ log_notice(void *argument, const char *notice)
 	log_message("%s", notice);
 }
 
-/* As with psql, what a connection string says overrides the other options. */
-static PGconn *
-open_connection(PGconn *(*open)(const char *const *, const char *const *, int) )
+/*
+ * As with psql, what a connection string says overrides the other options.  By
+ * default we give up on a host that is silent for some 25 s, where the kernel
+ * would take hours.
+ */
+PGconn *
+database_try_connect(void)
 {
-	const char *keywords[] = {"host", "port", "user", "password", "dbname", "client_encoding", "fallback_application_name", NULL};
-	const char *values[] = {host, port, username, typed_password, dbname, "UTF8", "pg_streams", NULL};
-	PGconn *connection = checked(open(keywords, values, true));
+	const char *timeout = getenv("PGCONNECT_TIMEOUT") == NULL ? "10" : NULL;
+	const char *keywords[] = {"connect_timeout", "keepalives_idle", "keepalives_interval", "tcp_user_timeout",
+							  "host", "port", "user", "password", "dbname", "client_encoding", "fallback_application_name", NULL};
+	const char *values[] = {timeout, "10", "5", "25000",
+							host, port, username, typed_password, dbname, "UTF8", "pg_streams", NULL};
+	PGconn *connection = checked(PQconnectdbParams(keywords, values, true));
 
 	PQsetNoticeProcessor(connection, log_notice, NULL);
 	return connection;
-}
-
-PGconn *
-database_connect_start(void)
-{
-	return open_connection(PQconnectStartParams);
 }
 
 /* libpq's message about a malformed connection string quotes it, password and all. */
@@ -84,7 +85,7 @@ database_connect(void)
 	const char *problem;
 
 	check_connection_string();
-	connection = open_connection(PQconnectdbParams);
+	connection = database_try_connect();
 	if (PQstatus(connection) != CONNECTION_OK && PQconnectionNeedsPassword(connection) &&
 		!no_password && isatty(STDERR_FILENO))
 	{
@@ -92,7 +93,7 @@ database_connect(void)
 
 		typed_password = xstrdup(typed ? typed : "");
 		PQfinish(connection);
-		connection = open_connection(PQconnectdbParams);
+		connection = database_try_connect();
 	}
 	if (PQstatus(connection) != CONNECTION_OK)
 		fatal("%s", connection_error(connection));

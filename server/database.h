@@ -18,8 +18,8 @@ extern const Option connection_options[];
 /* For a command's start: blocks, checks the extension, and ends the program on failure. */
 extern PGconn *database_connect(void);
 
-/* For an event loop: as PQconnectStart(), but never NULL. */
-extern PGconn *database_connect_start(void);
+/* For later connections, from any thread: blocks, and returns a connection that may have failed. */
+extern PGconn *database_try_connect(void);
 
 /*
  * database_connect() does these two itself.  An event loop can send the query,

@@ -11,6 +11,7 @@ static const struct
 	int (*run)(int argc, char **argv);
 	const char *summary;
 } commands[] = {
+	{"serve", serve_command, "serve streams over HTTP"},
 	{"tail", tail_command, "print the last entries of a stream, or follow it"},
 	{"append", append_command, "append the lines of standard input to a stream"},
 	{"status", status_command, "show groups, lag, blockers and disk"},

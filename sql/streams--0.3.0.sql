@@ -540,6 +540,64 @@ CREATE VIEW stream_scheduled_overdue AS SELECT * FROM stream_get_scheduled_overd
 COMMENT ON VIEW stream_scheduled_overdue IS 'scheduled entries that are due and not appended yet';
 
 --
+-- Gateways
+--
+
+CREATE TABLE stream_properties (
+	stream_id		bigint NOT NULL,
+	content_type	text NOT NULL,
+	deadline		timestamptz,
+	renewed_at		timestamptz,
+	CONSTRAINT stream_properties_pkey PRIMARY KEY (stream_id)
+) WITH (fillfactor = 90, vacuum_truncate = off, toast.vacuum_truncate = off);
+COMMENT ON TABLE stream_properties IS 'one row per stream that stream_write has created';
+COMMENT ON COLUMN stream_properties.renewed_at IS 'the last stream_renew; NULL unless the ttl slides';
+
+-- One call can update every row of a page, and the next comes before those are pruned.
+CREATE TABLE stream_producers (
+	stream_id		bigint NOT NULL,
+	epoch			bigint NOT NULL,
+	seq				bigint NOT NULL,
+	entry_seq		bigint NOT NULL,
+	closed			boolean NOT NULL,
+	producer		text COLLATE pg_catalog."C" NOT NULL,
+	order_key		bytea,
+	CONSTRAINT stream_producers_pkey PRIMARY KEY (stream_id, producer)
+) WITH (fillfactor = 30, vacuum_truncate = off, toast.vacuum_truncate = off);
+COMMENT ON TABLE stream_producers IS 'the last write that each stream has accepted from each producer';
+COMMENT ON COLUMN stream_producers.order_key IS 'the stream''s last order key, in a row whose producer is empty';
+
+SELECT pg_catalog.pg_extension_config_dump('stream_properties'::regclass, ''::text);
+SELECT pg_catalog.pg_extension_config_dump('stream_producers'::regclass, ''::text);
+
+CREATE FUNCTION stream_write(streams text[], payloads bytea[] DEFAULT NULL, counts bigint[] DEFAULT NULL,
+	stream_ids bigint[] DEFAULT NULL, as_text boolean[] DEFAULT NULL, closes boolean[] DEFAULT NULL,
+	producers text[] DEFAULT NULL, epochs bigint[] DEFAULT NULL, producer_seqs bigint[] DEFAULT NULL,
+	order_keys bytea[] DEFAULT NULL, content_types text[] DEFAULT NULL, ttls interval[] DEFAULT NULL,
+	deadlines timestamptz[] DEFAULT NULL)
+RETURNS TABLE (stream_id bigint, seq bigint, repeated boolean, closed boolean, epoch bigint, producer_seq bigint, error text)
+AS 'MODULE_PATHNAME' LANGUAGE C ROWS 100;
+COMMENT ON FUNCTION stream_write(text[], bytea[], bigint[], bigint[], boolean[], boolean[], text[], bigint[], bigint[], bytea[], text[], interval[], timestamptz[]) IS 'create, append and close for many callers, each on its own and without waiting';
+
+CREATE FUNCTION stream_describe(streams text[], stream_ids bigint[] DEFAULT NULL, privileges text[] DEFAULT NULL)
+RETURNS TABLE (stream_id bigint, content_type text, trimmed_seq bigint, head bigint, closed boolean, ttl interval,
+	sliding boolean, deadline timestamptz, expires_at timestamptz, expired boolean, error text)
+AS 'MODULE_PATHNAME' LANGUAGE C ROWS 100;
+COMMENT ON FUNCTION stream_describe(text[], bigint[], text[]) IS 'content type, head and expiry of each stream';
+
+CREATE FUNCTION stream_renew(streams text[], stream_ids bigint[] DEFAULT NULL)
+RETURNS TABLE (error text) AS 'MODULE_PATHNAME' LANGUAGE C ROWS 100;
+COMMENT ON FUNCTION stream_renew(text[], bigint[]) IS 'restart each ttl that stream_write has set, for a reader';
+
+CREATE FUNCTION stream_expire(streams text[], stream_ids bigint[] DEFAULT NULL, privileges text[] DEFAULT NULL)
+RETURNS TABLE (error text) AS 'MODULE_PATHNAME' LANGUAGE C ROWS 100;
+COMMENT ON FUNCTION stream_expire(text[], bigint[], text[]) IS 'delete each stream that has expired, ahead of retention';
+
+CREATE FUNCTION stream_delete_many(streams text[], stream_ids bigint[] DEFAULT NULL)
+RETURNS TABLE (error text) AS 'MODULE_PATHNAME' LANGUAGE C ROWS 100;
+COMMENT ON FUNCTION stream_delete_many(text[], bigint[]) IS 'stream_delete for each stream, without waiting';
+
+--
 -- Notifications
 --
 
@@ -934,6 +992,7 @@ BEGIN
 	FOREACH guarded IN ARRAY '{stream_catalog, stream_entries, stream_checkpoints, stream_rechecks, stream_grants,
 		stream_scheduled_entries,
 		stream_feed_catalog, stream_feed_links, stream_feed_checkpoints,
+		stream_properties, stream_producers,
 		stream_group_catalog, stream_group_enrolments, stream_group_markers, stream_group_positions,
 		stream_group_letters, stream_group_redrives,
 		stream_group_failures, stream_group_claims, stream_group_leases, stream_group_misses}'::regclass[]
@@ -996,6 +1055,7 @@ GRANT SELECT ON stream_feeds, stream_feed_consumers TO PUBLIC;
 -- For pg_dump.
 GRANT SELECT ON stream_feed_catalog, stream_feed_links, stream_feed_checkpoints, stream_feed_last_seq TO pg_database_owner;
 GRANT SELECT ON stream_catalog, stream_entries, stream_checkpoints, stream_rechecks,
+	stream_properties, stream_producers,
 	stream_grants, stream_prefixes, stream_last_id, stream_activations,
 	stream_scheduled_entries,
 	stream_group_catalog, stream_group_enrolments, stream_group_markers, stream_group_positions,

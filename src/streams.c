@@ -38,6 +38,7 @@
 #include "feed/feed_feature.h"
 #include "feed/feed_writers.h"
 #include "feed/history_worker.h"
+#include "gateway/properties.h"
 #include "group/backfill.h"
 #include "group/clock_steps.h"
 #include "group/group_changes.h"
@@ -79,7 +80,7 @@ PG_MODULE_MAGIC;
  * Scheduled entries come next, so that no other feature's failing maintenance
  * keeps them from being discovered after a start.
  */
-static const Feature *const features[] = {&consumer_feature, &schedule_feature, &group_feature, &feed_feature, NULL};
+static const Feature *const features[] = {&consumer_feature, &schedule_feature, &group_feature, &feed_feature, &gateway_feature, NULL};
 
 /*
  * All that runs when a transaction ends, in the order of the calls.

@@ -13,6 +13,9 @@
 #define ERRCODE_STREAM_GONE MAKE_SQLSTATE('S', 'T', '0', '0', '4')
 #define ERRCODE_KEY_REUSED MAKE_SQLSTATE('S', 'T', '0', '0', '5')
 #define ERRCODE_CLAIM_OVER MAKE_SQLSTATE('S', 'T', '0', '0', '6')
+#define ERRCODE_PRODUCER_FENCED MAKE_SQLSTATE('S', 'T', '0', '0', '7')
+#define ERRCODE_PRODUCER_GAP MAKE_SQLSTATE('S', 'T', '0', '0', '8')
+#define ERRCODE_ORDER_KEY_PASSED MAKE_SQLSTATE('S', 'T', '0', '0', '9')
 
 extern int errmsg_invalid(const char *what, const char *stream);
 

@@ -91,13 +91,16 @@ measure_entries(const Stream *stream, int64 last_seq, int64 *entries, int64 *byt
 	rows_end(&rows);
 }
 
-/* Return when the stream's ttl runs out if no more is written than is scheduled. */
+/* Return when the stream expires if no more is written than is scheduled, or NEVER. */
 static TimestampTz
 expiry_time(const Stream *stream, const LastEntry *last)
 {
-	TimestampTz scheduled = last->kind == ENTRY_END ? DT_NOBEGIN : scheduled_last_due(stream->id, GetActiveSnapshot());
+	TimestampTz scheduled;
 
-	return interval_after(Max(Max(stream->touched_at, last->created_at), scheduled), &stream->settings.ttl);
+	if (interval_microseconds(&stream->settings.ttl) == 0)
+		return features_adjust_expiry(stream, NEVER);
+	scheduled = last->kind == ENTRY_END ? DT_NOBEGIN : scheduled_last_due(stream->id, GetActiveSnapshot());
+	return features_adjust_expiry(stream, interval_after(Max(Max(stream->touched_at, last->created_at), scheduled), &stream->settings.ttl));
 }
 
 static int
@@ -123,9 +126,9 @@ name_array(List *names)
 static void
 add_usage(ReturnSetInfo *result, const Stream *stream)
 {
-	bool has_ttl = interval_microseconds(&stream->settings.ttl) > 0;
 	Datum values[USAGE_COLUMNS] = {[USAGE_STREAM] = CStringGetTextDatum(stream->name)};
-	bool nulls[USAGE_COLUMNS] = {[USAGE_EXPIRES_AT] = !has_ttl};
+	bool nulls[USAGE_COLUMNS] = {0};
+	TimestampTz expires_at;
 	int64 entries = 0;
 	int64 bytes = 0;
 	LastEntry last;
@@ -134,8 +137,10 @@ add_usage(ReturnSetInfo *result, const Stream *stream)
 	measure_entries(stream, last.seq, &entries, &bytes);
 	values[USAGE_ENTRIES] = Int64GetDatum(entries);
 	values[USAGE_BYTES] = Int64GetDatum(bytes);
-	values[USAGE_EXPIRES_AT] = has_ttl ? TimestampTzGetDatum(expiry_time(stream, &last)) : (Datum) 0;
-	values[USAGE_HELD_BY] = name_array(has_ttl ? features_held_by(stream, last.seq) : NIL);
+	expires_at = expiry_time(stream, &last);
+	values[USAGE_EXPIRES_AT] = TimestampTzGetDatum(expires_at);
+	nulls[USAGE_EXPIRES_AT] = expires_at == NEVER;
+	values[USAGE_HELD_BY] = name_array(expires_at != NEVER ? features_held_by(stream, last.seq) : NIL);
 	tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
 }
 

@@ -59,6 +59,8 @@ static const Oid rechecks_types[RECHECKS_COLUMNS] = {INT8OID};
 static const Oid grants_types[GRANTS_COLUMNS] = {REGROLEOID, TEXTOID, TEXTOID};
 static const Oid scheduled_types[SCHEDULED_COLUMNS] = {INT8OID, TIMESTAMPTZOID, TIMESTAMPTZOID, TEXTOID, TEXTOID, BYTEAOID};
 static const Oid prefixes_types[PREFIXES_COLUMNS] = {TEXTOID, INTERVALOID, INT8OID, INTERVALOID, INTERVALOID};
+static const Oid properties_types[PROPERTIES_COLUMNS] = {INT8OID, TEXTOID, TIMESTAMPTZOID, TIMESTAMPTZOID};
+static const Oid producers_types[PRODUCERS_COLUMNS] = {INT8OID, INT8OID, INT8OID, INT8OID, BOOLOID, TEXTOID, BYTEAOID};
 static const Oid groups_types[GROUPS_COLUMNS] = {
 	INT8OID, TIMESTAMPTZOID, TIMESTAMPTZOID, TEXTOID, TEXTOID, INT8OID, TEXTOID, REGROLEOID, INT8OID, TIMESTAMPTZOID, TIMESTAMPTZOID};
 static const Oid feeds_types[FEEDS_COLUMNS] = {INT8OID, INT8OID, INT8OID, INT8OID, INT8OID, INT8OID, INT8OID, INTERVALOID, BOOLOID, TEXTOID};
@@ -85,6 +87,8 @@ static const TableShape table_shapes[NUM_TABLES] = {
 	[TABLE_GRANTS] = {"stream_grants", GRANTS_COLUMNS, 3, grants_types, SCHEMA_0_1},
 	[TABLE_PREFIXES] = {"stream_prefixes", PREFIXES_COLUMNS, 1, prefixes_types, SCHEMA_0_2},
 	[TABLE_SCHEDULED] = {"stream_scheduled_entries", SCHEDULED_COLUMNS, 3, scheduled_types, SCHEMA_0_3},
+	[TABLE_PROPERTIES] = {"stream_properties", PROPERTIES_COLUMNS, 2, properties_types, SCHEMA_0_3},
+	[TABLE_PRODUCERS] = {"stream_producers", PRODUCERS_COLUMNS, 6, producers_types, SCHEMA_0_3},
 	[TABLE_GROUPS] = {"stream_group_catalog", GROUPS_COLUMNS, 4, groups_types, SCHEMA_0_2, .added = 4},
 	[TABLE_BACKFILLS] = {"stream_group_enrolments", BACKFILLS_COLUMNS, 2, enrolments_types, SCHEMA_0_2},
 	[TABLE_READY] = {"stream_group_markers", READY_COLUMNS, 4, ready_queue_types, SCHEMA_0_2},
@@ -113,6 +117,8 @@ static const IndexShape index_shapes[NUM_INDEXES] = {
 	[INDEX_SCHEDULED_STREAM] = {"stream_scheduled_entries_pkey", TABLE_SCHEDULED, false, 3, {SCHEDULED_STREAM_ID, SCHEDULED_DUE_AT, SCHEDULED_SCHEDULED_AT}},
 	[INDEX_SCHEDULED_DUE] = {"stream_scheduled_entries_due", TABLE_SCHEDULED, false, 3, {SCHEDULED_DUE_AT, SCHEDULED_STREAM_ID, SCHEDULED_SCHEDULED_AT}},
 	[INDEX_SCHEDULED_KEY] = {"stream_scheduled_entries_key", TABLE_SCHEDULED, true, 2, {SCHEDULED_STREAM_ID, SCHEDULED_KEY}},
+	[INDEX_PROPERTIES] = {"stream_properties_pkey", TABLE_PROPERTIES, false, 1, {PROPERTIES_STREAM_ID}},
+	[INDEX_PRODUCERS] = {"stream_producers_pkey", TABLE_PRODUCERS, false, 2, {PRODUCERS_STREAM_ID, PRODUCERS_PRODUCER}},
 	[INDEX_GROUPS] = {"stream_group_catalog_pkey", TABLE_GROUPS, false, 1, {GROUPS_ID}},
 	[INDEX_GROUPS_NAME] = {"stream_group_catalog_name", TABLE_GROUPS, false, 1, {GROUPS_NAME}},
 	[INDEX_BACKFILLS] = {"stream_group_enrolments_group", TABLE_BACKFILLS, false, 1, {BACKFILLS_GROUP_ID}},

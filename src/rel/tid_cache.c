@@ -115,21 +115,13 @@ fetch_from(RowScan *rows, ItemPointerData tid, Snapshot snapshot, int nkeys, Sca
 	return false;
 }
 
-/*
- * Do what rows_begin() and one rows_next() would, for equality on all columns
- * of a unique index, with LATEST or an MVCC snapshot.  Gives up after max_steps
- * index entries.  The caller calls rows_end().
- */
-RowSearch
-tid_cache_search(RowScan *rows, IndexId index, Snapshot snapshot, int nkeys, ScanKey keys, int64 max_steps)
+/* Search with a scan that has just been given the keys. */
+static RowSearch
+search(RowScan *rows, Snapshot snapshot, int nkeys, ScanKey keys, int64 max_steps)
 {
 	RowSearch result = SEARCH_FOUND;
-	uint32 hash;
-	CachedTid *cached;
-
-	rows_begin(rows, index, snapshot, nkeys, keys);
-	hash = hash_keys(rows, nkeys, keys);
-	cached = &cached_tids[hash % NUM_CACHED_TIDS];
+	uint32 hash = hash_keys(rows, nkeys, keys);
+	CachedTid *cached = &cached_tids[hash % NUM_CACHED_TIDS];
 
 	if (cached->hash != hash || !ItemPointerIsValid(&cached->tid) || !fetch_from(rows, cached->tid, snapshot, nkeys, keys))
 	{
@@ -145,4 +137,26 @@ tid_cache_search(RowScan *rows, IndexId index, Snapshot snapshot, int nkeys, Sca
 	else if (cached->hash == hash)
 		ItemPointerSetInvalid(&cached->tid);
 	return result;
+}
+
+/*
+ * Do what rows_begin() and one rows_next() would, for equality on all columns
+ * of a unique index, with LATEST or an MVCC snapshot.  Gives up after max_steps
+ * index entries.  The caller calls rows_end().
+ */
+RowSearch
+tid_cache_search(RowScan *rows, IndexId index, Snapshot snapshot, int nkeys, ScanKey keys, int64 max_steps)
+{
+	rows_begin(rows, index, snapshot, nkeys, keys);
+	return search(rows, snapshot, nkeys, keys, max_steps);
+}
+
+/* Do as tid_cache_find_row(), with a LATEST scan that is open already, and with its snapshot. */
+bool
+tid_cache_find_next_row(RowScan *rows, int nkeys, ScanKey keys)
+{
+	/* A pin of our own on the page would keep it from being pruned. */
+	ExecClearTuple(rows->slot);
+	index_rescan(rows->scan, keys, nkeys, NULL, 0);
+	return search(rows, LATEST, nkeys, keys, PG_INT64_MAX) == SEARCH_FOUND;
 }

@@ -8,6 +8,7 @@
 #include "rel/rows.h"
 
 extern RowSearch tid_cache_search(RowScan *rows, IndexId index, Snapshot snapshot, int nkeys, ScanKey keys, int64 max_steps);
+extern bool tid_cache_find_next_row(RowScan *rows, int nkeys, ScanKey keys);
 
 /* Call tid_cache_search() without a limit, and return whether it found the row. */
 static inline bool

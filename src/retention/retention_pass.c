@@ -26,6 +26,9 @@
 /* The budget is in removed rows, each of which costs about this many counted. */
 #define COUNTS_PER_REMOVAL 8
 
+/* How often we look at a stream that a reader keeps past its deadline.  Each look updates its row. */
+#define OVERDUE_POLL_MS 60000
+
 /* What try_enforce_clocks() has found. */
 typedef enum ClockCheck
 {
@@ -68,24 +71,29 @@ awaits_append(RetentionPass *pass, const Tail *tail, const Interval *span)
 }
 
 /*
- * Has nobody written to or touched the stream for the length of "span"?  If
- * not, make the stream due when that will be so.  A zero span is a setting that
- * is not in use.  An open last entry, a request to restart the clocks, and an
- * entry that is still to come count as activity.
+ * When will nobody have written to or touched the stream for the length of
+ * "span"?  A zero span is a setting that is not in use.
+ */
+static TimestampTz
+end_of_silence(const RetentionPass *pass, const Tail *tail, const Interval *span)
+{
+	if (interval_microseconds(span) == 0)
+		return NEVER;
+	return interval_after(Max(pass->stream.touched_at, tail->last.created_at), span);
+}
+
+/*
+ * Has the clock of this span run out?  If not, make the stream due when it will.
+ * An open last entry, a request to restart the clocks, and an entry that is still
+ * to come count as activity.  The last does not put off a deadline that has no span.
  */
 static bool
-has_been_silent(RetentionPass *pass, const Tail *tail, const Interval *span)
+has_run_out(RetentionPass *pass, const Tail *tail, const Interval *span, TimestampTz deadline)
 {
-	TimestampTz deadline;
-
-	if (interval_microseconds(span) == 0)
-		return false;
-
-	deadline = interval_after(Max(pass->stream.touched_at, tail->last.created_at), span);
 	if (deadline <= pass->now && TransactionIdIsValid(tail->last.writer))
 		pass->held_open = true;
 	else if (deadline <= pass->now && !rechecks_restart_is_requested(pass->stream.id))
-		return !awaits_append(pass, tail, span);
+		return interval_microseconds(span) == 0 || !awaits_append(pass, tail, span);
 	come_back_at(pass, deadline);
 	return false;
 }
@@ -102,15 +110,17 @@ enforce_clocks(RetentionPass *pass, Tail *tail)
 	bool closed = tail->last.kind == ENTRY_END && !TransactionIdIsValid(tail->last.writer);
 	Lag lag;
 
-	if (!closed && has_been_silent(pass, tail, &settings->idle_timeout))
+	if (!closed && has_run_out(pass, tail, &settings->idle_timeout, end_of_silence(pass, tail, &settings->idle_timeout)))
 		(void) tail_append_end(tail, "abandoned");
-	if (!has_been_silent(pass, tail, &settings->ttl))
+	if (!has_run_out(pass, tail, &settings->ttl, features_adjust_expiry(&pass->stream, end_of_silence(pass, tail, &settings->ttl))))
 		return CLOCKS_KEEP;
 
-	/* A consumer or group that is behind asks for a recheck when it moves. */
+	/* A consumer or group that is behind asks for a recheck when it moves, but only if there is a ttl. */
 	lag = features_lag(&pass->stream, tail->last.seq);
 	if (lag == LAG_CHANGING)
 		come_back_at(pass, pass->now);
+	else if (lag == LAG_BEHIND && interval_microseconds(&settings->ttl) == 0)
+		come_back_at(pass, TimestampTzPlusMilliseconds(pass->now, OVERDUE_POLL_MS));
 	if (lag != LAG_NONE)
 		return CLOCKS_KEEP;
 

@@ -120,6 +120,14 @@ features_will_append(const struct Stream *stream, TimestampTz *due_at)
 	return lag;
 }
 
+TimestampTz
+features_adjust_expiry(const struct Stream *stream, TimestampTz by_ttl)
+{
+	foreach_feature(feature, adjust_expiry)
+		by_ttl = feature->adjust_expiry(stream, by_ttl);
+	return by_ttl;
+}
+
 int64
 features_finished_seq(const struct Stream *stream)
 {

@@ -103,9 +103,12 @@ typedef struct Feature
 	/*
 	 * Is the feature going to append to this open stream, so that the stream's
 	 * clocks must not run out?  With LAG_BEHIND, it will do so at *due_at, or else
-	 * ask for a recheck.  The caller holds the append lock.
+	 * ask for a recheck.  This only reads, and is certain under the append lock.
 	 */
 	Lag (*will_append)(const struct Stream *stream, TimestampTz *due_at);
+
+	/* When the stream expires, if its ttl and its last write alone make that "by_ttl", which may be NEVER. */
+	TimestampTz (*adjust_expiry)(const struct Stream *stream, TimestampTz by_ttl);
 
 	/* The last seq that all of the feature's readers have finished, or PG_INT64_MAX if it has none. */
 	int64 (*finished_seq)(const struct Stream *stream);
@@ -141,6 +144,7 @@ extern bool features_sweep(const struct Stream *stream);
 extern Lag features_lag(const struct Stream *stream, int64 last_seq);
 extern List *features_held_by(const struct Stream *stream, int64 last_seq);
 extern Lag features_will_append(const struct Stream *stream, TimestampTz *due_at);
+extern TimestampTz features_adjust_expiry(const struct Stream *stream, TimestampTz by_ttl);
 extern int64 features_finished_seq(const struct Stream *stream);
 extern bool features_maintain(void);
 extern void features_loading(TableId table);

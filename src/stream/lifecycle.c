@@ -11,6 +11,7 @@
 #include "base/errors.h"
 #include "stream/features.h"
 #include "stream/late_commits.h"
+#include "stream/lifecycle.h"
 #include "stream/stream_settings.h"
 #include "stream/tail.h"
 #include "stream/trim.h"
@@ -162,25 +163,31 @@ SQL_FUNCTION(stream_trim_finished)
 /*
  * Append a tombstone and free the name.  Removing the entries here would take
  * long, and miss those that are still open.  Retention sweeps them, with the
- * checkpoints.
+ * checkpoints.  The caller has locked the catalog row.
  */
-SQL_FUNCTION(stream_delete)
+void
+lifecycle_delete(Stream *stream)
 {
-	const char *name = begin_call(fcinfo, PRIVILEGE_MANAGE, "stream_delete()");
-	Stream stream;
 	Tail tail;
 
-	if (!catalog_lock(name, ANY_STREAM_ID, &stream))
-		PG_RETURN_BOOL(false);
-
-	features_removing(&stream);
-	tail_begin(&tail, name, stream.id);
+	features_removing(stream);
+	tail_begin(&tail, stream->name, stream->id);
 	if (!tail_lock(&tail, 0))
-		elog(ERROR, "stream \"%s\" vanished while locked", name);
+		elog(ERROR, "stream \"%s\" vanished while locked", stream->name);
 	tail_append_tombstone(&tail);
 	tail_unlock(&tail);
 	tail_end(&tail);
 
-	catalog_mark_deleted(&stream);
+	catalog_mark_deleted(stream);
+}
+
+SQL_FUNCTION(stream_delete)
+{
+	const char *name = begin_call(fcinfo, PRIVILEGE_MANAGE, "stream_delete()");
+	Stream stream;
+
+	if (!catalog_lock(name, ANY_STREAM_ID, &stream))
+		PG_RETURN_BOOL(false);
+	lifecycle_delete(&stream);
 	PG_RETURN_BOOL(true);
 }

@@ -176,6 +176,13 @@ head_of_copy(const Stream *stream, Snapshot snapshot)
 	return head;
 }
 
+/* Returns the last seq that a read with the snapshot reaches, on a logical copy too. */
+int64
+head_for_readers(const Stream *stream, Snapshot snapshot)
+{
+	return logical_copy_is_subscribed() ? head_of_copy(stream, snapshot) : head_of_stream(stream, snapshot);
+}
+
 /*
  * Checks the caller's grant, and finds a stream and its head.  Returns false if
  * there is no such stream.
@@ -186,10 +193,7 @@ find_head(const char *name, Stream *stream, int64 *head)
 	access_require(PRIVILEGE_READ, name);
 	if (!catalog_find(name, GetActiveSnapshot(), stream, NULL))
 		return false;
-	if (logical_copy_is_subscribed())
-		*head = head_of_copy(stream, GetActiveSnapshot());
-	else
-		*head = head_of_stream(stream, GetActiveSnapshot());
+	*head = head_for_readers(stream, GetActiveSnapshot());
 	return true;
 }
 

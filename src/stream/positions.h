@@ -8,6 +8,7 @@
 #include "stream/entries.h"
 
 extern int64 head_of_stream(const Stream *stream, Snapshot snapshot);
+extern int64 head_for_readers(const Stream *stream, Snapshot snapshot);
 extern int64 seek_find_position(const char *name, int64 after, Stream *stream);
 
 #endif /* STREAMS_POSITIONS_H */

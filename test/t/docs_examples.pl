@@ -135,7 +135,7 @@ sub arguments_of
 
 	for ($arguments)
 	{
-		s/::[\w\[\]]+//g;
+		s/::(?:timestamp with time zone|\w+)(?:\[\])?//g;
 		s/ DEFAULT NULL//g;
 		s/ DEFAULT / = /g;
 		s/\bIN //g;

@@ -1,0 +1,338 @@
+/*
+ * wakeups.c
+ *		Learning which of the streams that readers wait for have news.
+ *
+ * Where it can, the server listens on the shared channel, which costs nothing
+ * per stream.  It cannot through a pooler, on a standby or without the grant,
+ * and then it calls stream_wait.
+ *
+ * A running wait cannot take in another stream, and starting one costs a look at
+ * each.  So watches that have just become idle share short waits, and those that
+ * have been idle for long share long ones on another connection.
+ */
+#include "serve/wakeups.h"
+
+#include <search.h>
+
+#define SHORT_WAIT "20 ms"
+#define LONG_WAIT "2 s"
+#define LONG_IDLE_MS 1000
+
+/* After a wait, we pause a millisecond for so many watches, which leaves it a small share of a core. */
+#define WATCHES_PER_MS 100
+
+/* The pause after a wait that has failed. */
+#define ERROR_PAUSE_MS 1000
+
+/* How often we ask whether we can listen, and where.  A promotion or a reload changes that. */
+#define PROBE_MS 10000
+
+/* The watches of one name. */
+struct Topic
+{
+	Slice name;
+	LIST_HEAD(, Watch) watches;
+	char text[];
+};
+
+/* Idle watches that share a wait, the oldest first. */
+typedef struct Tier
+{
+	TAILQ_HEAD(, Watch) watches;
+	int count;
+	struct Tier *longer; /* where a watch goes after LONG_IDLE_MS, or NULL */
+	struct Tier *shorter;
+	Statement wait;
+	Job job;
+} Tier;
+
+static void *topics;
+static bool listening;
+
+static Tier short_tier;
+static Tier long_tier;
+static Lane short_lane;
+
+/* This one listens, or else has the long waits. */
+static Lane listen_lane;
+static Job listen_job = {.patient = true};
+static Statement probe;
+static Statement listen_statement;
+static char *listen_sql; /* the last that was tried on this connection */
+
+static int
+compare_topics(const void *left, const void *right)
+{
+	Slice one = ((const Topic *) left)->name;
+	Slice other = ((const Topic *) right)->name;
+
+	return one.length != other.length ? (one.length < other.length ? -1 : 1) : memcmp(one.data, other.data, one.length);
+}
+
+static Topic *
+find_topic(Slice name)
+{
+	Topic **node = tfind(&(Topic){.name = name}, &topics, compare_topics);
+
+	return node != NULL ? *node : NULL;
+}
+
+void
+watch_begin(Watch *watch, const char *name)
+{
+	Topic *topic = find_topic(text_slice(name));
+
+	if (topic == NULL)
+	{
+		topic = xcalloc(1, sizeof(Topic) + strlen(name) + 1);
+		topic->name = text_slice(memcpy(topic->text, name, strlen(name) + 1));
+		checked(tsearch(topic, &topics, compare_topics));
+	}
+	watch->topic = topic;
+	watch->name = topic->text;
+	LIST_INSERT_HEAD(&topic->watches, watch, of_topic);
+}
+
+void
+watch_end(Watch *watch)
+{
+	watch_set_idle(watch, false);
+	LIST_REMOVE(watch, of_topic);
+	if (!LIST_EMPTY(&watch->topic->watches))
+		return;
+	tdelete(watch->topic, &topics, compare_topics);
+	free(watch->topic);
+}
+
+static void
+wake_topic(const Topic *topic)
+{
+	Watch *watch;
+
+	if (topic != NULL)
+		LIST_FOREACH(watch, &topic->watches, of_topic)
+			watch->wake(watch);
+}
+
+static void
+wake_stream(Slice name)
+{
+	wake_topic(find_topic(name));
+}
+
+static void
+wake_node(const void *node, VISIT visit, int depth)
+{
+	if (visit == postorder || visit == leaf)
+		wake_topic(*(Topic *const *) node);
+}
+
+/* Put a watch at the end of a tier, or with NULL in none. */
+static void
+move_to_tier(Watch *watch, Tier *tier)
+{
+	if (watch->tier != NULL)
+	{
+		TAILQ_REMOVE(&watch->tier->watches, watch, of_tier);
+		watch->tier->count--;
+	}
+	watch->tier = tier;
+	if (tier == NULL)
+		return;
+	TAILQ_INSERT_TAIL(&tier->watches, watch, of_tier);
+	tier->count++;
+}
+
+/* The oldest watch of the shorter tier, if this one is to take it over. */
+static Watch *
+next_to_take_over(const Tier *tier)
+{
+	Watch *oldest = tier->shorter != NULL ? TAILQ_FIRST(&tier->shorter->watches) : NULL;
+
+	return oldest != NULL && monotonic_ms() - oldest->idle_since >= LONG_IDLE_MS ? oldest : NULL;
+}
+
+/* Start a tier's next wait after a pause, unless one is under way or none is needed. */
+static void
+start_wait(Tier *tier, int64_t pause_ms)
+{
+	if (!listening && tier->job.state == JOB_IDLE && (tier->count > 0 || next_to_take_over(tier) != NULL))
+		job_submit_after(&tier->job, &tier->wait, pause_ms);
+}
+
+void
+watch_set_idle(Watch *watch, bool idle)
+{
+	move_to_tier(watch, idle ? &short_tier : NULL);
+	if (!idle)
+		return;
+	watch->idle_since = monotonic_ms();
+	start_wait(watch->tier, 0);
+}
+
+/* A watch changes its tier only here, as the wait that has it begins, so that it is never in neither. */
+static void
+bind_wait(Job **jobs, int count, Parameters *parameters)
+{
+	Tier *tier = container_of(jobs[0], Tier, job);
+	Array *names = parameters_add_array(parameters, SQL_TEXT);
+	Array *cursors = parameters_add_array(parameters, SQL_BIGINT);
+	Array *ids = parameters_add_array(parameters, SQL_BIGINT);
+	Watch *watch;
+
+	while ((watch = next_to_take_over(tier)) != NULL)
+		move_to_tier(watch, tier);
+	TAILQ_FOREACH(watch, &tier->watches, of_tier)
+	{
+		array_add_text(names, watch->name);
+		array_add_bigint(cursors, watch->position.after != FROM_OLDEST, watch->position.after);
+		array_add_bigint(ids, watch->position.stream_id != ANY_STREAM_ID, watch->position.stream_id);
+	}
+
+	/* The last watch may have gone since the wait was queued, and the array must not be NULL. */
+	names->has_values = true;
+}
+
+static void
+answer_wait(Job *job, const PGresult *result)
+{
+	Tier *tier = container_of(job, Tier, job);
+	int64_t pause_ms = tier->count / WATCHES_PER_MS;
+
+	start_wait(tier, pause_ms);
+	if (tier->longer != NULL)
+		start_wait(tier->longer, 0);
+	field_each_element(result, 0, 0, wake_stream);
+}
+
+/* A wait raises one stream's error, such as a revoked grant.  Reading them all finds out whose it is. */
+static void
+fail_wait(Job *job, const Failure *failure)
+{
+	Tier *tier = container_of(job, Tier, job);
+
+	start_wait(tier, strcmp(failure->sqlstate, "42501") == 0 ? 10 : ERROR_PAUSE_MS);
+	for (Watch *watch; (watch = TAILQ_FIRST(&tier->watches)) != NULL;)
+	{
+		move_to_tier(watch, NULL);
+		watch->wake(watch);
+	}
+}
+
+static void
+set_listening(bool now)
+{
+	/* We have not heard of the commits since the last read or wait. */
+	if (now)
+		twalk(topics, wake_node);
+	counters.listening = listening = now;
+	start_wait(&short_tier, 0);
+	start_wait(&long_tier, 0);
+}
+
+/* A payload has a name on each line. */
+static void
+on_notification(const char *payload)
+{
+	for (size_t length; *payload != '\0'; payload += length + (payload[length] == '\n'))
+	{
+		length = strcspn(payload, "\n");
+		wake_stream((Slice){payload, length});
+	}
+}
+
+/* The short waits stand in, since this lane may be the only one that cannot connect again. */
+static void
+on_listen_lane_lost(void)
+{
+	job_cancel(&listen_job);
+	job_cancel(&long_tier.job);
+	free(listen_sql);
+	listen_sql = NULL;
+	for (Watch *watch; (watch = TAILQ_FIRST(&long_tier.watches)) != NULL;)
+		watch_set_idle(watch, true);
+	set_listening(false);
+	job_submit(&listen_job, &probe);
+}
+
+static void
+answer_probe(Job *job, const PGresult *result)
+{
+	const char *channel = PQgetvalue(result, 0, 0);
+	char *quoted = link_quote_identifier(&listen_lane.link, channel);
+	char *sql = xasprintf("LISTEN %s", quoted);
+	bool possible = *channel != '\0' && listen_lane.link.direct && !field_boolean(result, 0, 1);
+
+	free(quoted);
+	if (possible && (listen_sql == NULL || strcmp(sql, listen_sql) != 0))
+	{
+		free(listen_sql);
+		listen_statement.sql = listen_sql = sql;
+		job_submit(job, &listen_statement);
+		return;
+	}
+	free(sql);
+	if (!possible)
+	{
+		free(listen_sql);
+		listen_sql = NULL;
+		set_listening(false);
+	}
+	job_submit_after(job, &probe, PROBE_MS);
+}
+
+static void
+answer_listen(Job *job, const PGresult *result)
+{
+	set_listening(true);
+	job_submit_after(job, &probe, PROBE_MS);
+}
+
+static void
+fail_listen(Job *job, const Failure *failure)
+{
+	if (job->statement == &listen_statement)
+		log_message("waiting in SQL, which is slower with many streams, since LISTEN failed: %s", failure->message);
+	set_listening(false);
+	job_submit_after(job, &probe, PROBE_MS);
+}
+
+/* Calling a function loads the library, which defines the setting. */
+static Statement probe = {
+	.sql = "SELECT pg_catalog.current_setting('streams.shared_channel'), pg_catalog.pg_is_in_recovery()"
+		   " FROM @extschema@.stream_channel('-')",
+	.lane = &listen_lane,
+	.max_jobs = 1,
+	.answer = answer_probe,
+	.fail = fail_listen,
+};
+
+static Statement listen_statement = {.lane = &listen_lane, .max_jobs = 1, .answer = answer_listen, .fail = fail_listen};
+
+static void
+start_tiers(Tier *shorter, Tier *longer)
+{
+	TAILQ_INIT(&shorter->watches);
+	TAILQ_INIT(&longer->watches);
+	shorter->longer = longer;
+	longer->shorter = shorter;
+	shorter->job.patient = longer->job.patient = true;
+}
+
+static Statement
+wait_statement(const char *sql, Lane *lane)
+{
+	return (Statement){sql, lane, 1, bind_wait, .answer = answer_wait, .fail = fail_wait};
+}
+
+void
+wakeups_start(void)
+{
+	start_tiers(&short_tier, &long_tier);
+	short_tier.wait = wait_statement("CALL @extschema@.stream_wait($1, $2, '" SHORT_WAIT "', $3)", &short_lane);
+	long_tier.wait = wait_statement("CALL @extschema@.stream_wait($1, $2, '" LONG_WAIT "', $3)", &listen_lane);
+
+	listen_lane.link.notified = on_notification;
+	listen_lane.link.lost = on_listen_lane_lost;
+	job_submit(&listen_job, &probe);
+}
