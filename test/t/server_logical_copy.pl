@@ -100,6 +100,12 @@ subtest 'no reader skips on the copy' => sub {
 	is($copy->sqlstate(q{SELECT stream_read('gap')}), '55000', 'a gap before the oldest entry counts too');
 };
 
+is($copy->sqlstate($_), '55000', "no feed can be used on the copy: $_")
+  for q{SELECT stream_read_feed('fed/')}, q{SELECT stream_read_feeds('{fed/}')}, q{SELECT stream_feed_head('fed/')},
+  q{CALL stream_wait_feed('{fed/}')}, q{SELECT stream_claim_feed('model', 'fed/')}, q{SELECT stream_create_feed('other/')};
+is($copy->text('SELECT prefix, head FROM stream_feeds'), 'fed/|', 'and none has a head');
+my $feed_head = $db->value(q{SELECT stream_feed_head('fed/')});
+
 # The copy takes over.  Sequences are not replicated, stream_last_id included.
 $copy->run('DROP SUBSCRIPTION everything');
 is($copy->text(q{SELECT seq, stream_head('gap') FROM stream_read('gap')}),
@@ -108,5 +114,7 @@ is($copy->value(q{SELECT stream_append('text', 'x')}),
 	6, 'numbering goes on in the copy');
 is($copy->value(q{SELECT stream_append('born on the copy', 'x')}),
 	1, 'a new stream does not collide with a copied one');
+$copy->run(q{SELECT stream_append('fed/1/a', 'on the copy')});
+is($copy->text(q{SELECT data FROM stream_read_feed('fed/', $1)}, $feed_head), 'on the copy', 'a feed goes on behind the publisher\'s cursors');
 
 done_testing();

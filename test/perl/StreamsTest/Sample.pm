@@ -47,6 +47,27 @@ sub _has_scheduling
 	return $db->value(q{SELECT count(to_regclass('stream_scheduled'))});
 }
 
+sub _has_feeds
+{
+	my ($db) = @_;
+	return $db->value(q{SELECT count(to_regclass('stream_feeds'))});
+}
+
+# A feed with a history, a removed entry, and a consumer that has had the first row.
+sub _fill_feed
+{
+	my ($db) = @_;
+
+	$db->run($_)
+	  for q{SELECT stream_append('fed/2/a', 'history')},
+	  q{SELECT stream_create_feed('fed/', '1 week')},
+	  q{SELECT stream_append('fed/1/a', 'trimmed')},
+	  q{SELECT stream_append('fed/2/a', 'live')},
+	  q{SELECT stream_trim('fed/1/a', 2)},
+	  q{SELECT stream_seek_feed('model', 'fed/', min(feed_seq)) FROM stream_read_feed('fed/')};
+	return;
+}
+
 # Stream "work/parked" has failed for good, and "work/half" is half done.
 sub _fill_groups_and_defaults
 {
@@ -109,6 +130,8 @@ SELECT stream_configure('unread', ttl => '1 ms');
 	$db->run(q{SELECT stream_schedule('planned', 'a', '2999-01-01', 'k'), stream_schedule('planned', '\x00'::bytea, '2999-01-01')})
 	  if _has_scheduling($db);
 
+	_fill_feed($db) if _has_feeds($db);
+
 	$db->run(q{SELECT stream_append('deleted', 'a')});
 	my $last_id = $db->value(q{SELECT stream_id FROM stream_info('deleted')});
 	$db->run(q{SELECT stream_delete('deleted')});
@@ -116,7 +139,8 @@ SELECT stream_configure('unread', ttl => '1 ms');
 	return {
 		text       => describe_sample($node, $dbname),
 		last_id    => $last_id,
-		has_groups => $has_groups
+		has_groups => $has_groups,
+		has_feeds  => _has_feeds($db)
 	};
 }
 
@@ -150,7 +174,12 @@ sub describe_sample
 		FROM stream_groups ORDER BY 1},
 		q{SELECT consumer, stream, checkpoint, state, attempts, last_error
 		FROM stream_lag() WHERE kind = 'group' ORDER BY 1, 2},
-		_has_scheduling($db) ? 'SELECT * FROM stream_scheduled ORDER BY 1, 2' : ());
+		_has_scheduling($db) ? 'SELECT * FROM stream_scheduled ORDER BY 1, 2' : (),
+		_has_feeds($db)
+		? ( 'SELECT prefix, keep, building FROM stream_feeds',
+			'SELECT consumer, prefix, checkpoint FROM stream_feed_consumers',
+			'SELECT feed_seq, stream, seq FROM stream_feed_links ORDER BY 1')
+		: ());
 }
 
 sub _check_numbering
@@ -213,6 +242,17 @@ sub _check_groups
 	return;
 }
 
+sub _check_feed
+{
+	my ($db) = @_;
+
+	$db->run(q{SELECT stream_append('fed/1/a', 'new')});
+	is($db->text(q{SELECT coalesce(data, kind) FROM stream_claim_feed('model', 'fed/')}),
+		"removed\nlive\nnew", 'a feed consumer resumes');
+	is($db->text(q{SELECT data FROM stream_read_feed('fed/2/')}), "history\nlive", 'a part can be read');
+	return;
+}
+
 sub _check_workers
 {
 	my ($db, $reader) = @_;
@@ -244,6 +284,7 @@ sub sample_works_ok
 		_check_numbering($db, $sample);
 		_check_grants($db);
 		_check_groups($db) if $sample->{has_groups};
+		_check_feed($db)   if $sample->{has_feeds};
 		_check_workers($db, listen_reader($node, 'capped', dbname => $dbname));
 	};
 }
