@@ -53,7 +53,7 @@ COMMENT ON FUNCTION stream_read_bounded(text[], bigint[], bigint, bigint, boolea
 
 CREATE FUNCTION stream_trim_finished(stream text)
 RETURNS bigint AS 'MODULE_PATHNAME' LANGUAGE C;
-COMMENT ON FUNCTION stream_trim_finished(text) IS 'remove the entries that every consumer and group has finished; returns how many';
+COMMENT ON FUNCTION stream_trim_finished(text) IS 'remove the entries that every consumer, feed consumer and group has finished; returns how many';
 
 --
 -- Appending later, and disk

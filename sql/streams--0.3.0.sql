@@ -869,7 +869,7 @@ COMMENT ON FUNCTION stream_trim(text, bigint) IS 'remove entries below a seq; re
 
 CREATE FUNCTION stream_trim_finished(stream text)
 RETURNS bigint AS 'MODULE_PATHNAME' LANGUAGE C;
-COMMENT ON FUNCTION stream_trim_finished(text) IS 'remove the entries that every consumer and group has finished; returns how many';
+COMMENT ON FUNCTION stream_trim_finished(text) IS 'remove the entries that every consumer, feed consumer and group has finished; returns how many';
 
 CREATE FUNCTION stream_delete(stream text)
 RETURNS boolean AS 'MODULE_PATHNAME' LANGUAGE C;

@@ -15,6 +15,12 @@ groups:
         annotations:
           summary: The consumer has stopped or is too slow.
           runbook: docs/runbook.md#lag-grows
+      - alert: StreamsFeedConsumerLag
+        expr: streams_feed_consumer_lag_seconds > 300
+        for: 5m
+        annotations:
+          summary: The feed consumer has stopped or is too slow. stream_feed_consumers has its prefix.
+          runbook: docs/runbook.md#lag-grows
       - alert: StreamsPauseForgotten
         expr: streams_group_pause_age_seconds > 1800
         annotations:

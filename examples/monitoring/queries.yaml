@@ -43,6 +43,16 @@ streams_consumer:
     - lag_seconds: { usage: GAUGE, description: Age of the oldest of them }
     - trimmed_streams: { usage: GAUGE, description: Checkpoints that a trim has overtaken }
 
+# By consumer name, since a series per prefix could be thousands.
+streams_feed_consumer:
+  query: |
+    SELECT consumer, extract(epoch FROM max(lag_time))::float8 AS lag_seconds
+    FROM stream_feed_consumers
+    GROUP BY consumer
+  metrics:
+    - consumer: { usage: LABEL }
+    - lag_seconds: { usage: GAUGE, description: Age of the oldest row that it has not passed }
+
 # Whoever has appended holds this lock, so one query covers every stream.
 streams_blocker:
   query: |

@@ -104,6 +104,8 @@ def test_a_monitoring_role_sees_each_trouble_and_is_alerted(server, tmp_path):
             db.rows("SELECT stream_fail(claim, stream, seq) FROM stream_claim('ship')")
             db.append("order/2", "a", "b")
             db.rows("SELECT stream_seek('audit', 'order/2', 0)")
+            db.rows("SELECT stream_create_feed('order/')")
+            db.rows("SELECT stream_seek_feed('totals', 'order/', NULL)")
             db.rows("SELECT stream_create('expired', ttl => '1 ms')")
             db.rows("SELECT stream_schedule('reminder', 'late', now())")
             db.rows("SELECT stream_pause_group('ship')")
@@ -119,5 +121,6 @@ def test_a_monitoring_role_sees_each_trouble_and_is_alerted(server, tmp_path):
     assert metrics["streams_retention_overdue_streams"] >= 1
     assert metrics["streams_schedule_overdue_entries"] == 1
     assert 0 < metrics["streams_group_lag_seconds"] < 60
+    assert 0 < metrics["streams_feed_consumer_lag_seconds"] < 60
     expect_alerts(ALERTS - {"StreamsPauseForgotten"}, metrics, 15, tmp_path)
     expect_alerts(ALERTS, metrics, 45, tmp_path)

@@ -38,6 +38,21 @@ def test_waits_hold_no_snapshot_and_starve_no_writer(server, app, app_waits, str
         assert [wait.result() for wait in waits] == [[([stream],)]] * 8
 
 
+def test_a_feed_is_followed_and_consumed_through_the_pool(server, app, app_waits):
+    query(app, "SELECT stream_create_feed('pooled/')")
+    wait = "CALL stream_wait_feed('{pooled/1/}', consumer => 'model')"
+    with ThreadPoolExecutor(4) as pool:
+        waits = [pool.submit(query, app_waits, wait) for _ in range(4)]
+        server.expect_waits_without_snapshot(4)
+        query(app, "SELECT stream_append('pooled/1/a', 'wake up')")
+        assert [wait.result() for wait in waits] == [[(["pooled/1/"],)]] * 4
+
+    claim = "stream_claim_feed('model', 'pooled/1/')"
+    assert query(app, f"SELECT data FROM {claim}") == [("wake up",)]
+    query(app, f"SELECT stream_seek_feed('model', 'pooled/1/', feed_seq) FROM {claim}")
+    assert query(app, f"SELECT data FROM {claim}") == []
+
+
 def test_workers_handle_each_entry_once_though_one_dies(server, app, app_waits):
     server.rows("CREATE TABLE shipments (seq bigint, item text)")
     items = [f"item {n}" for n in range(1, 301)]

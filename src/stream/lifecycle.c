@@ -145,7 +145,7 @@ SQL_FUNCTION(stream_trim)
 }
 
 /*
- * Trim what every consumer and group has finished, or nothing if there are
+ * Trim what every consumer, feed consumer and group has finished, or nothing if there are
  * none.
  */
 SQL_FUNCTION(stream_trim_finished)
