@@ -9,6 +9,7 @@
 
 Options options = {
 	.prefix = "",
+	.suffix = "",
 	.channel = "streams",
 	.streams = 512,
 	.writers = 64,
@@ -53,6 +54,7 @@ static const Option known[] = {
 	{"ack-sql", "$1 that name, or else the seqs; returns or changes as many as it acknowledges",
 	 .text = &options.ack_sql},
 	{"prefix", "a stream's name is this and its number", .text = &options.prefix},
+	{"suffix", "and then this", .text = &options.suffix},
 	{"channel", "channel whose payloads are stream names", .text = &options.channel},
 	{"follow", "none, wakeups, listen, poll, wait, call or claim", .text = &follow_name},
 	{"keys", "retry keys: none, counted or random", .text = &keys_name},
@@ -163,8 +165,8 @@ check_combination(void)
 		errx(2, "--follow=%s needs a reader for every %d streams", follow_name, MAX_STREAMS_PER_READ);
 	if ((int64_t) options.batch * options.payload > INT_MAX / 4)
 		errx(2, "--batch times --payload is too large");
-	if (strlen(options.prefix) > MAX_PREFIX_LENGTH)
-		errx(2, "--prefix is longer than %d bytes", MAX_PREFIX_LENGTH);
+	if (strlen(options.prefix) + strlen(options.suffix) > MAX_PREFIX_LENGTH)
+		errx(2, "--prefix and --suffix are longer than %d bytes", MAX_PREFIX_LENGTH);
 }
 
 void

@@ -44,6 +44,7 @@ typedef struct Options
 	const char *claim_sql;
 	const char *ack_sql;
 	const char *prefix;
+	const char *suffix;
 	const char *channel;
 	Follow follow;
 	Keys keys;

@@ -10,7 +10,7 @@
 int
 format_stream_name(char *name, int stream)
 {
-	return snprintf(name, NAME_SIZE, "%s%d", options.prefix, stream);
+	return snprintf(name, NAME_SIZE, "%s%d%s", options.prefix, stream, options.suffix);
 }
 
 /* Writes an array literal of one name or more into count * NAME_SIZE + 2 bytes. */
@@ -39,7 +39,8 @@ parse_stream_name(const char *name)
 	if (strncmp(name, options.prefix, skip) != 0)
 		return -1;
 	stream = strtol(name + skip, &end, 10);
-	if (end == name + skip || strchr("\n,}", *end) == NULL)
+	if (end == name + skip || strncmp(end, options.suffix, strlen(options.suffix)) != 0 ||
+		strchr("\n,}", end[strlen(options.suffix)]) == NULL)
 		return -1;
 	return stream >= 0 && stream < options.streams ? (int) stream : -1;
 }

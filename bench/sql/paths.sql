@@ -1,8 +1,8 @@
 -- The paths whose instructions bench/instructions counts, a statement a line.
 -- After "-- path TIMES UNITS TITLE", the next statement runs TIMES times, with :i
--- counting from 1, and the result is divided by TIMES and UNITS.
+-- counting from 1, and the result is divided by TIMES and UNITS.  An earlier
+-- commit stops at a "-- needs" line if it lacks that function.
 
-CREATE EXTENSION streams
 CREATE TABLE payload AS SELECT repeat('x', 64) AS data
 PREPARE append (text) AS SELECT stream_append($1, 'xxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx')
 PREPARE append_many (text[], text[]) AS SELECT count(*) FROM stream_append_many($1, array_fill(repeat('x', 64), '{250}'), keys => $2)
@@ -58,3 +58,24 @@ EXECUTE work ('l', 100)
 
 -- path 500 1 An empty claim
 EXECUTE work ('g', 1)
+
+-- needs stream_create_feed
+SELECT stream_create_feed('f/')
+CREATE FUNCTION parts() RETURNS text[] RETURN ARRAY(SELECT 'f/' || n || '/a' FROM generate_series(1, 250) n)
+PREPARE read_feed (text, bigint, bigint) AS SELECT count(*) FROM stream_read_feed($1, $2, $3)
+SELECT count(stream_append('f/' || n % 500 + 1 || '/a', data)) FROM payload, generate_series(1, 1000) n
+SELECT count(stream_append('f/' || n || '/a', data)) FROM payload, generate_series(1, 500) n
+-- path 500 1 An append under a feed
+EXECUTE append ('f/:i/a')
+
+-- path 500 1 An append beside a feed
+EXECUTE append ('s/:i')
+
+-- path 8 250 An element of stream_append_many under a feed
+EXECUTE append_many (parts(), NULL)
+
+-- path 500 1 A read of one entry of a part
+EXECUTE read_feed ('f/:i/', 0, 1)
+
+-- path 4 1000 An entry of a long read of a feed
+EXECUTE read_feed ('f/', 0, 1000)

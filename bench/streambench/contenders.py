@@ -28,10 +28,12 @@ class Contender:
     needs: str = ""
     # The rest are options of the load generator.
     keys: str = "none"
+    suffix: str = ""
     claim_sql: str = ""
     ack_sql: str = ""
     # These apply only where readers or workers follow.
     wait_sql: str = ""
+    reads_feed: bool = False
     follow: str = "listen"
     poll_ms: int = 0
     announce_ms: int = 0
@@ -51,6 +53,9 @@ class Contender:
 
     def read_sql(self, waiting: bool) -> tuple[str, str]:
         """Statements for one stream and for many; each gives up to 1,000 entries a stream."""
+        if self.reads_feed:
+            return ("SELECT feed_seq, data FROM stream_read_feed($1, $2)",
+                    "SELECT feed_seq, data, stream FROM stream_read_feeds($1, $2)")
         if self.store is Store.EXTENSION:
             wait = ", wait => '10 s'" if waiting else ""
             return (f"SELECT seq, data FROM stream_read($1, $2{wait})",

@@ -62,7 +62,7 @@ def arguments(server: Database | Redis, contender: Contender, load: Load, window
         "workers": load.workers, "entries": load.entries, "ahead": load.ahead,
         "keys": contender.keys, "wait-sql": contender.wait_sql,
         "claim-sql": contender.claim_sql, "ack-sql": contender.ack_sql,
-        "prefix": prefix or contender.prefix, "seed": window.seed,
+        "prefix": prefix or contender.prefix, "suffix": contender.suffix, "seed": window.seed,
         "poll-ms": contender.poll_ms, "announce-ms": contender.announce_ms,
         "warmup-ms": round(window.warmup * 1000), "duration-ms": round(window.seconds * 1000),
     }

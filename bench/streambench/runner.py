@@ -107,7 +107,8 @@ class Runner:
         """Start with no dirty buffers."""
         if not case.fixture:
             if case.contender.store is Store.EXTENSION and case.load.create_first:
-                database.run(f"SELECT count(stream_create('{case.contender.prefix}' || i)) "
+                name = f"'{case.contender.prefix}' || i || '{case.contender.suffix}'"
+                database.run(f"SELECT count(stream_create({name})) "
                              f"FROM generate_series(0, {case.load.streams - 1}) i")
             database.run(case.contender.setup_sql)
         database.run("CHECKPOINT")

@@ -114,7 +114,7 @@ def creating_a_group(trial: Trial) -> Metrics:
 
 
 @contextmanager
-def _frequent_autovacuum(trial: Trial) -> Iterator[None]:
+def frequent_autovacuum(trial: Trial) -> Iterator[None]:
     """At its default of a minute, sizes would take five to level off."""
     trial.server.admin.run("ALTER SYSTEM SET autovacuum_naptime = '1s'; SELECT pg_reload_conf();")
     try:
@@ -141,5 +141,5 @@ def steady_sizes(trial: Trial) -> Metrics:
                 | {f"{name}_growth": size / middle[name] for name, size in last.items()})
 
     streams = max(NEW_STREAMS_PER_SECOND, round(2 * trial.load.rate * trial.window.seconds))
-    with _frequent_autovacuum(trial):
+    with frequent_autovacuum(trial):
         return worked_off(replace(trial, load=replace(trial.load, streams=streams)), sample)

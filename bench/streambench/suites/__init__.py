@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ..targets import Target
 from ..trials import Scenario, with_earlier_version
-from . import clients, cliffs, groups, growth, schedule, standard, writes
+from . import clients, cliffs, feeds, groups, growth, schedule, standard, writes
 
 
 class Suite(NamedTuple):
@@ -23,6 +23,7 @@ SUITES = (
     Suite("cliffs", 3, cliffs.SCENARIOS, cliffs.TARGETS),
     Suite("writes", 4, writes.SCENARIOS, writes.TARGETS),
     Suite("groups", 8, groups.SCENARIOS, groups.TARGETS),
+    Suite("feeds", 4, feeds.SCENARIOS, feeds.TARGETS),
     Suite("schedule", 3, schedule.SCENARIOS, schedule.TARGETS),
     Suite("clients", 2, clients.SCENARIOS, clients.TARGETS),
 )
