@@ -12,7 +12,7 @@ export interface ErrorFields {
 
 /** Something could not be done to a stream. */
 export class StreamError extends Error {
-  /** The stream's name; for an error about a whole group, the group's. */
+  /** The stream's name; for an error about a prefix, a group or a projection, that one's. */
   readonly stream: string;
   /** The SQLSTATE, if there is one. */
   readonly code: string | undefined;
@@ -107,6 +107,14 @@ export function connectError(error: unknown): unknown {
   const badSetup =
     BAD_SETUP_CODE.test(Object(error).code) || /does not support SSL/.test(error.message);
   return badSetup ? new PermanentError("08001", error.message, { cause: error }) : error;
+}
+
+/** The server's hint for a prefix without a feed names its SQL function.  This names ours. */
+export function explainMissingFeed(cause: ErrorFields): ErrorFields {
+  // An unknown startup parameter has the same SQLSTATE, but ends the session.
+  if (cause.code !== "42704" || Object(cause).severity === "FATAL") return cause;
+  const advice = "make one with createFeed, for this prefix or a shorter one";
+  return { code: cause.code, message: `${cause.message}; ${advice}` };
 }
 
 /** Make any error the cause of a StreamError.  An operating system's code is no SQLSTATE. */

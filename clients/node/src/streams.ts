@@ -10,20 +10,24 @@ import { checkInterval, checkMs, type Duration, type Milliseconds } from "./inpu
 import { checkMoment } from "./input/moment.js";
 import { checkJson, payloadOf } from "./input/payload.js";
 import type { Start } from "./read/cursor.js";
-import type { Entry } from "./read/entry.js";
+import type { Entry, FeedEntry } from "./read/entry.js";
 import type { SseOptions } from "./read/events.js";
 import { Follower, type FollowOptions, textOf } from "./read/follower.js";
 import * as lookups from "./read/lookups.js";
-import { Reader } from "./read/reader.js";
+import type { Prefix, PrefixStart } from "./read/prefix-cursor.js";
+import { newReaders, type Readers } from "./read/reader.js";
 import { eventsResponse, type SseRequest, type SseResponse, sendEvents } from "./read/sse.js";
 import { within } from "./timing.js";
 import type { ClaimedEntry } from "./work/group.js";
 import {
   type AnyTx,
-  settingsOf,
+  type ProjectOptions,
+  projectSettingsOf,
   type TransactionFunction,
   type WorkOptions,
+  workSettingsOf,
 } from "./work/options.js";
+import { PROJECT, Projection } from "./work/projection.js";
 import { Worker } from "./work/worker.js";
 import { APPEND, Appender, type EntryOptions } from "./write/appender.js";
 import { cancel, commandOf, createForProducer } from "./write/lifecycle.js";
@@ -79,19 +83,32 @@ export interface EndOptions extends TxOption {
   streamId?: number;
 }
 
-/** What a handler gets: an entry or a batch, and a transaction or none, as the options say. */
+export interface FeedOptions extends TxOption {
+  /** How long readers are still told of an entry that was removed.  Default: 1 day. */
+  keep?: Duration;
+}
+
+/** A handler's second argument.  It has a transaction or none, as the options say. */
+interface Context<O> {
+  tx: O extends { transaction: false }
+    ? undefined
+    : O extends { transaction: TransactionFunction<infer Tx> }
+      ? unknown extends Tx
+        ? AnyTx
+        : Tx
+      : pg.Client;
+  signal: AbortSignal;
+}
+
+/** A worker's handler gets an entry or a batch, as the options say. */
 export type Handler<O extends WorkOptions> = (
   work: O extends { batch: number } ? ClaimedEntry[] : ClaimedEntry,
-  context: {
-    tx: O extends { transaction: false }
-      ? undefined
-      : O extends { transaction: TransactionFunction<infer Tx> }
-        ? unknown extends Tx
-          ? AnyTx
-          : Tx
-        : pg.Client;
-    signal: AbortSignal;
-  },
+  context: Context<O>,
+) => unknown;
+
+export type ProjectHandler<O extends ProjectOptions> = (
+  entries: FeedEntry[],
+  context: Context<O>,
 ) => unknown;
 
 export const CLIENT_OPTIONS = {
@@ -117,6 +134,7 @@ const STREAM_ID = { streamId: check.checkStreamId };
 const APPEND_OPTIONS = { ...TX, key: check.checkText, expectedSeq: check.checkSeq, ...STREAM_ID };
 const SCHEDULE_OPTIONS = { at: checkMoment, after: checkInterval, key: check.checkText, ...TX };
 const CREATE_OPTIONS = { ...STREAM_SETTINGS, ...TX };
+const FEED_OPTIONS = { keep: checkInterval, ...TX };
 const END_OPTIONS = { ...TX, ifOpen: check.checkBoolean, ...STREAM_ID };
 const READ_OPTIONS = {
   after: check.checkSeq,
@@ -141,9 +159,10 @@ function checking<T>(stream: string, action: string, checks: () => T): T {
 /** Make one per process.  It connects when first used. */
 export class Streams {
   #parts: ClientParts;
+  #readers: Readers;
   #producers = new Set<Producer>();
   #productions = new Set<Promise<unknown>>();
-  #workers = new Set<Worker>();
+  #workers = new Set<Worker | Projection>();
   #closing: Promise<void> | undefined;
   /** Handlers may still write while the workers stop, so writes are refused later than closing. */
   #refusesWrites = false;
@@ -163,11 +182,12 @@ export class Streams {
     const config = configOf(target, Object.keys(CLIENT_OPTIONS));
     const userPool = isPool(target) ? target : undefined;
     const database = new Database({ config, userPool, schema, timeoutMs, onRetry });
+    this.#readers = newReaders(database, { pollMs, batch, listen });
     this.#parts = {
       database,
       appender: new Appender(database, { deadlineMs, maxQueueBytes, maxBacklogBytes }),
       commands: new Commands(database, deadlineMs),
-      reader: new Reader(database, { pollMs, batch, listen }),
+      reader: this.#readers.streams,
     };
   }
 
@@ -252,6 +272,20 @@ export class Streams {
     const { tx } = checking(stream, action, () => check.checkOptions("delete", options, TX));
     const write = statements.remove(stream);
     return (await this.#write(stream, action, write, { tx, once: true })) === "true";
+  }
+
+  /** Give the entries under a prefix one order.  Gives false if a feed covers it already. */
+  async createFeed(prefix: string, options?: FeedOptions): Promise<boolean> {
+    const action = "create a feed for prefix";
+    const { tx, keep } = checking(prefix, action, () =>
+      check.checkOptions("createFeed", options, FEED_OPTIONS),
+    );
+    if (this.#refusesWrites) throw new StreamError(prefix, CLOSED, action);
+    const write = statements.createFeed(prefix, keep);
+    if (tx) return (await this.#writeIn(tx, prefix, action, write)) === "true";
+    // It has to outwait the open appends under the prefix, and another try would meet new ones.
+    const command = commandOf(write, { limitsLocks: false });
+    return (await this.#parts.commands.writeOnce(prefix, action, command)) === "true";
   }
 
   /**
@@ -343,41 +377,61 @@ export class Streams {
   }
 
   /** Iterate over each entry after the start once, in order.  The end entry is the last. */
+  follow(stream: string, start?: Start, options?: FollowOptions): AsyncGenerator<Entry, void, void>;
+  /** Iterate over the rows of all streams under a prefix, in their feed's order, without end. */
   follow(
-    stream: string,
-    start: Start = null,
-    options?: FollowOptions,
-  ): AsyncGenerator<Entry, void, void> {
-    return new Follower(this.#parts.reader, "follow", stream, start, options);
+    prefix: Prefix,
+    start?: PrefixStart,
+    options?: Pick<FollowOptions, "signal">,
+  ): AsyncGenerator<FeedEntry, void, void>;
+  follow(target: unknown, start?: Start, options?: unknown): AsyncGenerator<Entry, void, void> {
+    return new Follower(this.#readers, "follow", target, start, options);
   }
 
   /** Give all the text of a stream once it has ended, or fail if that would be only a part. */
   text(stream: string, options?: FollowOptions): Promise<string> {
-    return textOf(this.#parts.reader, stream, options);
+    return textOf(this.#readers, stream, options);
   }
 
-  /** Answer a request with the stream as Server-Sent Events.  Resolves when the response ends. */
+  /** Answer a request with a stream or a prefix as Server-Sent Events.  Resolves at its end. */
   sse(
-    stream: string,
+    target: string | Prefix,
     request: SseRequest,
     response: SseResponse,
     options?: SseOptions,
   ): Promise<void> {
-    return sendEvents(this.#parts.reader, stream, request, response, options);
+    return sendEvents(this.#readers, target, request, response, options);
   }
 
   /** Do as sse does, for frameworks that deal in the web's Request and Response. */
-  sseResponse(stream: string, request: Request, options?: SseOptions): Promise<Response> {
-    return eventsResponse(this.#parts.reader, stream, request, options);
+  sseResponse(target: string | Prefix, request: Request, options?: SseOptions): Promise<Response> {
+    return eventsResponse(this.#readers, target, request, options);
   }
 
   /** Hand every entry under a prefix to the handler: in order per stream, streams in parallel. */
   work<const O extends WorkOptions>(group: string, options: O, handler: Handler<O>): Worker {
     check.checkString(group, "the group's name");
-    const settings = settingsOf(options);
+    const settings = workSettingsOf(options);
     const call = check.checkFunction(handler, "the handler");
     if (this.#closing) throw new StreamError(group, CLOSED, "work on group");
-    const worker = new Worker(this.#parts.database, group, settings, call);
+    return this.#adopt(new Worker(this.#parts.database, group, settings, call));
+  }
+
+  /** Run a read model: hand all rows under a prefix to the handler, in batches in feed order. */
+  project<const O extends ProjectOptions>(
+    name: string,
+    options: O,
+    handler: ProjectHandler<O>,
+  ): Projection {
+    check.checkString(name, "the projection's name");
+    const settings = projectSettingsOf(options);
+    const call = check.checkFunction(handler, "the handler");
+    if (this.#closing) throw new StreamError(name, CLOSED, PROJECT);
+    return this.#adopt(new Projection(this.#parts.database, name, settings, call));
+  }
+
+  /** Have close stop a worker or a projection, unless it has ended. */
+  #adopt<W extends Worker | Projection>(worker: W): W {
     const forget = () => this.#workers.delete(worker);
     this.#workers.add(worker);
     worker.done.then(forget, forget);
@@ -395,7 +449,7 @@ export class Streams {
     const deadline = performance.now() + timeoutMs;
     await within(timeoutMs, this.#finish(timeoutMs >> 1));
     this.#refusesWrites = true;
-    this.#parts.reader.close();
+    for (const reader of Object.values(this.#readers)) reader.close();
     await this.#parts.database.close(deadline - performance.now());
   }
 

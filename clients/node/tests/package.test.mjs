@@ -60,6 +60,10 @@ slowTest("an archive installs, runs the README's example, and has its types", as
      streams.work("g", { transaction, retryIn: (n) => n + " s" }, (_, { tx }) => tx.getTime());
      // @ts-expect-error
      streams.work("g", { transaction }, (_, { tx }) => tx.query(""));
+     streams.project("p", { prefix: "a", transaction }, (rows, { tx }) => rows[0].kind + tx.getTime());
+     for await (const row of streams.follow({ prefix: "a" }, "now")) row.feedSeq.toFixed();
+     // @ts-expect-error
+     streams.schedule("s", "x", { at: new Date(), after: "1 s" });
      // @ts-expect-error
      streams.create("s", { ttl: 3600 });
      // @ts-expect-error

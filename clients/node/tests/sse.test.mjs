@@ -10,8 +10,10 @@ import {
   defer,
   eventually,
   gate,
+  range,
   Server,
   sleep,
+  slowTest,
   test,
   unique,
 } from "./support.mjs";
@@ -167,6 +169,28 @@ test("a slow browser leaves its entries in the database, and one that leaves is 
   stalled.destroy();
   idle.destroy();
   await eventually(() => site.open === 0);
+});
+
+slowTest("an entry that is removed while a slow browser has half of it is told of", async () => {
+  const prefix = `${unique()}/`;
+  const streams = connect(server.config);
+  await streams.createFeed(prefix);
+  const request = FLAVOURS.sseResponse(streams, { after: "now" });
+  const slow = (await request({ prefix })).body.pipeThrough(new TextDecoderStream());
+  const chunks = slow.values();
+  let text = (await chunks.next()).value;
+  await server.append(`${prefix}a`, "x".repeat(500_000));
+  while (!text.includes("xxx")) text += (await chunks.next()).value;
+  await server.rows("SELECT stream_trim($1, 2)", `${prefix}a`);
+  // These stalled followers push the entry out of memory.
+  for (const name of range(12).map(() => unique())) {
+    await server.append(name, ...range(4).map(() => "y".repeat(1e6)));
+    await streams.follow(name).next();
+  }
+  for await (const chunk of chunks) text += chunk;
+  assert.match(text, /"data":"x+$/);
+  const [, id] = text.match(/^event: start\nid: (\d+)/m);
+  await listen(await request({ prefix }, after(id)))(/"seq":1,"removed":true}\n\n/);
 });
 
 test("a web Response ends when its request is aborted", async () => {

@@ -1,7 +1,7 @@
 /* One follower's place in a stream, and the rows that have been read for it. */
 import { type ErrorFields, StreamError } from "../errors.js";
 import { type Check, checkOptions, checkSeq, isPlainObject, wrongType } from "../input/checks.js";
-import type { EntryRow } from "./entry.js";
+import { type Entry, type EntryRow, entryOf } from "./entry.js";
 import type { Batch, ReadAhead } from "./read-ahead.js";
 
 /** After this seq; null for the oldest entry kept; what comes from now on; or the last N. */
@@ -21,7 +21,8 @@ export const checkStart: Check<Exclude<Start, "now">> = (value, name) => {
 };
 
 export class Cursor {
-  readonly stream: string;
+  /** The stream's name, or in a PrefixCursor the prefix. */
+  readonly name: string;
   /** For a start that is relative to the head, the number of entries before it. */
   readonly last: number | null;
   /** The seq of the last entry taken, or null before the oldest entry kept. */
@@ -50,9 +51,9 @@ export class Cursor {
   #batch: Batch | undefined;
   #index = 0;
 
-  constructor(stream: string, start: Exclude<Start, "now">, streamId: number | null = null) {
+  constructor(name: string, start: Exclude<Start, "now">, streamId: number | null = null) {
     const relative = typeof start === "object" && start !== null;
-    this.stream = stream;
+    this.name = name;
     this.last = relative ? start.last : null;
     this.after = relative ? null : start;
     this.streamId = streamId;
@@ -63,29 +64,66 @@ export class Cursor {
     return this.#batch?.rows[this.#index];
   }
 
+  /** Whether its reads leave out removed rows.  One call reads only cursors that agree on this. */
+  get skipsRemoved(): boolean {
+    return false;
+  }
+
+  /** The cursor for a wait in SQL. */
+  get waitsAfter(): number | null {
+    return this.after;
+  }
+
+  /** Whether one read answers both this cursor and another of the same name. */
+  sharesPlace(other: this): boolean {
+    return this.after === other.after && this.streamId === other.streamId;
+  }
+
+  entryOf(row: EntryRow): Entry {
+    return entryOf(row);
+  }
+
+  /** Whether this row is the follower's last. */
+  endsWith(row: EntryRow): boolean {
+    return row[4] !== null;
+  }
+
+  errorOf(cause: ErrorFields): StreamError {
+    return new StreamError(this.name, cause);
+  }
+
+  /** The cursor that a row leaves behind. */
+  protected placeOf(row: EntryRow): number {
+    return Number(row[1]);
+  }
+
+  /** Learn from a batch's first row.  If the batch is dropped, the next read gives it or fails. */
+  protected noteFirst([, seq, , , , , streamId]: EntryRow): void {
+    this.after ??= Number(seq) - 1;
+    this.streamId = Number(streamId);
+  }
+
   /** Move past the next row. */
   advance(): void {
-    this.after = Number(this.row?.[1]);
+    if (this.row) this.after = this.placeOf(this.row);
     this.#index++;
     if (!this.row) this.releaseRows();
   }
 
   /** Answer the request with rows. */
   receive(readAhead: ReadAhead, batch: Batch): void {
-    const [, seq, , , , , streamId] = batch.rows[0];
     this.#readAhead = readAhead;
     this.#batch = batch;
     this.#index = 0;
-    // If the batch is dropped, the next read has to give the same first entry or fail.
-    this.after ??= Number(seq) - 1;
-    this.streamId = Number(streamId);
+    // Another reader's reply may have pushed the batch out already.
+    if (this.row) this.noteFirst(this.row);
     this.request?.resolve();
     this.request = undefined;
   }
 
   /** Answer the request with an error. */
   fail(cause: ErrorFields): void {
-    this.request?.reject(new StreamError(this.stream, cause));
+    this.request?.reject(this.errorOf(cause));
     this.request = undefined;
   }
 
@@ -93,13 +131,4 @@ export class Cursor {
     if (this.#batch) this.#readAhead?.release(this.#batch);
     this.#batch = undefined;
   }
-}
-
-/** Three parallel arrays: the names, the seqs and the ids. */
-export function argumentsOf(cursors: Cursor[]): unknown[] {
-  return [
-    cursors.map((cursor) => cursor.stream),
-    cursors.map((cursor) => cursor.after),
-    cursors.map((cursor) => cursor.streamId),
-  ];
 }

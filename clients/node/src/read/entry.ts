@@ -10,6 +10,14 @@ export interface Entry {
   streamId: number;
 }
 
+/** A row under a prefix.  Only one of the kind "entry" has a payload or an end status. */
+export interface FeedEntry extends Entry {
+  /** Its place in the feed's order, and the cursor to go on from. */
+  feedSeq: number;
+  /** "deleted" is a stream's deletion, and "removed" an entry that was gone before it was read. */
+  kind: "entry" | "deleted" | "removed";
+}
+
 /** The values of ENTRY_COLUMNS, and of any columns that a query adds. */
 export type EntryRow = [
   stream: string,
@@ -39,6 +47,19 @@ export function entryOf(row: EntryRow): Entry {
     createdAt: new Date(Number(row[5])),
     streamId: Number(row[6]),
   };
+}
+
+/** The select list for any function that has the columns of stream_read_feed. */
+export const FEED_COLUMNS = `${ENTRY_COLUMNS}, feed_seq, kind`;
+
+export const feedSeqOf = (row: EntryRow): number => Number(row[7]);
+export const kindOf = (row: EntryRow) => row[8] as FeedEntry["kind"];
+
+export function feedEntryOf(row: EntryRow): FeedEntry {
+  const entry = entryOf(row) as FeedEntry;
+  entry.feedSeq = feedSeqOf(row);
+  entry.kind = kindOf(row);
+  return entry;
 }
 
 /** Whether an end status means that the answer broke off, so that its text is not whole. */

@@ -8,7 +8,6 @@ import { fieldsOf, PermanentError, StreamError } from "../errors.js";
 import {
   type Check,
   checkBoolean,
-  checkName,
   checkOptions,
   checkStreamId,
   checkString,
@@ -16,9 +15,11 @@ import {
 } from "../input/checks.js";
 import { checkMs, type Milliseconds } from "../input/duration.js";
 import { within } from "../timing.js";
-import { Cursor, checkStart, type Start } from "./cursor.js";
+import { type Cursor, checkStart, type Start } from "./cursor.js";
 import type { EntryRow } from "./entry.js";
-import type { Reader } from "./reader.js";
+import { type EventFormat, prefixFormat, streamFormat } from "./event-formats.js";
+import { prefixOf } from "./prefix-cursor.js";
+import type { Reader, Readers } from "./reader.js";
 
 export interface SseOptions {
   /** Where to start if there is no Last-Event-ID.  Default: the oldest entry kept. */
@@ -62,19 +63,17 @@ const SSE_OPTIONS = {
 };
 
 const COMMENT = ":\n\n";
-/** The id of a position in a stream that did not exist yet. */
-const BEFORE_CREATION = "0:0";
 /** The most characters of an entry to encode at once, and about as many for one write. */
 const SLICE = 16_384;
 
 /** An EventSource gives up for good on any status but 200, so an outage must not get another. */
 const FIRST_LOOK_MS = 1000;
-const STATUSES: Record<string, number> = { ST003: 410, ST004: 204, 42501: 403 };
+const STATUSES: Record<string, number> = { ST003: 410, ST004: 204, 42501: 403, 42704: 404 };
 
 export class Events {
   #reader: Reader;
+  #format: EventFormat;
   #cursor: Cursor;
-  #lastEventId = "";
   #mustExist = false;
   #raw = false;
   #keepAliveMs = 15_000;
@@ -89,60 +88,53 @@ export class Events {
   #state: "new" | "opened" | "started" | "ended" = "new";
   /** How much of the next row's payload has been sent. */
   #offset = 0;
+  /** What identifies the row that has been sent in part. */
+  #unfinished = "";
+  /** The cursor's place when the browser last learnt it. */
+  #toldAfter: number | null = null;
   #keepAlive: NodeJS.Timeout | undefined;
   #waiting = false;
 
   /** Starts to read.  header is the request's Last-Event-ID. */
-  constructor(reader: Reader, stream: string, header: unknown, options: unknown) {
-    this.#reader = reader;
+  constructor(readers: Readers, target: unknown, header: unknown, options: unknown) {
+    const prefix = prefixOf(target);
+    let refusal: StreamError | undefined;
+    this.#reader = prefix === undefined ? readers.streams : readers.prefixes;
     try {
-      this.#cursor = this.#configure(stream, header, options);
-      this.#firstLook = this.#look();
+      this.#format = this.#configure(target, prefix, header, options);
     } catch (error) {
       if (!(error instanceof PermanentError)) throw error;
-      this.#cursor = new Cursor(stream, null);
-      this.#firstLook = Promise.resolve();
-      this.#refuse(new StreamError(stream, fieldsOf(error)));
+      this.#format = streamFormat("", "", {});
+      refusal = new StreamError(prefix ?? String(target), fieldsOf(error));
     }
+    this.#cursor = this.#format.cursor;
+    this.#firstLook = refusal ? Promise.resolve(this.#refuse(refusal)) : this.#look();
   }
 
-  /** Take the options, and return the cursor to start from. */
-  #configure(stream: string, header: unknown, given: unknown): Cursor {
+  /** Take the options, and return the format, which has the cursor to start from. */
+  #configure(target: unknown, prefix: string | undefined, header: unknown, given: unknown) {
     const options = checkOptions("sse", given, SSE_OPTIONS);
-    const { after = null, streamId, retryMs } = options;
-    checkName(stream);
-    if (options.raw && typeof after === "object" && after?.last === 0) {
-      throw new TypeError('a raw response cannot begin at "now", as it has no start event');
-    }
-    this.#lastEventId = String(header || options.lastEventId || "").trim();
+    const lastEventId = String(header || options.lastEventId || "").trim();
     this.#mustExist = options.mustExist ?? false;
     this.#raw = options.raw ?? false;
     this.#keepAliveMs = options.keepAliveMs ?? this.#keepAliveMs;
-    this.#retry = retryMs === undefined ? "" : `retry: ${retryMs}\n`;
-
-    if (!this.#lastEventId) return new Cursor(stream, after, streamId);
-    if (this.#lastEventId === BEFORE_CREATION) return new Cursor(stream, 0, streamId);
-    const [, id, seq] = this.#lastEventId.match(/^([1-9]\d{0,14}):(\d{1,15})$/) ?? [];
-    if (!id) throw new PermanentError("22023", "the Last-Event-ID is not valid");
-    if (streamId && streamId !== Number(id)) {
-      throw new PermanentError("ST004", "the Last-Event-ID is from another stream");
-    }
-    return new Cursor(stream, Number(seq), Number(id));
+    this.#retry = options.retryMs === undefined ? "" : `retry: ${options.retryMs}\n`;
+    if (prefix === undefined) return streamFormat(target, lastEventId, options);
+    return prefixFormat(prefix, lastEventId, options);
   }
 
   /** Read once, and set the status from what that shows. */
   async #look(): Promise<void> {
     const cursor = this.#cursor;
-    cursor.wantsPosition = cursor.after === null && cursor.last !== 0 && !this.#raw;
     try {
       await new Promise<void>((resolve, reject) => {
         cursor.onIdle = resolve;
         this.#reader.fill(cursor).then(resolve, reject);
       });
       if (this.#mustExist && cursor.checked && cursor.streamId === null) {
-        throw new StreamError(cursor.stream, { code: "ST004", message: "it does not exist" });
+        throw new StreamError(cursor.name, { code: "ST004", message: "it does not exist" });
       }
-      this.#status = cursor.row && this.#isNeedlessEnd(cursor.row) ? 204 : 200;
+      this.#status = cursor.row && this.#format.isNeedlessEnd(cursor.row) ? 204 : 200;
     } catch (error) {
       this.#refuse(error as StreamError);
     }
@@ -158,12 +150,7 @@ export class Events {
     else if (code === "ST004" && missing) this.#status = 404;
     else this.#status = code.startsWith("22") ? 400 : (STATUSES[code] ?? 500);
     // A rejection would end a process whose route ignores the promise, so the error is logged.
-    if (this.#status === 500) console.error("pg-streams:", error);
-  }
-
-  /** Whether a row is an end entry that the browser has already, or that it is not to get. */
-  #isNeedlessEnd([, seq, , , endStatus, , streamId]: EntryRow): boolean {
-    return endStatus !== null && (this.#raw || this.#lastEventId === `${streamId}:${seq}`);
+    if (this.#status === 500 || code === "42704") console.error("pg-streams:", error);
   }
 
   /** The HTTP status.  If the database is slow it is 200, and a refusal becomes an event. */
@@ -181,7 +168,7 @@ export class Events {
       if (!startsNow) return this.#takeRetry() + COMMENT;
     }
     this.#keepAlive ??= setInterval(() => {
-      if (this.#waiting && this.#offset === 0) send(COMMENT);
+      if (this.#waiting && this.#offset === 0) send(this.#signOfLife());
     }, this.#keepAliveMs).unref();
     this.#waiting = true;
     try {
@@ -208,9 +195,17 @@ export class Events {
     while (this.#state !== "ended" && !cursor.abandoned) {
       const text = this.#encodeRows();
       if (text) return text;
+      this.#toldAfter = cursor.after;
       if (this.#state === "started") await this.#reader.fill(cursor);
     }
     return null;
+  }
+
+  /** A quiet prefix's cursor moves with its feed.  The browser's has to, or it would expire. */
+  #signOfLife(): string {
+    if (this.#state !== "started" || this.#cursor.after === this.#toldAfter) return COMMENT;
+    this.#toldAfter = this.#cursor.after;
+    return this.#startEvent();
   }
 
   #takeRetry(): string {
@@ -224,20 +219,17 @@ export class Events {
    * reconnects before the first entry.  It needs data, or Firefox ignores the id.
    */
   #startEvent(): string {
-    const { streamId, after, oldestPosition, row } = this.#cursor;
-    // A start at the end entry stands before it, since the end event is still to come.
-    const seq = Math.min(after ?? oldestPosition, row ? Number(row[1]) - 1 : Infinity);
-    const data = JSON.stringify({ exists: streamId !== null });
-    return `event: start\nid: ${streamId ?? 0}:${seq}\n${this.#takeRetry()}data: ${data}\n\n`;
+    const { id, exists } = this.#format.start();
+    return `event: start\nid: ${id}\n${this.#takeRetry()}data: {"exists":${exists}}\n\n`;
   }
 
   /** Encode the cursor's rows, until there are no more or the text is long enough. */
   #encodeRows(): string {
     let text = "";
     for (let row = this.#cursor.row; row && text.length < SLICE; row = this.#cursor.row) {
-      if (row[4] !== null) {
+      if (this.#cursor.endsWith(row)) {
         this.#state = "ended";
-        if (this.#isNeedlessEnd(row)) break;
+        if (this.#format.isNeedlessEnd(row)) break;
       }
       text += this.#encodeSlice(row);
     }
@@ -245,11 +237,14 @@ export class Events {
   }
 
   /** Encode the next slice of a row's event, and move the cursor if that completes it. */
-  #encodeSlice([, seq, data, base64, endStatus, , streamId]: EntryRow): string {
+  #encodeSlice(row: EntryRow): string {
+    const [, , data, base64, endStatus] = row;
+    const [before, after] = this.#format.frame(row);
     const payload = data ?? base64 ?? endStatus ?? "";
     const raw = this.#raw && data !== null;
-    const quote = raw ? "" : '"';
     const from = this.#offset;
+    // A row that was dropped from memory is read again, and may have been removed or erased.
+    if (from > 0 && this.#unfinished !== before + payload.length) throw new Error("it has changed");
     let to = from + SLICE;
     // Neither a surrogate pair nor a CR LF may be split.
     if (to < payload.length && /[\ud800-\udbff].|\r\n/sy.test(payload.slice(to - 1, to + 1))) to++;
@@ -260,14 +255,14 @@ export class Events {
     else if (base64 !== null) text = slice.replaceAll("\n", "");
     else text = JSON.stringify(slice).slice(1, -1);
 
-    if (from === 0) {
-      const type = data !== null ? "" : `event: ${base64 !== null ? "bytes" : "end"}\n`;
-      text = `id: ${streamId}:${seq}\n${type}data: ${quote}${text}`;
-    }
+    if (from === 0) text = before + text;
     this.#offset = to < payload.length ? to : 0;
-    if (this.#offset > 0) return text;
+    if (this.#offset > 0) {
+      this.#unfinished = before + payload.length;
+      return text;
+    }
     this.#cursor.advance();
-    return `${text}${quote}\n\n`;
+    return `${text}${after}\n\n`;
   }
 
   close(): void {

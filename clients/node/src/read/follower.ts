@@ -1,9 +1,16 @@
-/* The two ways in which an application follows a stream: entry by entry, or as one text. */
+/* The two ways in which an application follows: entry by entry, or a stream as one text. */
 import { type ErrorFields, fieldsOf, PermanentError, StreamError } from "../errors.js";
-import { checkName, checkOptions, checkSignal, checkStreamId } from "../input/checks.js";
+import {
+  checkName,
+  checkOptions,
+  checkSignal,
+  checkStreamId,
+  checkString,
+} from "../input/checks.js";
 import { Cursor, checkStart } from "./cursor.js";
-import { type Entry, entryOf, isUnfinished } from "./entry.js";
-import type { Reader } from "./reader.js";
+import { type Entry, type EntryRow, isUnfinished } from "./entry.js";
+import { PrefixCursor, prefixOf, refuseForPrefix } from "./prefix-cursor.js";
+import type { Reader, Readers } from "./reader.js";
 
 export interface FollowOptions {
   /** Of the entry that the seq came from, so that a reused name is noticed. */
@@ -14,7 +21,7 @@ export interface FollowOptions {
 const FOLLOW_OPTIONS = { streamId: checkStreamId, signal: checkSignal };
 
 /**
- * Iterates over a stream's entries.
+ * Iterates over the entries of a stream or a prefix.
  *
  * This is no generator function, for two reasons.  A generator's return() waits for
  * the next entry, which may never come.  And a suspended generator keeps the last
@@ -29,15 +36,24 @@ export class Follower implements AsyncGenerator<Entry, void, void> {
   #finished = false;
   #onAbort = () => this.#reader.abandon(this.cursor);
 
-  constructor(reader: Reader, call: string, stream: string, start: unknown, options: unknown) {
-    this.#reader = reader;
+  constructor(readers: Readers, call: string, target: unknown, start: unknown, options: unknown) {
+    const prefix = prefixOf(target);
+    this.#reader = prefix === undefined ? readers.streams : readers.prefixes;
     try {
       const { streamId, signal } = checkOptions(call, options, FOLLOW_OPTIONS);
-      this.cursor = new Cursor(checkName(stream), checkStart(start, "the start"), streamId);
       this.#signal = signal;
+      if (prefix === undefined) {
+        this.cursor = new Cursor(checkName(target), checkStart(start, "the start"), streamId);
+      } else {
+        refuseForPrefix({ streamId });
+        this.cursor = PrefixCursor.from(prefix, start);
+      }
     } catch (error) {
       if (!(error instanceof PermanentError)) throw error;
-      this.cursor = new Cursor(stream, null);
+      this.cursor = new (prefix === undefined ? Cursor : PrefixCursor)(
+        prefix ?? String(target),
+        null,
+      );
       this.#refusal = fieldsOf(error);
     }
   }
@@ -46,9 +62,9 @@ export class Follower implements AsyncGenerator<Entry, void, void> {
     const { cursor } = this;
     try {
       while (!this.#finished) {
-        if (this.#refusal) throw new StreamError(cursor.stream, this.#refusal);
+        if (this.#refusal) throw cursor.errorOf(this.#refusal);
         this.#signal?.throwIfAborted();
-        if (cursor.row) return { done: false, value: this.#take(entryOf(cursor.row)) };
+        if (cursor.row) return { done: false, value: this.#take(cursor.row) };
         // Adding the same listener again does nothing.
         this.#signal?.addEventListener("abort", this.#onAbort);
         await this.#reader.fill(cursor);
@@ -60,10 +76,10 @@ export class Follower implements AsyncGenerator<Entry, void, void> {
     return { done: true, value: undefined };
   }
 
-  #take(entry: Entry): Entry {
+  #take(row: EntryRow): Entry {
     this.cursor.advance();
-    if (entry.endStatus !== null) this.#finish();
-    return entry;
+    if (this.cursor.endsWith(row)) this.#finish();
+    return this.cursor.entryOf(row);
   }
 
   #finish(): void {
@@ -92,8 +108,8 @@ export class Follower implements AsyncGenerator<Entry, void, void> {
 }
 
 /** Wait for a stream's end, and give all its text.  Bytes are read as UTF-8. */
-export async function textOf(reader: Reader, stream: string, options: unknown): Promise<string> {
-  const follower = new Follower(reader, "text", stream, 0, options);
+export async function textOf(readers: Readers, stream: string, options: unknown): Promise<string> {
+  const follower = new Follower(readers, "text", checkString(stream, "the name"), 0, options);
   const { cursor } = follower;
   cursor.onIdle = () => {
     if (cursor.streamId === null) cursor.fail({ code: "ST004", message: "it does not exist" });

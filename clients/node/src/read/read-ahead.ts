@@ -8,7 +8,7 @@
  */
 import type { EntryRow } from "./entry.js";
 
-/** Rows of one stream, shared by the followers that were at the same place. */
+/** Rows of one stream or prefix, shared by the followers that were at the same place. */
 export interface Batch {
   /** Emptied when the batch is dropped. */
   rows: EntryRow[];
@@ -17,7 +17,9 @@ export interface Batch {
   cursors: number;
 }
 
-/** Eight replies of the reader's, so that followers that are at work seldom lose a batch. */
+/** A reply for streams ends at this many bytes.  On a slow link, all followers wait for it. */
+export const REPLY_BYTES = 4 << 20;
+/** Eight such replies, so that followers that are at work seldom lose a batch. */
 const MAX_SIZE = 32 << 20;
 /** The bytes of memory that a row takes beside its payload. */
 const ROW_OVERHEAD = 256;

@@ -1,9 +1,10 @@
 /*
- * Serves any number of followers over one connection.
+ * Serves any number of followers over one connection.  A client has one reader for
+ * streams and one for prefixes, which differ in their Source.
  *
  * A follower that has run out of entries files its cursor and sleeps.  One loop
  * answers the cursors that are due with a single call.  A cursor is due when it is
- * new, when its stream is announced, after a reconnect and at every fallback poll.
+ * new, when its name is announced, after a reconnect and at every fallback poll.
  * Nothing is read for a follower that has not asked, so a slow one leaves its
  * entries in the database.
  *
@@ -17,10 +18,13 @@ import type pg from "pg";
 import { type Database, pidOf, socketOf } from "../database/database.js";
 import { type ErrorFields, isPermanent, sqlstateOf } from "../errors.js";
 import { backoff, Condition, pause } from "../timing.js";
-import { argumentsOf, type Cursor } from "./cursor.js";
-import { ENTRY_COLUMNS, type EntryRow } from "./entry.js";
-import { ReadAhead, sizeOf } from "./read-ahead.js";
+import type { Cursor } from "./cursor.js";
+import type { PrefixCursor } from "./prefix-cursor.js";
+import { PrefixSource } from "./prefix-source.js";
+import { REPLY_BYTES, ReadAhead, sizeOf } from "./read-ahead.js";
+import type { Answer, Occasion, Session, Source } from "./source.js";
 import { SqlWaits } from "./sql-waits.js";
+import { StreamSource } from "./stream-source.js";
 
 export interface ReaderOptions {
   pollMs: number;
@@ -28,9 +32,7 @@ export interface ReaderOptions {
   listen: boolean | undefined;
 }
 
-/** A reply ends once it has this many bytes.  On a slow link, all followers wait for it. */
-const REPLY_BYTES = 4 << 20;
-/** The most rows in a reply, unless more streams than this are read. */
+/** The most rows in a reply, unless more names than this are read. */
 const REPLY_ROWS = 50_000;
 /**
  * Followers that are served in one turn of the event loop.  Under load they had
@@ -39,52 +41,54 @@ const REPLY_ROWS = 50_000;
 const SERVED_PER_TURN = 64;
 const CLOSED = { message: "the reader is closed" };
 
-/** The server gives only the SQLSTATE for a cursor that it refuses. */
-const REASONS: Record<string, string> = {
-  ST003: "entries after the cursor were trimmed",
-  ST004: "it was deleted, or the cursor is past its end",
-  42501: "permission denied",
-  22023: "the cursor is not valid",
-  "22P05": "its next entry has no form in UTF-8",
-};
+/** A client's readers.  Each connects when it is first used. */
+export interface Readers {
+  streams: Reader;
+  prefixes: Reader<PrefixCursor>;
+}
 
-/** The places of the columns that a read adds to those of an entry. */
-const ERROR = 7;
-const OWED = 8;
+export function newReaders(database: Database, options: ReaderOptions): Readers {
+  const readAhead = new ReadAhead();
+  return {
+    streams: new Reader(database, options, readAhead, new StreamSource()),
+    prefixes: new Reader(database, options, readAhead, new PrefixSource()),
+  };
+}
 
-export class Reader {
+export class Reader<C extends Cursor = Cursor> {
   #database: Database;
   #options: ReaderOptions;
+  #readAhead: ReadAhead;
+  #source: Source<C>;
   #pool: pg.Pool;
-  #waits: SqlWaits;
-  #readAhead = new ReadAhead();
-  /** The cursors that have asked for rows, by stream. */
-  #waiting = new Map<string, Set<Cursor>>();
-  #due = new Set<Cursor>();
+  #waits: SqlWaits<C>;
+  /** The cursors that have asked for rows, by name. */
+  #waiting = new Map<string, Set<C>>();
+  #due = new Set<C>();
   #changed = new Condition();
   #running = false;
   #closed = false;
   #failures = 0;
-  /** Whether the database has stream_read_bounded, which it lacks until it is updated to 0.3.0. */
-  #bounded = false;
-  /** The most streams for the next call.  It falls when replies have no room for them all. */
-  #streamsPerRead = Infinity;
-  /** The most entries for a stream.  It falls when entries are dropped before they are taken. */
+  /** The most names for the next call.  It falls when replies have no room for them all. */
+  #namesPerRead = Infinity;
+  /** The most entries for a name.  It falls when entries are dropped before they are taken. */
   #entriesPerRead: number;
 
-  constructor(database: Database, options: ReaderOptions) {
+  constructor(database: Database, options: ReaderOptions, readAhead: ReadAhead, source: Source<C>) {
     this.#database = database;
     this.#options = options;
+    this.#readAhead = readAhead;
+    this.#source = source;
     this.#entriesPerRead = options.batch;
     this.#pool = database.pool(1);
-    this.#waits = new SqlWaits(database, {
+    this.#waits = new SqlWaits(database, source, {
       idle: () => this.#cursors().filter((cursor) => !this.#due.has(cursor)),
-      wake: (streams) => this.#markDue(streams),
+      wake: (names) => this.#markDue(names),
     });
   }
 
   /** Wait until a cursor that has no row has got some, or is abandoned. */
-  fill(cursor: Cursor): Promise<void> {
+  fill(cursor: C): Promise<void> {
     if (cursor.request) return cursor.request.promise;
     if (cursor.abandoned) return Promise.resolve();
     cursor.releaseRows();
@@ -97,7 +101,7 @@ export class Reader {
     if (this.#closed) {
       cursor.fail(CLOSED);
     } else {
-      this.#waiting.set(cursor.stream, (this.#waiting.get(cursor.stream) ?? new Set()).add(cursor));
+      this.#waiting.set(cursor.name, (this.#waiting.get(cursor.name) ?? new Set<C>()).add(cursor));
       this.#due.add(cursor);
       this.#changed.wakeAll();
       if (!this.#running) this.#run();
@@ -105,7 +109,7 @@ export class Reader {
     return promise;
   }
 
-  abandon(cursor: Cursor): void {
+  abandon(cursor: C): void {
     cursor.abandoned = true;
     cursor.releaseRows();
     this.#remove(cursor);
@@ -126,16 +130,16 @@ export class Reader {
   }
 
   /** Take a cursor off the lists.  Returns whether it was still waiting. */
-  #remove(cursor: Cursor): boolean {
-    const peers = this.#waiting.get(cursor.stream);
+  #remove(cursor: C): boolean {
+    const peers = this.#waiting.get(cursor.name);
     if (!peers?.delete(cursor)) return false;
-    if (peers.size === 0) this.#waiting.delete(cursor.stream);
+    if (peers.size === 0) this.#waiting.delete(cursor.name);
     this.#due.delete(cursor);
     this.#waits.forget(cursor);
     return true;
   }
 
-  #fail(cursor: Cursor, cause: ErrorFields): void {
+  #fail(cursor: C, cause: ErrorFields): void {
     if (this.#remove(cursor)) cursor.fail(cause);
   }
 
@@ -143,13 +147,13 @@ export class Reader {
     for (const cursor of this.#cursors()) this.#fail(cursor, cause);
   }
 
-  #cursors(): Cursor[] {
+  #cursors(): C[] {
     return [...this.#waiting.values()].flatMap((peers) => [...peers]);
   }
 
-  #markDue(streams: Iterable<string>): void {
-    for (const stream of streams) {
-      for (const cursor of this.#waiting.get(stream) ?? []) this.#due.add(cursor);
+  #markDue(names: Iterable<string>): void {
+    for (const name of names) {
+      for (const cursor of this.#waiting.get(name) ?? []) this.#due.add(cursor);
     }
     this.#changed.wakeAll();
   }
@@ -173,19 +177,24 @@ export class Reader {
   /** Answer followers on one connection, until it fails or has long had no follower. */
   async #serve(client: pg.PoolClient): Promise<void> {
     let lost: Error | undefined;
-    let checkVersion = false;
+    let occasion: Occasion = "connect";
     const poll = setInterval(() => {
-      checkVersion = !this.#bounded;
+      if (occasion === "news") occasion = "poll";
       this.#markDue(this.#waiting.keys());
     }, this.#options.pollMs).unref();
     client.on("error", (error) => {
       lost ??= error;
       this.#changed.wakeAll();
     });
-    client.on("notification", ({ payload = "" }) => this.#markDue(payload.split("\n")));
+    client.on("notification", ({ payload = "" }) =>
+      this.#markDue(this.#source.concerned(payload, this.#waiting)),
+    );
     try {
       const schema = await this.#database.schema(client);
-      await this.#checkVersion(client, schema);
+      const session: Session = {
+        schema,
+        query: (text, values) => this.#database.query(client, text, values),
+      };
       const listening = await this.#listen(client, schema);
       // Reading after LISTEN finds whatever was committed while nobody listened.
       this.#markDue(this.#waiting.keys());
@@ -193,10 +202,10 @@ export class Reader {
         if (lost) throw lost;
         const waited = !listening && (await this.#waits.wait(client, schema, this.#due.size > 0));
         if (this.#due.size > 0) {
-          if (checkVersion) await this.#checkVersion(client, schema);
-          checkVersion = false;
-          await this.#check(client, schema, this.#unchecked());
-          await this.#read(client, schema, this.#takeDue());
+          const prepared = this.#source.prepare(session, this.#due, occasion);
+          occasion = "news";
+          await this.#check(session, await prepared);
+          await this.#read(session, this.#takeDue());
           this.#failures = 0;
         } else if (this.#waiting.size === 0) {
           if (!(await this.#linger(client, () => lost !== undefined))) return;
@@ -233,12 +242,6 @@ export class Reader {
     return this.#waiting.size > 0;
   }
 
-  async #checkVersion(client: pg.PoolClient, schema: string): Promise<void> {
-    const name = `${schema}.stream_read_bounded`;
-    const [[found]] = await this.#database.query(client, "SELECT to_regproc($1)", [name]);
-    this.#bounded = found !== null;
-  }
-
   /** LISTEN, if notifications would arrive and the role may.  Returns whether it did. */
   async #listen(client: pg.PoolClient, schema: string): Promise<boolean> {
     // Calling a function loads the library, which defines the setting.
@@ -258,57 +261,31 @@ export class Reader {
     }
   }
 
-  #unchecked(): Cursor[] {
-    return [...this.#due].filter((cursor) => !cursor.checked);
-  }
-
-  /**
-   * Try new followers' arguments, where bad ones cannot fail the others, and turn
-   * relative starts into seqs.  This also learns each streamId, so that a name that is
-   * deleted and used again is noticed even before the first entry.
-   */
-  async #check(client: pg.PoolClient, schema: string, cursors: Cursor[]): Promise<void> {
+  /** Check cursors, so that bad ones fail alone. */
+  async #check(session: Session, cursors: C[]): Promise<void> {
     if (cursors.length === 0) return;
     try {
-      const rows = await this.#database.query<(string | null)[]>(
-        client,
-        `SELECT (SELECT stream_id FROM ${schema}.stream_info(name)),
-                CASE WHEN last = 0 THEN ${schema}.stream_head(name)
-                     WHEN last > 0
-                     THEN (SELECT min(seq) - 1 FROM ${schema}.stream_read_last(name, last)) END,
-                CASE WHEN wanted THEN ${schema}.stream_cursor_at(name, '-infinity') END
-           FROM unnest($1::text[], $2::int[], $3::bool[]) AS asked(name, last, wanted)`,
-        [
-          cursors.map((cursor) => cursor.stream),
-          cursors.map((cursor) => cursor.last),
-          cursors.map((cursor) => cursor.wantsPosition),
-        ],
-      );
-      cursors.forEach((cursor, index) => {
-        const [streamId, start, oldestPosition] = rows[index];
-        if (streamId !== null) cursor.streamId ??= Number(streamId);
-        if (start !== null) cursor.after = Number(start);
-        cursor.oldestPosition = Number(oldestPosition);
-        cursor.exists = streamId !== null;
-        cursor.checked = true;
-      });
+      await this.#source.check(session, cursors);
     } catch (error) {
       if (!isPermanent(error)) throw error;
       if (cursors.length === 1) return this.#fail(cursors[0], error);
-      for (const half of halves(cursors)) await this.#check(client, schema, half);
+      for (const half of halves(cursors)) await this.#check(session, half);
     }
   }
 
-  /** Pick one place in each stream, oldest request first.  Cursors at that place share it. */
-  #takeDue(): Cursor[][] {
-    const groups = new Map<string, Cursor[]>();
+  /** Pick one place for each name, oldest request first.  Cursors at that place share it. */
+  #takeDue(): C[][] {
+    const groups = new Map<string, C[]>();
+    let first: C | undefined;
     for (const cursor of this.#due) {
       if (!cursor.checked) continue;
-      const group = groups.get(cursor.stream);
+      first ??= cursor;
+      if (cursor.skipsRemoved !== first.skipsRemoved) continue;
+      const group = groups.get(cursor.name);
       if (!group) {
-        if (groups.size >= this.#streamsPerRead) continue;
-        groups.set(cursor.stream, [cursor]);
-      } else if (group[0].after === cursor.after && group[0].streamId === cursor.streamId) {
+        if (groups.size >= this.#namesPerRead) continue;
+        groups.set(cursor.name, [cursor]);
+      } else if (group[0].sharesPlace(cursor)) {
         group.push(cursor);
       } else {
         continue;
@@ -318,49 +295,40 @@ export class Reader {
     return [...groups.values()];
   }
 
-  async #read(client: pg.PoolClient, schema: string, groups: Cursor[][]): Promise<void> {
+  async #read(session: Session, groups: C[][]): Promise<void> {
     if (groups.length === 0) return;
     const entries = Math.min(this.#entriesPerRead, Math.ceil(REPLY_ROWS / groups.length));
-    // The server's statement_timeout counts the time for sending, so ask for less after a failure.
-    const bytes = REPLY_BYTES >> Math.min(2 * this.#failures, 20);
-    const source = this.#bounded
-      ? `owed FROM ${schema}.stream_read_bounded($1, $2, $4, ${bytes}, false, $3)`
-      : `false FROM ${schema}.stream_read_many($1, $2, $4, '0', false, $3)`;
     try {
-      const rows = await this.#database.query<EntryRow>(
-        client,
-        `SELECT ${ENTRY_COLUMNS}, error, ${source}`,
-        [...argumentsOf(groups.map((group) => group[0])), entries],
-      );
-      await this.#distribute(rows, groups);
+      const answers = await this.#source.read(session, groups, entries, this.#failures);
+      await this.#distribute(answers, groups);
     } catch (error) {
-      // A data exception, as for an entry that is no valid UTF-8, fails its own followers alone.
-      if (!isPermanent(error) || !error.code?.startsWith("22")) throw error;
+      if (!isPermanent(error) || !this.#source.mayBeOneCursors(error)) throw error;
       if (groups.length === 1) for (const cursor of groups[0]) this.#fail(cursor, error);
-      else for (const half of halves(groups)) await this.#read(client, schema, half);
+      else for (const half of halves(groups)) await this.#read(session, half);
     }
   }
 
-  /** Hand a reply to the cursors that it was read for. */
-  async #distribute(reply: EntryRow[], groups: Cursor[][]): Promise<void> {
-    const dropped = this.#readAhead.makeRoom(sizeOf(reply));
+  /** Hand a read's answers to the cursors that it was made for. */
+  async #distribute(answers: Answer[], groups: C[][]): Promise<void> {
+    const size = answers.filter(Array.isArray).reduce((sum, rows) => sum + sizeOf(rows), 0);
+    const dropped = this.#readAhead.makeRoom(size);
     const entries = dropped ? Math.ceil(this.#entriesPerRead / 2) : this.#entriesPerRead + 1;
     this.#entriesPerRead = Math.min(entries, this.#options.batch);
 
-    const byStream = rowsByStream(reply);
-    const owed: Cursor[][] = [];
+    const owed: C[][] = [];
     let served = 0;
-    for (const group of groups) {
-      const rows = byStream.get(group[0].stream);
-      const code = rows?.[0]?.[ERROR];
-      if (!rows) {
+    for (const [index, group] of groups.entries()) {
+      const answer = answers[index];
+      if (answer === "idle") {
         for (const cursor of group) cursor.onIdle?.();
-      } else if (rows.length === 0) {
+      } else if (answer === "owed") {
         owed.push(group);
-      } else if (code) {
-        for (const cursor of group) this.#fail(cursor, { code, message: REASONS[code] ?? code });
+      } else if (answer === "moved") {
+        for (const cursor of group) if (cursor.request) this.#due.add(cursor);
+      } else if (!Array.isArray(answer)) {
+        for (const cursor of group) this.#fail(cursor, answer);
       } else {
-        const batch = this.#readAhead.add(rows, group.length);
+        const batch = this.#readAhead.add(answer, group.length);
         for (const cursor of group) {
           if (this.#remove(cursor)) cursor.receive(this.#readAhead, batch);
           else this.#readAhead.release(batch);
@@ -375,25 +343,11 @@ export class Reader {
   }
 
   /** Put the cursors for which a reply had no room first, and size the next call to fit. */
-  #requeue(owed: Cursor[][], asked: number): void {
-    this.#streamsPerRead = 2 * (owed.length > 0 ? asked - owed.length + 8 : this.#streamsPerRead);
+  #requeue(owed: C[][], asked: number): void {
+    this.#namesPerRead = 2 * (owed.length > 0 ? asked - owed.length + 8 : this.#namesPerRead);
     if (owed.length === 0) return;
     this.#due = new Set([...owed.flat().filter((cursor) => cursor.request), ...this.#due]);
   }
-}
-
-/** A stream that is caught up is missing from the result, and one that got no room has no rows. */
-function rowsByStream(reply: EntryRow[]): Map<string, EntryRow[]> {
-  const byStream = new Map<string, EntryRow[]>();
-  for (const row of reply) {
-    let rows = byStream.get(row[0]);
-    if (!rows) {
-      rows = [];
-      byStream.set(row[0], rows);
-    }
-    if (row[OWED] !== "t") rows.push(row);
-  }
-  return byStream;
 }
 
 function halves<T>(items: T[]): T[][] {

@@ -1,20 +1,21 @@
 /*
- * Learns which streams have news without LISTEN: through a pooler, on a standby, for
+ * Learns which streams or prefixes have news without LISTEN: through a pooler, on a standby, for
  * a role that may not listen, or where the shared channel is off.
  *
  * A running wait cannot take in new cursors, so waits on the reader's connection
  * are short.  Cursors that have long been idle share a long wait on a second one.
  */
 import pg from "pg";
-import { type Database, waitSql } from "../database/database.js";
+import type { Database } from "../database/database.js";
 import { pause } from "../timing.js";
-import { argumentsOf, type Cursor } from "./cursor.js";
+import type { Cursor } from "./cursor.js";
+import type { Source } from "./source.js";
 
-interface Followers {
+interface Followers<C> {
   /** The cursors whose last read found nothing. */
-  idle(): Cursor[];
-  /** Have the reader read these streams, if any, and then call wait again. */
-  wake(streams: string[]): void;
+  idle(): C[];
+  /** Have the reader read these names, if any, and then call wait again. */
+  wake(names: string[]): void;
 }
 
 const SHORT_WAIT_MS = 25;
@@ -25,15 +26,17 @@ const arrayParser = pg.types.arrayParser as unknown as {
   create(text: string): { parse(): string[] };
 };
 
-export class SqlWaits {
+export class SqlWaits<C extends Cursor> {
   #database: Database;
   #pool: pg.Pool;
-  #followers: Followers;
+  #source: Source<C>;
+  #followers: Followers<C>;
   /** The cursors in the long wait, while one is running. */
   #inLongWait: Set<Cursor> | undefined;
   #waitedAt = 0;
 
-  constructor(database: Database, followers: Followers) {
+  constructor(database: Database, source: Source<C>, followers: Followers<C>) {
+    this.#source = source;
     this.#database = database;
     this.#pool = database.pool(1);
     this.#followers = followers;
@@ -62,7 +65,7 @@ export class SqlWaits {
     return fresh.length > 0;
   }
 
-  async #waitLong(schema: string, cursors: Cursor[]): Promise<void> {
+  async #waitLong(schema: string, cursors: C[]): Promise<void> {
     this.#inLongWait = new Set(cursors);
     try {
       await this.#database.use(this.#pool, (client) =>
@@ -79,17 +82,22 @@ export class SqlWaits {
     this.#followers.wake([]);
   }
 
-  async #waitInSql(client: pg.PoolClient, schema: string, cursors: Cursor[], ms: number) {
-    // Of several cursors in one stream, the lowest is the first to get something.
-    const lowest = new Map<string, Cursor>();
+  async #waitInSql(client: pg.PoolClient, schema: string, cursors: C[], ms: number) {
+    // Of several cursors of one name, the lowest is the first to get something.
+    const lowest = new Map<string, C>();
     for (const cursor of cursors) {
-      const { after } = lowest.get(cursor.stream) ?? cursor;
-      if ((cursor.after ?? -1) <= (after ?? -1)) lowest.set(cursor.stream, cursor);
+      const { waitsAfter } = lowest.get(cursor.name) ?? cursor;
+      if ((cursor.waitsAfter ?? -1) <= (waitsAfter ?? -1)) lowest.set(cursor.name, cursor);
     }
-    const values = [...argumentsOf([...lowest.values()]), `${ms} ms`];
-    const call = `CALL ${schema}.stream_wait($1, $2, ${waitSql("$4")}, $3)`;
-    const timeoutMs = ms + this.#database.timeoutMs;
-    const [[ready]] = await this.#database.query(client, call, values, timeoutMs);
-    this.#followers.wake(arrayParser.create(ready).parse());
+    const { text, values } = this.#source.wait(schema, [...lowest.values()], `${ms} ms`);
+    try {
+      const timeoutMs = ms + this.#database.timeoutMs;
+      const [[ready]] = await this.#database.query(client, text, values, timeoutMs);
+      this.#followers.wake(arrayParser.create(ready).parse());
+    } catch (error) {
+      if (!this.#source.mayBeOneCursors(error)) throw error;
+      // The read finds out whose error it is.
+      this.#followers.wake([...lowest.keys()]);
+    }
   }
 }

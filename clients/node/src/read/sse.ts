@@ -5,7 +5,7 @@ import type { Server, Socket } from "node:net";
 import { wrongType } from "../input/checks.js";
 import { Condition } from "../timing.js";
 import { Events } from "./events.js";
-import type { Reader } from "./reader.js";
+import type { Readers } from "./reader.js";
 
 /** A request of Node's, Express or Fastify. */
 export interface SseRequest {
@@ -97,8 +97,8 @@ class Outlet {
 }
 
 export async function sendEvents(
-  reader: Reader,
-  stream: string,
+  readers: Readers,
+  target: unknown,
   request: SseRequest,
   response: SseResponse,
   options: unknown,
@@ -108,11 +108,11 @@ export async function sendEvents(
   if (!request?.headers) throw wrongType("the request", "one of Node's or Fastify's", request);
   if (!raw?.writeHead) throw wrongType("the response", "one of Node's or Fastify's", response);
 
-  const events = new Events(reader, stream, request.headers["last-event-id"], options);
+  const events = new Events(readers, target, request.headers["last-event-id"], options);
   reply?.hijack();
   const outlet = new Outlet(raw, () => events.close());
   const shutdownCheck = setInterval(() => {
-    if (!outlet.serverIsClosing && !reader.closed) return;
+    if (!outlet.serverIsClosing && !readers.streams.closed) return;
     events.close();
     outlet.dropIfStalled();
   }, SHUTDOWN_CHECK_MS).unref();
@@ -135,13 +135,13 @@ export async function sendEvents(
 }
 
 export async function eventsResponse(
-  reader: Reader,
-  stream: string,
+  readers: Readers,
+  target: unknown,
   request: Request,
   options: unknown,
 ): Promise<Response> {
   if (!request?.headers?.get) throw wrongType("the request", "a web Request", request);
-  const events = new Events(reader, stream, request.headers.get("last-event-id"), options);
+  const events = new Events(readers, target, request.headers.get("last-event-id"), options);
   request.signal.addEventListener("abort", () => events.close());
   if (request.signal.aborted) events.close();
   const status = await events.status();

@@ -7,10 +7,10 @@
  */
 import { inspect } from "node:util";
 import { isPermanent, StreamError, sqlstateOf } from "../errors.js";
-import { isGenerator, notRun } from "../input/checks.js";
 import { abortable, within } from "../timing.js";
 import type { Attempt, Failure, HandlerTransactions, WorkerContext } from "./context.js";
 import type { Claimed, ClaimedEntry } from "./group.js";
+import { HandlerCalls } from "./handler-call.js";
 import { Lease } from "./lease.js";
 import { GiveUp, PauseGroup, RetryLater } from "./options.js";
 import type { TxHandle } from "./tx-handle.js";
@@ -36,10 +36,7 @@ export class Claim {
   #entries: ClaimedEntry[];
   #transactions: HandlerTransactions | undefined;
   #lease: Lease;
-  /** Aborted when no further entry may start, and the running handler is to end. */
-  #interrupted = new AbortController();
-  /** Aborts the signal of the handler that is running. */
-  #running: AbortController | undefined;
+  #calls: HandlerCalls;
   #stopping = false;
   /** Whether the server has nothing left under this claim. */
   #finished = false;
@@ -53,6 +50,7 @@ export class Claim {
     this.#id = id;
     this.#entries = entries;
     this.#transactions = transactions;
+    this.#calls = new HandlerCalls(context.settings.timeLimitMs);
     this.#lease = new Lease(context, id, askedAt, () => this.abort("the lease was lost"));
   }
 
@@ -64,8 +62,7 @@ export class Claim {
 
   /** Start no further entry, and abort the handler that is running. */
   abort(why: string): void {
-    this.#interrupted.abort(new DOMException(why, "AbortError"));
-    this.#running?.abort(this.#interrupted.signal.reason);
+    this.#calls.interrupt(why);
   }
 
   /** Handle the entries, and hand back what is left.  Never rejects. */
@@ -77,7 +74,7 @@ export class Claim {
     } catch (error) {
       this.#transactions?.end(true);
       // ST006 also answers an acknowledgement that was repeated, so there may be more to release.
-      if (!this.#interrupted.signal.aborted && sqlstateOf(error) !== "ST006") this.#report(error);
+      if (!this.#calls.interrupted.aborted && sqlstateOf(error) !== "ST006") this.#report(error);
     }
     // A claim whose lease was lost is left to expire.  The server then marks its entries
     // as suspect, and counts them if it happens again.  A release would never be counted.
@@ -101,7 +98,7 @@ export class Claim {
   }
 
   get #mayStart(): boolean {
-    return !this.#stopping && !this.#interrupted.signal.aborted && this.#lease.remainingMs > 0;
+    return !this.#stopping && !this.#calls.interrupted.aborted && this.#lease.remainingMs > 0;
   }
 
   /** Handle all entries in one call.  Returns false if they are to be tried singly. */
@@ -171,15 +168,14 @@ export class Claim {
     const attempt: Attempt = {
       handle: (tx) => this.#handle(entries, tx),
       ack: this.#context.group.ack(this.#id, last ? undefined : entries[0]),
-      signal: this.#interrupted.signal,
+      signal: this.#calls.interrupted,
     };
     try {
       const failure = await (this.#transactions?.run(attempt) ?? this.#runAlone(attempt));
       this.#finished = last && !failure;
       return failure;
     } finally {
-      // A library may give up its transaction while the handler is still running.
-      this.#running?.abort(new DOMException("the transaction has ended", "AbortError"));
+      this.#calls.transactionEnded();
     }
   }
 
@@ -196,50 +192,18 @@ export class Claim {
     return undefined;
   }
 
-  /** Call the handler within its time limit. */
-  async #handle(entries: ClaimedEntry[], tx?: TxHandle): Promise<Failure | undefined> {
-    const { timeLimitMs } = this.#context.settings;
-    const running = new AbortController();
-    const { signal } = running;
-    const deadline = performance.now() + timeLimitMs;
-    const late = () => new DOMException(`the handler took over ${timeLimitMs} ms`, "TimeoutError");
-    const timer = setTimeout(() => running.abort(late()), timeLimitMs);
-    this.#running = running;
-    try {
-      this.#interrupted.signal.throwIfAborted();
-      await abortable(this.#call(entries, tx, signal), signal);
-      // No timer fires while a handler keeps the event loop busy.
-      if (performance.now() > deadline) running.abort(late());
-      signal.throwIfAborted();
-      return undefined;
-    } catch (error) {
-      this.#interrupted.signal.throwIfAborted();
-      return { error, timedOut: signal.aborted };
-    } finally {
-      clearTimeout(timer);
-      tx?.revoke();
-      if (this.#running === running) this.#running = undefined;
-    }
-  }
-
-  /** Statements that the handler leaves running are part of its work, and of its time. */
-  async #call(entries: ClaimedEntry[], tx: TxHandle | undefined, signal: AbortSignal) {
+  #handle(entries: ClaimedEntry[], tx?: TxHandle): Promise<Failure | undefined> {
     const { handler, settings } = this.#context;
     // The handler gets copies, so that nothing it does to them changes what is acknowledged.
     const copies = entries.map((entry) => ({ ...entry }));
-    try {
-      const work = settings.batch === undefined ? copies[0] : copies;
-      if (isGenerator(await handler(work, { tx: tx?.tx, signal }))) throw notRun("the handler");
-    } finally {
-      tx?.revoke();
-      if (!signal.aborted) await tx?.settle();
-    }
+    const work = settings.batch === undefined ? copies[0] : copies;
+    return this.#calls.call((context) => handler(work, context), tx);
   }
 
   /** Hand back what is left.  If this fails, the lease runs out, to much the same effect. */
   async #release(): Promise<void> {
     const { database, group, control } = this.#context;
-    const ms = this.#interrupted.signal.aborted ? 0 : this.#lease.remainingMs;
+    const ms = this.#calls.interrupted.aborted ? 0 : this.#lease.remainingMs;
     const released = database.retry(Math.max(ms, RELEASE_MS), () =>
       database.use(control, (client) => group.release(client, this.#id, this.#putOffMs)),
     );

@@ -1,23 +1,28 @@
 /* What a worker's claims share, and what a claim needs of the handler's transaction. */
 import type pg from "pg";
 import type { Database } from "../database/database.js";
-import type { Statement } from "../database/tx.js";
+import type { Send, Statement } from "../database/tx.js";
 import type { ClaimedEntry, Group } from "./group.js";
 import type { WorkSettings } from "./options.js";
 import type { TxHandle } from "./tx-handle.js";
 
-export interface WorkerContext {
+/** What the transactions of a worker's or a projection's handler need. */
+export interface HandlerContext {
   database: Database;
-  group: Group;
-  settings: WorkSettings;
+  settings: { timeLimitMs: number };
   /** Connections for what runs outside a handler's transaction: failing, releasing and so on. */
   control: pg.Pool;
+  /** End the worker, for a mistake that every entry would meet. */
+  halt(error: unknown): void;
+}
+
+export interface WorkerContext extends HandlerContext {
+  group: Group;
+  settings: WorkSettings;
   /** Connections for extending leases, which nothing else can take. */
   leases: pg.Pool;
   handler(work: ClaimedEntry | ClaimedEntry[], context: object): unknown;
   onError(error: unknown, entry: ClaimedEntry): void;
-  /** End the worker, for a mistake that every entry would meet. */
-  halt(error: unknown): void;
   /** Have the worker's claims start no further entry. */
   stopClaims(): void;
 }
@@ -31,9 +36,11 @@ export interface Failure {
 
 /** One call of a handler. */
 export interface Attempt {
+  /** Get the work, in the transaction.  If this gives false, there is none, and no more is run. */
+  claim?(send: Send): Promise<boolean>;
   /** Run the handler.  Returns its failure, and throws if the claim is interrupted. */
   handle(tx?: TxHandle): Promise<Failure | undefined>;
-  /** The expression that acknowledges the handler's entries. */
+  /** The expression that acknowledges the handler's entries.  It is read after the handler. */
   ack: Statement;
   /** Aborted when the claim is interrupted. */
   signal: AbortSignal;

@@ -9,7 +9,7 @@
 import { checkTx, driverOf, isPgClient, type Send, unwrap } from "../database/tx.js";
 import { isFromServer, sqlstateOf } from "../errors.js";
 import { abortable, within } from "../timing.js";
-import type { Attempt, Failure, HandlerTransactions, WorkerContext } from "./context.js";
+import type { Attempt, Failure, HandlerContext, HandlerTransactions } from "./context.js";
 import { isHandlersFault, Limits, overrun, SETTINGS_SQL } from "./limits.js";
 import { ENDED_BY_HANDLER } from "./nesting.js";
 import type { TransactionFunction } from "./options.js";
@@ -36,14 +36,14 @@ function isConnectionLoss(error: unknown): boolean {
 const ignore = () => {};
 
 export function libraryTransactions(
-  context: WorkerContext,
+  context: HandlerContext,
   open: TransactionFunction,
 ): HandlerTransactions {
   return { run: (attempt) => new LibraryTransaction(context, attempt).run(open), end: ignore };
 }
 
 class LibraryTransaction {
-  #context: WorkerContext;
+  #context: HandlerContext;
   #attempt: Attempt;
   #state: "opening" | "handling" | "acknowledged" = "opening";
   #limits: Limits | undefined;
@@ -55,7 +55,7 @@ class LibraryTransaction {
   /** Aborted when the outcome is known, without waiting for the library to roll back. */
   #decided = new AbortController();
 
-  constructor(context: WorkerContext, attempt: Attempt) {
+  constructor(context: HandlerContext, attempt: Attempt) {
     this.#context = context;
     this.#attempt = attempt;
   }
@@ -121,8 +121,13 @@ class LibraryTransaction {
   }
 
   async #work(tx: object, send: Send): Promise<void> {
-    const { handle, ack, signal } = this.#attempt;
+    const { claim, handle, signal } = this.#attempt;
     const limits = await this.#begin(send);
+    if (claim && !(await claim(send))) {
+      this.#state = "acknowledged";
+      return;
+    }
+    await send({ text: OPEN_GUARD });
     this.#decided.signal.throwIfAborted();
     this.#state = "handling";
     const failure = await handle(handleFor(tx)).catch(async (interruption) => {
@@ -137,7 +142,7 @@ class LibraryTransaction {
       throw failure.error;
     }
     await send({ text: CLOSE_GUARD });
-    for (const statement of limits.acknowledgement(ack)) await send(statement);
+    for (const statement of limits.acknowledgement(this.#attempt.ack)) await send(statement);
     signal.throwIfAborted();
     this.#state = "acknowledged";
   }
@@ -152,7 +157,6 @@ class LibraryTransaction {
     // Asking for the id also fails on a standby, before the handler could be blamed for that.
     const columns = ["pg_current_xact_id()::xid::text AS value", ...changes];
     this.#xid = await send({ text: `SELECT ${columns}` });
-    await send({ text: OPEN_GUARD });
     return this.#limits;
   }
 

@@ -1,6 +1,7 @@
-/* The options of a worker, and the errors with which a handler steers it. */
+/* The options of a worker and a projection, and the errors with which a handler steers it. */
 import {
   type Check,
+  type Checked,
   checkBoolean,
   checkCount,
   checkFunction,
@@ -15,6 +16,7 @@ import {
   type Duration,
   type Milliseconds,
 } from "../input/duration.js";
+import type { FeedEntry } from "../read/entry.js";
 import type { ClaimedEntry, GroupSettings } from "./group.js";
 
 /** Check for text with a unit, and give its milliseconds. */
@@ -71,6 +73,19 @@ export interface WorkOptions extends GroupSettings {
   onError?: (error: unknown, entry?: ClaimedEntry) => void;
 }
 
+export interface ProjectOptions extends Pick<WorkOptions, "transaction" | "timeLimitMs"> {
+  /** The streams whose names start with this.  A feed has to cover it. */
+  prefix: string;
+  /** The most entries for one call of the handler.  Default: 1000. */
+  batch?: number;
+  /** The pause after a failed attempt.  Default: 100 ms, doubling up to 30 s. */
+  retryIn?: WorkOptions["retryIn"];
+  /** The same, where a number is milliseconds. */
+  retryInMs?: WorkOptions["retryInMs"];
+  /** Told of each failure, and without entries of what ends the projection.  Default: console.error. */
+  onError?: (error: unknown, entries?: FeedEntry[]) => void;
+}
+
 /** Check a pause, or a function that gives one, and return a function that gives milliseconds. */
 function checkPause(check: Check<number>): Check<(attempt: number) => number> {
   return (value, name) => {
@@ -83,34 +98,53 @@ function checkPause(check: Check<number>): Check<(attempt: number) => number> {
   };
 }
 
-const WORK_OPTIONS = {
+const PROJECT_OPTIONS = {
   prefix: checkString,
-  fromStart: checkBoolean,
-  maxAttempts: checkCount(0),
-  deadLetters: checkString,
-  concurrency: checkCount(1),
   transaction: (value: unknown, name: string): boolean | TransactionFunction =>
     typeof value === "boolean" ? value : checkFunction(value, `${name}, unless it is a boolean,`),
   batch: checkCount(1),
-  leaseMs: notNull(checkMs(1)),
   timeLimitMs: notNull(checkMs(1)),
   retryIn: checkPause(checkDelay),
   retryInMs: checkPause(checkDelayMs),
   onError: checkFunction,
 };
 
-export type WorkSettings = ReturnType<typeof settingsOf>;
+const WORK_OPTIONS = {
+  ...PROJECT_OPTIONS,
+  fromStart: checkBoolean,
+  maxAttempts: checkCount(0),
+  deadLetters: checkString,
+  concurrency: checkCount(1),
+  leaseMs: notNull(checkMs(1)),
+};
+
+export const STOP_OPTIONS = { graceMs: notNull(checkMs(0)) };
+
+export type WorkSettings = ReturnType<typeof workSettingsOf>;
+export type ProjectSettings = ReturnType<typeof projectSettingsOf>;
+
+/** Fill in the defaults that a worker and a projection share. */
+function sharedSettings(call: string, checked: Checked<typeof PROJECT_OPTIONS>) {
+  const { retryIn, retryInMs, transaction = true, timeLimitMs = 60_000 } = checked;
+  if (retryIn && retryInMs) throw new TypeError(`${call} takes retryIn or retryInMs, but not both`);
+  return { transaction, timeLimitMs, retryInMs: retryIn ?? retryInMs };
+}
 
 /** Check a worker's options, and fill in the defaults. */
-export function settingsOf(options: unknown) {
-  const { retryIn, retryInMs, ...checked } = checkOptions("work", options, WORK_OPTIONS);
-  if (retryIn && retryInMs) throw new TypeError("work takes retryIn or retryInMs, but not both");
+export function workSettingsOf(options: unknown) {
+  const checked = checkOptions("work", options, WORK_OPTIONS);
+  const { concurrency = 1, leaseMs = 30_000 } = checked;
+  return { ...checked, ...sharedSettings("work", checked), concurrency, leaseMs };
+}
+
+/** Check a projection's options, and fill in the defaults. */
+export function projectSettingsOf(options: unknown) {
+  const checked = checkOptions("project", options, PROJECT_OPTIONS);
+  const { prefix, batch = 1000, onError } = checked;
   return {
-    ...checked,
-    concurrency: checked.concurrency ?? 1,
-    transaction: checked.transaction ?? true,
-    leaseMs: checked.leaseMs ?? 30_000,
-    timeLimitMs: checked.timeLimitMs ?? 60_000,
-    retryInMs: retryIn ?? retryInMs,
+    ...sharedSettings("project", checked),
+    prefix: checkString(prefix, "prefix"),
+    batch,
+    onError,
   };
 }

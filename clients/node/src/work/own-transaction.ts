@@ -1,10 +1,10 @@
 /* Handlers' transactions on a pg connection that the worker holds for one claim. */
 import type pg from "pg";
 import { pidOf, socketOf } from "../database/database.js";
-import { inline } from "../database/tx.js";
+import { inline, type Send } from "../database/tx.js";
 import { isFromServer, sqlstateOf } from "../errors.js";
 import { abortable } from "../timing.js";
-import type { Attempt, Failure, HandlerTransactions, WorkerContext } from "./context.js";
+import type { Attempt, Failure, HandlerContext, HandlerTransactions } from "./context.js";
 import { isHandlersFault, Limits, overrun } from "./limits.js";
 import { ENDED_BY_HANDLER } from "./nesting.js";
 import { handleFor, isBusy } from "./tx-handle.js";
@@ -15,18 +15,18 @@ const AT_WORK = `SELECT pg_backend_pid() <> $1 OR EXISTS (
      AND (state LIKE 'idle%' AND state_change < clock_timestamp() - $3::interval) IS NOT TRUE)`;
 
 /** The workers whose handlers have left a role that may not acknowledge. */
-const changesRole = new WeakSet<WorkerContext>();
+const changesRole = new WeakSet<HandlerContext>();
 
 const ignore = () => {};
 
 export class OwnTransactions implements HandlerTransactions {
-  #context: WorkerContext;
+  #context: HandlerContext;
   #client: pg.PoolClient;
   #limits!: Limits;
   #returned = false;
   #watch: NodeJS.Timeout | undefined;
 
-  constructor(context: WorkerContext, client: pg.PoolClient) {
+  constructor(context: HandlerContext, client: pg.PoolClient) {
     this.#context = context;
     // Without a listener, a connection that breaks while it is out of its pool ends the process.
     this.#client = client.on("error", ignore);
@@ -65,6 +65,10 @@ export class OwnTransactions implements HandlerTransactions {
     const sets = changes.map(([name, ms]) => `SET LOCAL ${name} = ${ms}`);
     const beganAt = performance.now();
     await this.#query(["BEGIN", ...sets].join("; "), signal);
+    const send: Send = async ({ text, values }) =>
+      (await this.#query(text, signal, undefined, values))[0][0];
+    if (attempt.claim && !(await attempt.claim(send)))
+      return void (await this.#query("ROLLBACK", signal));
     let failure: Failure | undefined;
     try {
       failure = (await attempt.handle(handleFor(this.#client))) ?? (await this.#commit(attempt));
@@ -79,8 +83,8 @@ export class OwnTransactions implements HandlerTransactions {
     return failure;
   }
 
-  async #query(sql: string, signal: AbortSignal, timeoutMs?: number): Promise<void> {
-    await abortable(this.#context.database.query(this.#client, sql, undefined, timeoutMs), signal);
+  #query(sql: string, signal: AbortSignal, timeoutMs?: number, values?: unknown[]) {
+    return abortable(this.#context.database.query(this.#client, sql, values, timeoutMs), signal);
   }
 
   /** Acknowledge and commit.  Returns a failure if the handler has made that impossible. */
@@ -98,7 +102,7 @@ export class OwnTransactions implements HandlerTransactions {
    * Few handlers change their role, and switching back costs a third of the server's time
    * for an entry.  So a worker does it only once an acknowledgement has been denied.
    */
-  async #acknowledge({ ack, signal }: Attempt): Promise<void> {
+  async #acknowledge({ ack, signal }: Attempt): Promise<unknown> {
     const { database, settings } = this.#context;
     // The commit runs the handler's deferred triggers, and so may take long.
     const timeoutMs = Math.max(database.timeoutMs, settings.timeLimitMs);
@@ -108,11 +112,11 @@ export class OwnTransactions implements HandlerTransactions {
     const savepoint = "SAVEPOINT before_ack";
     if (changesRole.has(this.#context)) return commit(`${savepoint}; ${underOwnRole()}`);
     try {
-      await commit(`${savepoint}; SELECT ${inline(ack)}`);
+      return await commit(`${savepoint}; SELECT ${inline(ack)}`);
     } catch (error) {
       if (sqlstateOf(error) !== "42501") throw error;
       changesRole.add(this.#context);
-      await commit(`ROLLBACK TO before_ack; ${underOwnRole()}`).catch((second) => {
+      return commit(`ROLLBACK TO before_ack; ${underOwnRole()}`).catch((second) => {
         // If no transaction is left, it was the commit that had been denied.
         throw sqlstateOf(second) === "25P01" ? error : second;
       });

@@ -10,17 +10,15 @@ import { setMaxListeners } from "node:events";
 import type pg from "pg";
 import type { Database } from "../database/database.js";
 import { fieldsOf, isPermanent, StreamError } from "../errors.js";
-import { checkName, checkOptions, checkText, notNull } from "../input/checks.js";
-import { checkMs, type Milliseconds } from "../input/duration.js";
+import { checkName, checkOptions, checkText } from "../input/checks.js";
+import type { Milliseconds } from "../input/duration.js";
 import { abortable, backoff, Condition, pause, within } from "../timing.js";
 import { Claim } from "./claim.js";
 import type { WorkerContext } from "./context.js";
 import { type ClaimedEntry, Group } from "./group.js";
 import { libraryTransactions } from "./library-transaction.js";
-import type { WorkSettings } from "./options.js";
+import { STOP_OPTIONS, type WorkSettings } from "./options.js";
 import { OwnTransactions } from "./own-transaction.js";
-
-const STOP_OPTIONS = { graceMs: notNull(checkMs(0)) };
 
 /** When entries are handled singly, a claim has so many of one stream, to spread its cost. */
 const ENTRIES_PER_CLAIM = 16;

@@ -13,10 +13,11 @@ const EXPIRE_BY_DEFAULT = `set_config('streams.default_ttl', coalesce(
   nullif(current_setting('streams.default_ttl', true)::interval, '0')::text, '1 day'), true) AS ttl`;
 
 /** Make a command of a write.  It gives the expression's value as text. */
-export function commandOf(write: statements.Write): Command<string> {
+export function commandOf(write: statements.Write, { limitsLocks = true } = {}): Command<string> {
   return async ({ schema, lockLimit, query }) => {
     const { text, values } = write(schema);
-    const [[value]] = await query(`SELECT ${text}::text FROM ${lockLimit}`, values);
+    const from = limitsLocks ? `FROM ${lockLimit}` : "";
+    const [[value]] = await query(`SELECT ${text}::text ${from}`, values);
     return value;
   };
 }

@@ -106,6 +106,13 @@ export function create(stream: string, settings: Settings): Write {
   });
 }
 
+export function createFeed(prefix: string, keep?: string): Write {
+  return (schema) => ({
+    text: `${schema}.stream_create_feed($1::text${keep ? ", $2::text::interval" : ""})`,
+    values: keep ? [prefix, keep] : [prefix],
+  });
+}
+
 export function close(stream: string, status: string, ifOpen: boolean, streamId?: number): Write {
   return (schema) => ({
     text: `${schema}.stream_close($1::text, $2::text, ${ifOpen}, $3::text::int8)`,
