@@ -517,6 +517,7 @@ RETURNS bigint AS 'MODULE_PATHNAME' LANGUAGE C;
 COMMENT ON FUNCTION stream_erase(text, bigint) IS 'empty an entry or a stream, and every copy of it; returns how many entries changed';
 
 -- A row with letter_stream_id 0 belongs to the redrive whose id is in letter_seq.
+-- One with letter_seq 0 is the mark of a stream; see letter_records.c.
 CREATE TABLE stream_group_letters (
 	letter_stream_id bigint NOT NULL,
 	letter_seq		bigint NOT NULL,
@@ -564,13 +565,13 @@ SELECT pg_catalog.pg_extension_config_dump('stream_group_redrives'::regclass, ''
 
 -- Record the letters in the groups' dead_letters streams.  0.2.0 kept no record,
 -- so an entry counts as a letter if it is valid JSON that begins exactly as
--- those of 0.2.0 do.  A letter that is not its group's own can be erased, but
--- not redriven.
+-- those of 0.2.0 do.  A letter that is not its group's own, or has no payload,
+-- can be erased but not redriven.  One that names another stream's id, or an id
+-- that another stream can still get, is forged.
 DO $$
 DECLARE
 	letter record;
 	parsed record;
-	next_depth bigint := 1;
 BEGIN
 	FOR letter IN
 		SELECT c.name, e.stream_id, e.seq, e.created_at, e.data
@@ -581,7 +582,7 @@ BEGIN
 	LOOP
 		BEGIN
 			SELECT * INTO parsed FROM pg_catalog.json_to_record(letter.data::json)
-				AS ("group" text, stream text, stream_id bigint, seq bigint, data text, bytes text);
+				AS ("group" text, stream text, stream_id bigint, seq bigint, data text, bytes text, end_status text);
 			PERFORM pg_catalog.decode(parsed.bytes, 'base64'::text);
 		EXCEPTION WHEN data_exception OR statement_too_complex THEN
 			CONTINUE;
@@ -592,21 +593,22 @@ BEGIN
 			COALESCE((SELECT created_at FROM stream_entries WHERE stream_id = parsed.stream_id AND seq = parsed.seq), letter.created_at),
 			parsed.stream,
 			(SELECT id FROM stream_group_catalog
-			 WHERE name = parsed."group" AND dead_letters = letter.name AND pg_catalog.starts_with(parsed.stream, prefix))
-		WHERE pg_catalog.octet_length(parsed.stream) <= 255 AND parsed.stream_id > 0::bigint AND parsed.seq > 0::bigint
+			 WHERE name = parsed."group" AND dead_letters = letter.name AND pg_catalog.starts_with(parsed.stream, prefix)
+			   AND COALESCE(parsed.data, parsed.bytes, parsed.end_status) IS NOT NULL)
+		WHERE pg_catalog.octet_length(parsed.stream) <= 255 AND parsed.seq > 0::bigint
+		  AND parsed.stream_id BETWEEN 1::bigint AND (SELECT last_value FROM stream_last_id)
 		  AND NOT EXISTS (SELECT FROM stream_catalog WHERE id = parsed.stream_id AND name <> parsed.stream);
 	END LOOP;
 
-	-- A letter of a letter also copies what that one does.  Each is newer than
-	-- its source, which ends the loop.
-	LOOP
+	-- A letter of a letter also copies what that one does.  No real chain of
+	-- groups is as long as this, and a forged one must not hold the update up.
+	FOR next_depth IN 1 .. 8 LOOP
 		INSERT INTO stream_group_letters
 		SELECT copy.letter_stream_id, copy.letter_seq, next_depth, source.stream_id, source.seq, source.created_at, source.stream
 		FROM stream_group_letters copy
 		JOIN stream_group_letters source ON source.letter_stream_id = copy.stream_id AND source.letter_seq = copy.seq
-		WHERE copy.depth = next_depth - 1::bigint AND source.depth = 0::bigint AND source.created_at < copy.created_at;
+		WHERE copy.depth = next_depth::bigint - 1::bigint AND source.depth = 0::bigint;
 		EXIT WHEN NOT FOUND;
-		next_depth := next_depth + 1::bigint;
 	END LOOP;
 END
 $$;

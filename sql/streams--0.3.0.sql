@@ -304,6 +304,7 @@ ALTER TABLE stream_group_leases REPLICA IDENTITY FULL;
 COMMENT ON TABLE stream_group_leases IS 'the deadlines of claims that were extended; the latest of a claim''s rows counts';
 
 -- A row with letter_stream_id 0 belongs to the redrive whose id is in letter_seq.
+-- One with letter_seq 0 is the mark of a stream; see letter_records.c.
 CREATE TABLE stream_group_letters (
 	letter_stream_id bigint NOT NULL,
 	letter_seq		bigint NOT NULL,

@@ -75,8 +75,8 @@ add_payload(StringInfo json, const Payload *payload)
 }
 
 /*
- * Adds the entry's data, bytes or end status, and sets *created_at.  The data is
- * null if the entry has been trimmed meanwhile.
+ * Adds the entry's data, bytes or end status, and sets *created_at.  If the entry
+ * has been trimmed meanwhile, the data is null, and *created_at stays as it is.
  */
 static bool
 add_entry(StringInfo json, const DeadLetter *letter, TimestampTz *created_at)
@@ -124,19 +124,35 @@ compose(StringInfo json, const StreamGroup *group, const DeadLetter *letter, Tim
 	return true;
 }
 
-/* Records which entries the letter that has just been appended is a copy of. */
-static void
-record_letter(const StreamGroup *group, const DeadLetter *letter, TimestampTz created_at, CopyHolder holder)
+/*
+ * Returns the records that the letter will inherit.  They are read before the
+ * entry is, since a trim of that entry takes them along.
+ */
+static List *
+read_sources(const DeadLetter *letter)
 {
+	if (!tables_have(TABLE_LETTERS))
+		return NIL;
+	return letter_records_of(letter->redrive != 0 ? (CopyHolder){HELD_BY_REDRIVE, letter->redrive} : (CopyHolder){letter->stream_id, letter->seq});
+}
+
+/*
+ * Records which entries the letter that has just been appended is a copy of.
+ * "created_at" is NEVER if it has no payload, and it then cannot be redriven.
+ */
+static void
+record_letter(const StreamGroup *group, const DeadLetter *letter, TimestampTz created_at, const List *sources, CopyHolder holder)
+{
+	int64 lineage = created_at != NEVER ? group->lineage : NO_LINEAGE;
 	RowWriter writer;
 
 	row_writer_open(&writer, TABLE_LETTERS);
 	if (letter->redrive != 0)
-		letter_records_inherit(&writer, (CopyHolder){HELD_BY_REDRIVE, letter->redrive}, holder, 0, group->lineage);
+		letter_records_inherit(&writer, sources, holder, 0, group->lineage);
 	else
 	{
-		letter_records_insert(&writer, &(LetterRecord){holder, 0, letter->stream_id, letter->seq, created_at, letter->stream, group->lineage});
-		letter_records_inherit(&writer, (CopyHolder){letter->stream_id, letter->seq}, holder, 1, NO_LINEAGE);
+		letter_records_insert(&writer, &(LetterRecord){holder, 0, letter->stream_id, letter->seq, created_at, letter->stream, lineage});
+		letter_records_inherit(&writer, sources, holder, 1, NO_LINEAGE);
 	}
 	row_writer_close(&writer);
 }
@@ -150,7 +166,8 @@ append_letter(const StreamGroup *group, const DeadLetter *letter, LetterResult *
 {
 	AppendRequest request = {.expected_seq = NO_SEQ, .required_id = ANY_STREAM_ID};
 	StringInfoData json;
-	TimestampTz created_at = GetCurrentTimestamp();
+	const List *sources = read_sources(letter);
+	TimestampTz created_at = NEVER;
 	bool fits = compose(&json, group, letter, &created_at);
 	Refusal refusal;
 	Datum data;
@@ -174,7 +191,7 @@ append_letter(const StreamGroup *group, const DeadLetter *letter, LetterResult *
 	if (result->stops_all)
 		result->obstacle = refusal.sqlstate == ERRCODE_STREAM_CLOSED ? "its stream is closed" : "another transaction holds its stream";
 	else if (tables_have(TABLE_LETTERS))
-		record_letter(group, letter, created_at, (CopyHolder){request.stream_id, request.seq});
+		record_letter(group, letter, created_at, sources, (CopyHolder){request.stream_id, request.seq});
 }
 
 /*

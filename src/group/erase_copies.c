@@ -28,23 +28,66 @@
 #include "group/redrives.h"
 #include "stream/erase.h"
 
+/* Entries of one stream: those from "first" to "last", and if there are "holders", only those. */
+typedef struct EntrySet
+{
+	int64 stream_id;
+	int64 first;
+	int64 last;
+	const CopyHolder *holders; /* in order */
+	Size count;
+} EntrySet;
+
+/* A failure whose error is to go. */
+typedef struct QuotingFailure
+{
+	int64 group_id;
+	int64 seq;
+} QuotingFailure;
+
+/* The order in which others lock them too: letters by stream and seq, and then redrives. */
+static int
+compare_holders(const void *a, const void *b)
+{
+	const CopyHolder *first = a;
+	const CopyHolder *second = b;
+
+	if (first->stream_id == second->stream_id)
+		return (first->seq > second->seq) - (first->seq < second->seq);
+	if (first->stream_id == HELD_BY_REDRIVE || second->stream_id == HELD_BY_REDRIVE)
+		return first->stream_id == HELD_BY_REDRIVE ? 1 : -1;
+	return first->stream_id > second->stream_id ? 1 : -1;
+}
+
+/* Is the failure that the scan is at one of an entry in the set? */
+static bool
+is_in_set(const RowScan *rows, const EntrySet *set)
+{
+	CopyHolder entry = {set->stream_id, DatumGetInt64(rows->values[FAILURES_SEQ])};
+
+	return entry.seq >= set->first && entry.seq <= set->last &&
+		   (set->holders == NULL || bsearch(&entry, set->holders, set->count, sizeof(CopyHolder), compare_holders) != NULL);
+}
+
 /*
- * Waits for the other open transactions that have written a row with these
- * keys, even one that they have deleted again.
+ * Waits for the other open transactions that have written a failure of these
+ * entries, even one that they have deleted again.
  */
 static void
-wait_for_writers(IndexId index, int nkeys, ScanKey keys)
+wait_for_failing(const EntrySet *set)
 {
 	List *writers = NIL;
+	ScanKeyData key;
 	ListCell *cell;
 	RowScan rows;
 
-	rows_begin_unvacuumed(&rows, index, nkeys, keys);
+	key_int64(&key, 1, BTEqualStrategyNumber, set->stream_id);
+	rows_begin_unvacuumed(&rows, INDEX_FAILURES, 1, &key);
 	while (rows_next(&rows, ForwardScanDirection))
 	{
 		TransactionId writer = HeapTupleHeaderGetXmin(rows_header(&rows));
 
-		if (!TransactionIdIsCurrentTransactionId(writer) && TransactionIdIsInProgress(writer))
+		if (is_in_set(&rows, set) && !TransactionIdIsCurrentTransactionId(writer) && TransactionIdIsInProgress(writer))
 			writers = list_append_unique_int(writers, (int) writer);
 	}
 	rows_end(&rows);
@@ -53,19 +96,25 @@ wait_for_writers(IndexId index, int nkeys, ScanKey keys)
 		XactLockTableWait((TransactionId) lfirst_int(cell), NULL, NULL, XLTW_None);
 }
 
-/* Returns the id of a group that has a failure with an error among these, or 0. */
-static int64
-group_with_error(int nkeys, ScanKey keys)
+/* Returns the QuotingFailures of these entries. */
+static List *
+find_errors(const EntrySet *set)
 {
-	int64 group_id = 0;
+	List *found = NIL;
+	ScanKeyData key;
 	RowScan rows;
 
-	rows_begin(&rows, INDEX_FAILURES, LATEST, nkeys, keys);
-	while (group_id == 0 && rows_next(&rows, ForwardScanDirection))
-		if (!rows.nulls[FAILURES_ERROR])
-			group_id = DatumGetInt64(rows.values[FAILURES_GROUP_ID]);
+	key_int64(&key, 1, BTEqualStrategyNumber, set->stream_id);
+	rows_begin(&rows, INDEX_FAILURES, LATEST, 1, &key);
+	while (rows_next(&rows, ForwardScanDirection))
+	{
+		QuotingFailure failure = {DatumGetInt64(rows.values[FAILURES_GROUP_ID]), DatumGetInt64(rows.values[FAILURES_SEQ])};
+
+		if (!rows.nulls[FAILURES_ERROR] && is_in_set(&rows, set))
+			found = lappend(found, memcpy(palloc(sizeof(failure)), &failure, sizeof(failure)));
+	}
 	rows_end(&rows);
-	return group_id;
+	return found;
 }
 
 /*
@@ -74,81 +123,105 @@ group_with_error(int nkeys, ScanKey keys)
  * stream's position, so that claims never meet a locked one.
  */
 static void
-erase_failures(int64 stream_id, int64 first, int64 last)
+erase_failures(const EntrySet *set)
 {
-	StreamGroup group = {0};
-	ScanKeyData keys[3];
+	ListCell *cell;
 
-	key_int64(&keys[0], 1, BTEqualStrategyNumber, stream_id);
-	key_int64(&keys[1], 3, BTGreaterEqualStrategyNumber, first);
-	key_int64(&keys[2], 3, BTLessEqualStrategyNumber, last);
-	wait_for_writers(INDEX_FAILURES, 3, keys);
-	while ((group.id = group_with_error(3, keys)) != 0)
+	wait_for_failing(set);
+	foreach(cell, find_errors(set))
 	{
+		const QuotingFailure *failure = lfirst(cell);
+		StreamGroup group = {.id = failure->group_id};
 		Position position;
 		GroupCall call;
 
 		group_call_begin(&call, &group, LATEST);
-		claim_finish_lock_position(&call, stream_id, &position);
-		failures_erase(&call, stream_id, first, last);
+		claim_finish_lock_position(&call, set->stream_id, &position);
+		failures_erase(&call, set->stream_id, failure->seq);
 		group_call_end(&call);
 	}
 }
 
-/* Is the entry that the record names among those being erased? */
+/* Is the entry that the scan's current record names among those being erased? */
 static bool
-is_erased(const Erasure *erasure, const LetterRecord *record)
+is_erased(const Erasure *erasure, const RowScan *rows)
 {
-	if (erasure->stream != NULL && record->stream_id == erasure->stream->id)
-		return record->seq <= erasure->last_seq;
+	if (erasure->stream != NULL && DatumGetInt64(rows->values[LETTERS_STREAM_ID]) == erasure->stream->id)
+		return DatumGetInt64(rows->values[LETTERS_SEQ]) <= erasure->last_seq;
 	return erasure->covers_earlier;
 }
 
-/* Empties one dead letter or redrive. */
-static void
-erase_copy(CopyHolder holder)
-{
-	if (holder.stream_id == HELD_BY_REDRIVE)
-		redrives_erase(holder.seq);
-	else
-	{
-		(void) erase_entries(holder.stream_id, holder.seq, holder.seq, dead_letters_redact);
-		erase_failures(holder.stream_id, holder.seq, holder.seq);
-	}
-}
-
 /*
- * Empties the copies that are on record now, unless the last search has seen
- * them, whose snapshot "previous" is.  Returns whether there were any.
+ * Returns the holders of the copies that "snapshot" shows and "previous" does
+ * not, in order, and sets *count.  "previous" may be InvalidSnapshot.
  */
-static bool
-erase_new_copies(const Erasure *erasure, Snapshot snapshot, Snapshot previous)
+static CopyHolder *
+find_new_copies(const Erasure *erasure, Snapshot snapshot, Snapshot previous, Size *count)
 {
-	MemoryContext scratch = AllocSetContextCreate(CurrentMemoryContext, "streams erase", ALLOCSET_DEFAULT_SIZES);
+	Size capacity = 16;
+	CopyHolder *holders = palloc(capacity * sizeof(CopyHolder));
 	ScanKeyData keys[2];
-	bool found = false;
 	RowScan rows;
 
+	*count = 0;
 	key_text(&keys[0], 1, BTEqualStrategyNumber, erasure->name);
 	key_int64(&keys[1], 2, BTEqualStrategyNumber, erasure->seq);
 	rows_begin_unvacuumed(&rows, INDEX_LETTERS_SOURCE, erasure->seq == NO_SEQ ? 1 : 2, keys);
 	while (rows_next(&rows, ForwardScanDirection))
 	{
-		MemoryContext caller = MemoryContextSwitchTo(scratch);
-		LetterRecord record = letter_records_read(&rows);
-
-		if (is_erased(erasure, &record) && rows_fate(&rows, snapshot) == FATE_VISIBLE &&
-			(previous == InvalidSnapshot || rows_fate(&rows, previous) != FATE_VISIBLE))
-		{
-			erase_copy(record.holder);
-			found = true;
-		}
-		MemoryContextSwitchTo(caller);
-		MemoryContextReset(scratch);
+		if (!is_erased(erasure, &rows) || rows_fate(&rows, snapshot) != FATE_VISIBLE ||
+			(previous != InvalidSnapshot && rows_fate(&rows, previous) == FATE_VISIBLE))
+			continue;
+		if (*count == capacity)
+			holders = repalloc_huge(holders, (capacity *= 2) * sizeof(CopyHolder));
+		holders[(*count)++] = (CopyHolder){DatumGetInt64(rows.values[LETTERS_LETTER_STREAM_ID]), DatumGetInt64(rows.values[LETTERS_LETTER_SEQ])};
 	}
 	rows_end(&rows);
+	qsort(holders, *count, sizeof(CopyHolder), compare_holders);
+	return holders;
+}
+
+/* Empties these letters and redrives, and after each stream's letters the errors about them. */
+static void
+erase_holders(const CopyHolder *holders, Size count)
+{
+	MemoryContext scratch = AllocSetContextCreate(CurrentMemoryContext, "streams erase", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(scratch);
+
+	for (const CopyHolder *holder = holders; holder < holders + count; holder++)
+	{
+		if (holder->stream_id == HELD_BY_REDRIVE)
+			redrives_erase(holder->seq);
+		else
+		{
+			(void) erase_entries(holder->stream_id, holder->seq, holder->seq, dead_letters_redact);
+			if (holder + 1 == holders + count || holder[1].stream_id != holder->stream_id)
+				erase_failures(&(EntrySet){holder->stream_id, 1, PG_INT64_MAX, holders, count});
+		}
+		MemoryContextReset(scratch);
+	}
+	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(scratch);
-	return found;
+}
+
+/* Deals with the failures in the erased streams themselves, present and to come. */
+static void
+erase_own_failures(const Erasure *erasure)
+{
+	bool is_covered = group_list_covering(erasure->name) != NIL;
+	ListCell *cell;
+
+	foreach(cell, erasure->stream_ids)
+	{
+		int64 id = *(const int64 *) lfirst(cell);
+		EntrySet set = {id, 1, erasure->stream != NULL && id == erasure->stream->id ? erasure->last_seq : PG_INT64_MAX};
+
+		if (erasure->seq != NO_SEQ)
+			set = (EntrySet){id, erasure->seq, Min(erasure->seq, set.last)};
+		if (is_covered)
+			letter_records_mark_stream(id);
+		erase_failures(&set);
+	}
 }
 
 /* The callback after stream_erase has emptied the entries. */
@@ -156,24 +229,18 @@ void
 erase_copies(const Erasure *erasure)
 {
 	Snapshot previous = InvalidSnapshot;
-	bool found = true;
-	ListCell *cell;
+	Size count;
 
-	foreach(cell, erasure->stream_ids)
-	{
-		int64 id = *(const int64 *) lfirst(cell);
-		int64 last = erasure->stream != NULL && id == erasure->stream->id ? erasure->last_seq : PG_INT64_MAX;
-
-		erase_failures(id, erasure->seq == NO_SEQ ? 1 : erasure->seq, erasure->seq == NO_SEQ ? last : Min(erasure->seq, last));
-	}
-
-	while (found)
+	erase_own_failures(erasure);
+	do
 	{
 		Snapshot snapshot = rows_register_latest();
+		CopyHolder *holders = find_new_copies(erasure, snapshot, previous, &count);
 
-		found = erase_new_copies(erasure, snapshot, previous);
+		erase_holders(holders, count);
+		pfree(holders);
 		UnregisterSnapshot(previous);
 		previous = snapshot;
-	}
+	} while (count > 0);
 	UnregisterSnapshot(previous);
 }

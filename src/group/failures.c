@@ -14,6 +14,7 @@
 
 #include "base/names.h"
 #include "group/failures.h"
+#include "group/letter_records.h"
 #include "stream/erase.h"
 
 #define FIRST_BACK_OFF USECS_PER_SEC
@@ -151,12 +152,24 @@ failures_own_error(const char *error)
 }
 
 /*
+ * May the error of a failure be kept?  It can quote the payload, and must not
+ * outlast an erasure.  The caller has written the failure's row, so that a
+ * stream_erase which this does not see will wait.  Sets *changing if one may be
+ * under way.
+ */
+static bool
+may_keep_error(const Failure *failure, bool *changing)
+{
+	PayloadState state = erase_payload_state(failure->stream_id, failure->seq, dead_letters_redact);
+
+	*changing = state == PAYLOAD_CHANGING;
+	return state == PAYLOAD_INTACT || (state == PAYLOAD_GONE && !letter_records_know_stream(failure->stream_id));
+}
+
+/*
  * Writes the dead letter of an entry that is given up, and stores the failure.
  * If the group has no stream for dead letters, the entry is parked.  Without a
  * report, this is a retry, and the error is the stored one.
- *
- * The row is written before the entry is read, so that a stream_erase which we
- * do not see waits for us.
  */
 static LetterResult
 give_up(GroupCall *call, Failure *failure, const char *stream, const FailureReport *report)
@@ -165,17 +178,16 @@ give_up(GroupCall *call, Failure *failure, const char *stream, const FailureRepo
 	MemoryContext caller = MemoryContextSwitchTo(scratch);
 	const char *error = report != NULL ? report->error : failures_own_error(failures_error(call, failure));
 	LetterResult result = {0};
-	PayloadState payload;
+	bool changing;
 
 	failure->due_at = NEVER;
 	store(call, failure, NULL);
-	payload = erase_payload_state(failure->stream_id, failure->seq);
-	if (payload != PAYLOAD_INTACT)
+	if (!may_keep_error(failure, &changing))
 		error = NULL;
 
 	if (call->group->dead_letters != NULL)
 	{
-		if (payload == PAYLOAD_CHANGING)
+		if (changing)
 			result.obstacle = "another transaction is changing its entry";
 		else
 			result = dead_letters_write(call->group, &(DeadLetter){stream, failure->stream_id, failure->seq, failure->attempts, error});
@@ -222,13 +234,13 @@ failures_judge(const StreamGroup *group, const FailureReport *report, Failure *f
 
 /*
  * Records a failure, and gives the entry up if that was its last attempt.
- * Returns true if it was.  The error can quote the payload, so that of an erased
- * entry is not kept.
+ * Returns true if it was.
  */
 bool
 failures_count(GroupCall *call, const FailureReport *report)
 {
 	Failure failure;
+	bool changing;
 
 	if (!failures_next(call, report->stream_id, report->seq - 1, &failure) || failure.seq != report->seq)
 		failure = (Failure){.stream_id = report->stream_id, .seq = report->seq};
@@ -239,7 +251,7 @@ failures_count(GroupCall *call, const FailureReport *report)
 	else
 	{
 		store(call, &failure, report->error);
-		if (report->error != NULL && erase_payload_state(failure.stream_id, failure.seq) != PAYLOAD_INTACT)
+		if (report->error != NULL && !may_keep_error(&failure, &changing))
 			store(call, &failure, NULL);
 	}
 	return failure.given_up;
@@ -256,12 +268,12 @@ failures_clear_attempts(GroupCall *call, int64 stream_id)
 			(void) scan_cache_delete(&call->scans, TABLE_FAILURES, &failure.tid, true);
 }
 
-/* Drops the errors of the stream's failures from "first" to "last". */
+/* Drops the error of the failure of this entry, if there is one. */
 void
-failures_erase(GroupCall *call, int64 stream_id, int64 first, int64 last)
+failures_erase(GroupCall *call, int64 stream_id, int64 seq)
 {
-	Failure failure = {.seq = first - 1};
+	Failure failure;
 
-	while (failures_next(call, stream_id, failure.seq, &failure) && failure.seq <= last)
+	if (failures_next(call, stream_id, seq - 1, &failure) && failure.seq == seq)
 		store(call, &failure, NULL);
 }

@@ -47,7 +47,7 @@ extern const char *failures_own_error(const char *error);
 /* The caller of the following has written the stream's position. */
 extern void failures_clear(GroupCall *call, int64 stream_id, int64 through);
 extern void failures_clear_attempts(GroupCall *call, int64 stream_id);
-extern void failures_erase(GroupCall *call, int64 stream_id, int64 first, int64 last);
+extern void failures_erase(GroupCall *call, int64 stream_id, int64 seq);
 extern bool failures_count(GroupCall *call, const FailureReport *report);
 extern LetterResult failures_retry_letter(GroupCall *call, Failure *failure, const char *stream);
 

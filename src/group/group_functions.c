@@ -14,8 +14,8 @@
 #include "group/group_changes.h"
 #include "group/group_functions.h"
 #include "group/letter_cycles.h"
-#include "group/open_entries.h"
 #include "group/position.h"
+#include "group/reset_start.h"
 #include "stream/retention_gate.h"
 #include "stream/positions.h"
 #include "xact/open_writers.h"
@@ -293,7 +293,7 @@ SQL_FUNCTION(stream_reset_group)
 	transaction_begin_write("stream_reset_group()");
 	(void) find_group(name, PRIVILEGE_MANAGE);
 	since = PG_GETARG_TIMESTAMPTZ(1);
-	open_entries = open_entries_before(&since);
+	open_entries = reset_start_find(&since);
 
 	dropped = lock_group(name, PRIVILEGE_MANAGE);
 	successor = *dropped;
@@ -303,7 +303,7 @@ SQL_FUNCTION(stream_reset_group)
 	group_list_replace(dropped, &successor);
 
 	group_call_begin(&call, &successor, LATEST);
-	open_entries_queue(&call, open_entries);
+	reset_start_queue(&call, open_entries);
 	backfill_begin(&call);
 	(void) backfill_step(&call, BACKFILL_STEP);
 	group_call_end(&call);

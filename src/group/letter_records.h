@@ -36,10 +36,13 @@ typedef struct LetterRecord
 
 extern LetterRecord letter_records_read(const RowScan *rows);
 extern void letter_records_insert(RowWriter *writer, const LetterRecord *record);
-extern void letter_records_inherit(RowWriter *writer, CopyHolder from, CopyHolder to, int64 deeper, int64 lineage);
+extern List *letter_records_of(CopyHolder holder);
+extern void letter_records_inherit(RowWriter *writer, const List *records, CopyHolder heir, int64 deeper, int64 lineage);
 extern bool letter_records_mark_redriven(RowWriter *writer, const LetterRecord *record);
 extern void letter_records_delete(RowWriter *writer, CopyHolder holder);
 
+extern void letter_records_mark_stream(int64 stream_id);
+extern bool letter_records_know_stream(int64 stream_id);
 extern void letter_records_trimmed(const Stream *stream, int64 after);
 extern bool letter_records_sweep(const Stream *stream);
 

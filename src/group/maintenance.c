@@ -61,13 +61,19 @@ delete_current(GroupCall *call, TableId table, CachedScan *scan)
 /*
  * Deletes a row of a dropped group, with the rows that can be found only
  * through it: a position's failures, a lease's claim, and a redrive's records.
+ *
+ * An item stays while its position does.  A deleted stream is then not swept
+ * before its failures, which stream_erase can find only through it.
  */
 static bool
 delete_with_dependents(GroupCall *call, TableId table, CachedScan *scan)
 {
+	Position position = {0};
 	Claim claim;
 
-	if (!cached_is_settled(scan))
+	if (table == TABLE_READY)
+		position_find(call, cached_int64(scan, READY_STREAM_ID), &position);
+	if (!cached_is_settled(scan) || position.exists)
 		return false;
 	if (table == TABLE_LEASES && claims_find(&call->scans, DatumGetUUIDP(scan->rows.values[LEASES_CLAIM]), false, &claim) &&
 		(TransactionIdIsValid(claim.changer) || !scan_cache_delete(&call->scans, TABLE_CLAIMS, &claim.tid, false)))
@@ -132,7 +138,7 @@ delete_rows(GroupCall *call, IndexId index, int64 id, int64 *budget)
 static bool
 delete_remains(GroupCall *call, int64 *budget)
 {
-	static const IndexId indexes[] = {INDEX_BACKFILLS, INDEX_READY_DUE, INDEX_LEASES_DUE, INDEX_CLAIMS_DUE, INDEX_POSITIONS};
+	static const IndexId indexes[] = {INDEX_BACKFILLS, INDEX_LEASES_DUE, INDEX_CLAIMS_DUE, INDEX_POSITIONS, INDEX_READY_DUE};
 	const StreamGroup *group = call->group;
 	bool all = true;
 

@@ -153,6 +153,19 @@ take(RedriveWalk *walk, const ReadyItem *item, const Redrive *redrive, Position 
 	}
 }
 
+/*
+ * Deletes the position of a stream that is gone and has no redrives left.  The
+ * end of the last one's claim has left it, if another claim was moving the item.
+ */
+static void
+drop_position_if_gone(GroupCall *call, Position *position)
+{
+	Stream stream;
+
+	if (position->exists && !position->failing && !group_call_find_stream(call, position->stream_id, SEE_DIRTY, &stream))
+		(void) scan_cache_delete(&call->scans, TABLE_POSITIONS, &position->tid, false);
+}
+
 /* Deals with an item whose stream is in no claim. */
 static void
 visit_free_stream(RedriveWalk *walk, const ReadyItem *item, Position *position)
@@ -173,8 +186,8 @@ visit_free_stream(RedriveWalk *walk, const ReadyItem *item, Position *position)
 			walk->found = true;
 		else if (exists && redrive.failure.due_at <= call->now)
 			take(walk, item, &redrive, position);
-		else
-			(void) redrives_requeue(call, item->stream_id);
+		else if (!redrives_requeue(call, item->stream_id))
+			drop_position_if_gone(call, position);
 	}
 }
 

@@ -81,7 +81,7 @@ redrive_letter(RedriveCall *redriving, LetterRecord *record)
 
 	if (!lock_letter(record, &redrive.payload) || !letter_records_mark_redriven(records, record))
 		return;
-	letter_records_inherit(records, record->holder, holder, 0, NO_LINEAGE);
+	letter_records_inherit(records, letter_records_of(record->holder), holder, 0, NO_LINEAGE);
 	letter_records_insert(records, &(LetterRecord){holder, DEPTH_OF_LETTER, record->holder.stream_id, record->holder.seq,
 												   call->now, redriving->letters.name, NO_LINEAGE});
 	redrives_insert(call, &redrive);

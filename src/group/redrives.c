@@ -19,6 +19,7 @@
 #include "utils/memutils.h"
 
 #include "group/clock_steps.h"
+#include "group/group_changes.h"
 #include "group/letter_records.h"
 #include "group/redrives.h"
 
@@ -255,12 +256,24 @@ redrives_erase(int64 id)
 	rows_end(&rows);
 }
 
+/* May the group have been reset since the call began, or be in the middle of that? */
+static bool
+may_be_reset(GroupCall *call)
+{
+	CachedScan *scan = scan_cache_seek_id(&call->scans, INDEX_GROUPS, SEE_DIRTY, call->group->id);
+
+	return !cached_next(scan, BackwardScanDirection) || !cached_is_settled(scan) || scan->rows.nulls[GROUPS_NAME];
+}
+
 /*
  * Replaces the stream's items with one for its next redrive, if it has any.
  * Returns false if it certainly has none.
  *
  * An item that another transaction has written or deleted is left to that one.
  * Each new item covers all that the deleted ones did, so this needs no lock.
+ *
+ * After a reset, one walk brings the items that are not due forward.  If that can
+ * have passed before our item was there, our commit has it made again.
  */
 bool
 redrives_requeue(GroupCall *call, int64 stream_id)
@@ -283,6 +296,8 @@ redrives_requeue(GroupCall *call, int64 stream_id)
 		item.after_seq = next.failure.seq - 1;
 	}
 	ready_queue_insert(&call->scans, &item);
+	if (item.due_at > call->now && may_be_reset(call))
+		group_changes_add(item.group_id, LIST_FUTURE, item.due_at);
 	return true;
 }
 

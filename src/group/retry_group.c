@@ -82,8 +82,10 @@ retry_stream(GroupCall *call, int64 stream_id, const char *name)
 	if (!group_call_find_stream(call, stream_id, SEE_DIRTY, &stream) || stream.name == NULL ||
 		(name != NULL && strcmp(stream.name, name) != 0))
 		return false;
-	position_find_again(call, stream_id, &position);
-	if (!is_waiting(call, &position) && !TransactionIdIsValid(position.changer))
+
+	/* Writing the position of a stream that is being worked on would make its worker wait. */
+	position_find_settled(call, stream_id, NULL, &position);
+	if (!is_waiting(call, &position))
 		return false;
 	claim_finish_lock_position(call, stream_id, &position);
 	if (!is_waiting(call, &position))

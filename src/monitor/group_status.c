@@ -97,15 +97,14 @@ add_stream(StatusPage *page, int64 id, TimestampTz due_at)
 {
 	MemoryContext caller = MemoryContextSwitchTo(page->scratch);
 	StreamLag lag = {.state = LAG_STATE_IDLE};
-	Stream stream = {0};
-	bool seen;
+	Stream stream = group_stats_find_stream(&page->call, id);
+	bool seen = true;
 
-	(void) hash_search(page->seen, &id, HASH_ENTER, &seen);
+	/* A deleted stream gets a name only from its redrives. */
+	if (stream.name == NULL || access_may_monitor(stream.name))
+		(void) hash_search(page->seen, &id, HASH_ENTER, &seen);
 	if (!seen)
-	{
-		stream = group_stats_find_stream(&page->call, id);
 		lag = group_stats_of_stream(&page->call, &stream, page->with_redrives);
-	}
 
 	MemoryContextSwitchTo(page->context);
 	if (lag.state != LAG_STATE_IDLE && (page->state == ANY_STATE || page->state == lag.state) && access_may_monitor(stream.name))

@@ -96,17 +96,37 @@ erase_entries(int64 stream_id, int64 first, int64 last, Redactor redact)
 	return changed;
 }
 
-/* Tell whether a committed entry has been erased, or may be being erased.  This never waits. */
-PayloadState
-erase_payload_state(int64 stream_id, int64 seq)
+/* Is the scan's current entry as erase_entries() leaves one, with this Redactor or without? */
+static bool
+is_erased(const RowScan *rows, Redactor redact)
 {
-	PayloadState state = PAYLOAD_INTACT;
+	const char *data;
+	const char *kept;
+
+	if (rows->nulls[ENTRIES_DATA])
+		return rows->nulls[ENTRIES_BYTES] && rows->nulls[ENTRIES_END_STATUS];
+	if (!rows_is_from_update(rows))
+		return false;
+	data = TextDatumGetCString(rows->values[ENTRIES_DATA]);
+	kept = redact(data);
+	return kept != NULL && strcmp(kept, data) == 0;
+}
+
+/* Tell what has become of an entry that was committed.  This never waits. */
+PayloadState
+erase_payload_state(int64 stream_id, int64 seq, Redactor redact)
+{
+	PayloadState state = PAYLOAD_GONE;
 	RowScan rows;
 
 	entries_begin_range(&rows, LATEST, stream_id, seq, seq);
 	while (rows_next(&rows, ForwardScanDirection))
-		if (rows.nulls[ENTRIES_DATA] && rows.nulls[ENTRIES_BYTES] && rows.nulls[ENTRIES_END_STATUS])
+	{
+		if (is_erased(&rows, redact))
 			state = PAYLOAD_ERASED;
+		else if (!rows.being_replaced)
+			state = PAYLOAD_INTACT;
+	}
 	if (TransactionIdIsValid(rows.pending))
 		state = PAYLOAD_CHANGING;
 	rows_end(&rows);

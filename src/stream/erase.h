@@ -7,8 +7,9 @@
 
 typedef enum PayloadState
 {
-	PAYLOAD_INTACT, /* or its entry is gone */
+	PAYLOAD_INTACT,
 	PAYLOAD_ERASED,
+	PAYLOAD_GONE,	 /* the entry has been removed, or another transaction is removing it */
 	PAYLOAD_CHANGING /* another transaction has updated the entry, and may be erasing it */
 } PayloadState;
 
@@ -16,6 +17,6 @@ typedef enum PayloadState
 typedef const char *(*Redactor)(const char *data);
 
 extern int64 erase_entries(int64 stream_id, int64 first, int64 last, Redactor redact);
-extern PayloadState erase_payload_state(int64 stream_id, int64 seq);
+extern PayloadState erase_payload_state(int64 stream_id, int64 seq, Redactor redact);
 
 #endif /* STREAMS_ERASE_H */

@@ -17,6 +17,13 @@
 #include "xact/open_writers.h"
 
 /*
+ * A slot lists this many streams exactly, which covers the usual batch of
+ * stream_append_many.  One that is among the last few is not listed again.
+ */
+#define MAX_LISTED 1024
+#define RECENTLY_LISTED 32
+
+/*
  * One backend's slot.  No lock covers it: only that backend writes it, before
  * it inserts an entry, and readers check the xid against the PGPROC.
  */
@@ -28,6 +35,8 @@ typedef struct OpenWriter
 	uint64 filter[FILTER_WORDS]; /* a bit per stream id, modulo its size */
 	int64 lowest_id;			 /* of the streams in the filter */
 	int64 highest_id;
+	int listed; /* above MAX_LISTED once the list has overflowed; set after the id */
+	int64 ids[MAX_LISTED];
 } OpenWriter;
 
 static volatile OpenWriter *writers = NULL;
@@ -58,6 +67,22 @@ bit_of(int64 stream_id)
 	return UINT64CONST(1) << ((uint64) stream_id % 64);
 }
 
+/* Lists a stream.  If the filter does not have it yet, it is certainly new. */
+static void
+add_to_list(volatile OpenWriter *writer, int64 stream_id)
+{
+	int listed = writer->listed;
+
+	if (writer->filter[word_of(stream_id)] & bit_of(stream_id))
+		for (int i = listed - 1; i >= Max(listed - RECENTLY_LISTED, 0); i--)
+			if (writer->ids[i] == stream_id)
+				return;
+	if (listed < MAX_LISTED)
+		writer->ids[listed] = stream_id;
+	pg_write_barrier();
+	writer->listed = listed + 1;
+}
+
 /*
  * Publishes that this transaction is about to append to the stream.  It must be
  * called before the entry's time is read.
@@ -73,6 +98,7 @@ open_writers_note(int64 stream_id)
 		for (int i = 0; i < FILTER_WORDS; i++)
 			writer->filter[i] = 0;
 		writer->lowest_id = writer->highest_id = stream_id;
+		writer->listed = 0;
 		pg_atomic_write_u64(&writer->since, (uint64) GetCurrentTimestamp());
 		pg_write_barrier();
 		writer->xid = xid;
@@ -83,6 +109,8 @@ open_writers_note(int64 stream_id)
 		writer->lowest_id = stream_id;
 	else if (stream_id > writer->highest_id)
 		writer->highest_id = stream_id;
+	if (writer->listed <= MAX_LISTED)
+		add_to_list(writer, stream_id);
 	writer->filter[word_of(stream_id)] |= bit_of(stream_id);
 }
 
@@ -148,7 +176,29 @@ open_writers_before(TimestampTz moment)
 	return found;
 }
 
-/* Returns the lowest id from "id" on of a stream that may be among these, or PG_INT64_MAX. */
+/*
+ * Sets *ids to pointers to the ids of the streams that the transaction has
+ * appended to, some perhaps twice.  Returns false if they are too many to be listed.  Of
+ * a transaction that has ended meanwhile, they may be those of another.
+ */
+bool
+open_writers_list(const WrittenStreams *written, List **ids)
+{
+	const volatile OpenWriter *writer = &writers[written->proc_number];
+	int listed = writer->listed;
+	int64 *copies = palloc(Min(listed, MAX_LISTED) * sizeof(int64));
+
+	*ids = NIL;
+	pg_read_barrier();
+	for (int i = 0; listed <= MAX_LISTED && i < listed; i++)
+	{
+		copies[i] = writer->ids[i];
+		*ids = lappend(*ids, &copies[i]);
+	}
+	return listed <= MAX_LISTED;
+}
+
+/* Returns the lowest id from "id" on of a stream that the filter may have, or PG_INT64_MAX. */
 int64
 open_writers_next_id(const WrittenStreams *written, int64 id)
 {

@@ -31,6 +31,7 @@ extern void open_writers_shmem_attach(void *area, bool initialize);
 extern void open_writers_note(int64 stream_id);
 extern TransactionId open_writers_bystander(int proc_number, int64 stream_id);
 extern List *open_writers_before(TimestampTz moment);
+extern bool open_writers_list(const WrittenStreams *written, List **ids);
 extern int64 open_writers_next_id(const WrittenStreams *written, int64 id);
 extern TimestampTz open_writers_oldest(void);
 extern bool open_writers_has_ended(const WrittenStreams *written);

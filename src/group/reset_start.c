@@ -1,0 +1,200 @@
+/*
+ * reset_start.c
+ *	  Keeping a reset from skipping the entries that are open at its call.
+ *
+ * After a reset, a group starts behind each stream's last entry from before the
+ * moment, unless an item of the ready queue says that its work begins earlier.
+ * So the reset queues every stream that may have an open entry, at its head.
+ *
+ * open_writers.c lists those streams for each transaction or, for a very wide
+ * one, has a filter of them.  A false hit does no harm, since the head of such a
+ * stream is its last entry.
+ */
+#include "postgres.h"
+
+#include "utils/builtins.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+
+#include "base/names.h"
+#include "group/ready_queue.h"
+#include "group/reset_start.h"
+#include "stream/positions.h"
+#include "xact/open_writers.h"
+
+/* A reset follows filters to no more streams than this, which takes a fraction of a second. */
+#define MAX_CANDIDATES 20000
+
+typedef struct StreamHead
+{
+	int64 stream_id;
+	int64 head;
+	char name[FLEXIBLE_ARRAY_MEMBER];
+} StreamHead;
+
+/* A transaction with open entries. */
+typedef struct OpenTransaction
+{
+	const WrittenStreams *written;
+	bool is_listed;
+	List *ids;
+} OpenTransaction;
+
+typedef struct HeadSearch
+{
+	ScanCache scans;
+	MemoryContext scratch; /* for one stream */
+	int budget;
+	List *heads;
+} HeadSearch;
+
+/*
+ * Adds the head of the stream whose catalog row the scan is at, unless that is
+ * deleted.  The head is 0 if the stream's creation is still open.
+ */
+static void
+add_head(HeadSearch *search, const RowScan *rows)
+{
+	Snapshot snapshot = search->scans.snapshot;
+	MemoryContext caller;
+	StreamHead *found;
+	const char *name;
+	Stream stream;
+
+	if (rows->nulls[CATALOG_NAME])
+		return;
+	caller = MemoryContextSwitchTo(search->scratch);
+	name = TextDatumGetCString(rows->values[CATALOG_NAME]);
+	found = MemoryContextAlloc(caller, offsetof(StreamHead, name) + strlen(name) + 1);
+	found->stream_id = DatumGetInt64(rows->values[CATALOG_ID]);
+	found->head = catalog_find_id(found->stream_id, snapshot, &stream) ? head_of_stream(&stream, snapshot) : 0;
+	memcpy(found->name, name, strlen(name) + 1);
+	MemoryContextSwitchTo(caller);
+	MemoryContextReset(search->scratch);
+	search->heads = lappend(search->heads, found);
+}
+
+static void
+add_listed(HeadSearch *search, const List *ids)
+{
+	const ListCell *cell;
+
+	foreach(cell, ids)
+	{
+		CachedScan *scan = scan_cache_seek_id(&search->scans, INDEX_CATALOG_ID, SEE_VERSIONS, *(const int64 *) lfirst(cell));
+
+		if (cached_next(scan, ForwardScanDirection))
+			add_head(search, &scan->rows);
+	}
+}
+
+/* Adds the streams that a transaction's filter may have.  Returns false if the budget runs out first. */
+static bool
+add_filtered(HeadSearch *search, const WrittenStreams *written)
+{
+	for (int64 id = open_writers_next_id(written, 0); id != PG_INT64_MAX; id = open_writers_next_id(written, id + 1))
+	{
+		ScanKeyData key;
+		CachedScan *scan;
+
+		if (search->budget == 0)
+			return false;
+		search->budget--;
+		key_int64(&key, 1, BTGreaterEqualStrategyNumber, id);
+		scan = scan_cache_seek(&search->scans, INDEX_CATALOG_ID, SEE_VERSIONS, 1, &key);
+		if (!cached_next(scan, ForwardScanDirection))
+			break;
+		id = cached_int64(scan, CATALOG_ID);
+		if (open_writers_next_id(written, id) == id)
+			add_head(search, &scan->rows);
+	}
+	return true;
+}
+
+/* Returns the other transactions that began to append before that moment, the oldest first. */
+static List *
+find_open_transactions(TimestampTz moment)
+{
+	List *transactions = NIL;
+	ListCell *cell;
+
+	foreach(cell, open_writers_before(moment))
+	{
+		OpenTransaction *transaction = palloc(sizeof(OpenTransaction));
+
+		transaction->written = lfirst(cell);
+		transaction->is_listed = open_writers_list(transaction->written, &transaction->ids);
+		transactions = lappend(transactions, transaction);
+	}
+	return transactions;
+}
+
+static void
+warn_of_earlier_moment(TimestampTz moment)
+{
+	ereport(WARNING,
+			errmsg("the group is reset to %s, which is earlier than was asked", timestamptz_to_str(moment)),
+			errdetail("A transaction that has been appending since then has open entries in too many streams to find them."),
+			errhint("To go to the exact moment, reset again once that transaction has ended."));
+}
+
+/*
+ * Returns the streams that may have an open entry from before *since, for
+ * reset_start_queue().
+ *
+ * This moves *since back to the present, so that later appends are not skipped.
+ * Where a transaction has written to too many streams to find them, it moves it
+ * back to that transaction's first append, and warns.
+ *
+ * The snapshot is taken last.  An entry that it shows as open, and that is older
+ * than the reading of the clock, has its stream in what was read in between.
+ */
+List *
+reset_start_find(TimestampTz *since)
+{
+	HeadSearch search = {.scratch = AllocSetContextCreate(CurrentMemoryContext, "streams reset", ALLOCSET_DEFAULT_SIZES), .budget = MAX_CANDIDATES};
+	TimestampTz now = GetCurrentTimestamp();
+	List *transactions = find_open_transactions(Min(*since, now));
+	Snapshot snapshot = rows_register_latest();
+	ListCell *cell;
+
+	*since = Min(*since, now);
+	scan_cache_begin(&search.scans, snapshot);
+	foreach(cell, transactions)
+	{
+		const OpenTransaction *transaction = lfirst(cell);
+
+		if (transaction->is_listed)
+			add_listed(&search, transaction->ids);
+		else if (!add_filtered(&search, transaction->written))
+		{
+			/* The others began later, so this covers their entries too. */
+			*since = transaction->written->since;
+			warn_of_earlier_moment(*since);
+			break;
+		}
+	}
+	scan_cache_clear(&search.scans);
+	UnregisterSnapshot(snapshot);
+	MemoryContextDelete(search.scratch);
+	return search.heads;
+}
+
+/*
+ * Queues those of the streams that the call's group covers.  That includes one
+ * with nothing behind its head, whose writer may be about to insert an entry
+ * with a time that it has read already.
+ */
+void
+reset_start_queue(GroupCall *call, const List *streams)
+{
+	const ListCell *cell;
+
+	foreach(cell, streams)
+	{
+		const StreamHead *stream = lfirst(cell);
+
+		if (has_prefix(stream->name, call->group->prefix))
+			(void) ready_queue_ensure(&call->scans, &(ReadyItem){call->group->id, call->now, stream->stream_id, stream->head});
+	}
+}
