@@ -98,8 +98,10 @@ SELECT ok(eventually('NOT EXISTS (SELECT FROM stream_group_letters)'), 'nor do t
 CALL fill('o/b', 2);
 CALL bury('g');
 SELECT stream_trim('dead', 2) \gset
-SELECT is((SELECT count(*) FROM stream_group_letters), 1::bigint, 'a trimmed letter loses its record');
+SELECT is((SELECT count(*) FROM stream_group_letters WHERE letter_seq > 0), 1::bigint, 'a trimmed letter loses its record');
 SELECT is(stream_redrive('g') || drain('g'), '1o/b:2', 'and is not redriven');
+SELECT stream_append('o/b', 'x'), take('g'), stream_trim('o/b', 4), stream_fail(c(), 'o/b', 3, 'kept', give_up => true) \gset
+SELECT is(stream_redrive('g') || (SELECT data::json ->> 'error' FROM stream_read_last('dead', 1)), '0kept', 'nor is a letter without a payload');
 
 -- Failing again.
 CALL redriven('o/c');

@@ -103,6 +103,26 @@ CALL fail_next('g', true);
 CALL fail_next('support', false);
 SELECT stream_trim('dead/g', 99), stream_delete('o/c') \gset
 SELECT is(stream_erase('o/c', 1) || traces('secret'), '0', 'the text of a failure at a letter that is trimmed');
+SELECT stream_retry_group('support'), stream_append('dead/g', 'x'), stream_trim('dead/g', 99) \gset
+SELECT is((SELECT count(*) FROM stream_group_letters, stream_info('dead/g') i WHERE letter_stream_id = i.stream_id AND letter_seq > 0),
+	0::bigint, 'whose record goes with the next trim after that failure');
+
+-- Errors that are reported when the entry has been erased or removed.
+SELECT stream_append('o/late', 'secret'), take('g'), stream_erase('o/late'), stream_trim('o/late', 2) \gset
+SELECT is(stream_fail(c(), 'o/late', 1, 'secret', give_up => true) || traces('secret'), 'true', 'an entry that was erased and then trimmed');
+SELECT stream_append('o/later', 'secret') \gset
+SELECT take('g'), stream_erase('o/later'), stream_delete('o/later'), stream_id AS gone_id FROM stream_info('o/later') \gset
+SELECT ok(eventually(format('NOT EXISTS (SELECT FROM stream_entries WHERE stream_id = %s)', :gone_id)), 'a claimed stream loses its entries');
+SELECT is(stream_fail(c(), 'o/later', 1, 'secret', give_up => true) || traces('secret'), 'true', 'an entry that was erased and then deleted');
+SELECT drain('support'), stream_append_batch('o/letters', '{secret,secret}') \gset
+CALL fail_next('g', true);
+SELECT take('support'), stream_erase('o/letters', 1) \gset
+SELECT is(stream_fail(c(), 'dead/g', stream_head('dead/g'), 'secret', give_up => true) || ' ' ||
+	(SELECT count(*) FROM stream_read('hopeless') WHERE data ~ 'secret'), 'true 0', 'a letter that was erased');
+CALL fail_next('g', true);
+SELECT take('support'), stream_head('dead/g') AS letter, stream_trim('dead/g', 99) \gset
+SELECT stream_fail(c(), 'dead/g', :letter, 'secret', give_up => true), stream_erase('o/letters') \gset
+SELECT is(traces('secret'), '', 'a letter that was trimmed');
 
 SELECT stream_append('o/d', 'secret') \gset
 CALL fail_next('g', true);

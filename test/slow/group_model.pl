@@ -1,4 +1,4 @@
-# Groups under random writers, workers and faults, audited against ledgers.
+# Groups under random writers, workers, operators and faults, audited against ledgers.
 #
 #   STREAMS_MODEL_SEED    seeds the actors' choices; their timing still varies
 #   STREAMS_MODEL_STEPS   entries to handle before each fault
@@ -14,7 +14,7 @@ use Test::More;
 
 my $seed   = $ENV{STREAMS_MODEL_SEED}  // 1;
 my $steps  = $ENV{STREAMS_MODEL_STEPS} // 1000;
-my @groups = qw(burying parking);
+my @groups = qw(burying parking rewound);
 
 my $primary = start_node(
 	'primary',
@@ -46,10 +46,12 @@ sub run_until_crash
 	my @loads  = (
 		start_actors($node, 4, 'write()'),
 		start_actors($node, 1, 'administer()'),
+		start_actors($node, 2, 'operate()'),
 		map { start_actors($node, 3, "work('$_', 1)") } @groups);
 	my $progress = sub {
-		$db->wait_for('SELECT count(*) >= $1 FROM events',
-			$db->value('SELECT count(*) FROM events') + int($steps / 2));
+		my $count = q{SELECT count(*) FROM events WHERE group_name <> 'rewound'};
+
+		$db->wait_for("SELECT ($count) >= \$1", $db->value($count) + int($steps / 2));
 	};
 
 	$progress->();
@@ -67,26 +69,26 @@ sub is_quiet
 {
 	my ($db) = @_;
 
+	$db->run('SELECT stream_resume_group($1), stream_retry_group($1)', $_) for @groups;
 	$db->run("CALL work('$_', 0)") for (@groups) x 10;
 	$db->run(q{CALL unpark('')});
+	$db->run(q{INSERT INTO operations VALUES ($1, 'redrive', stream_redrive($1))}, $_) for @groups;
 	return $db->value('SELECT sum(lag) FROM stream_groups') == 0;
 }
 
-# One life of a stream, as one group went through it.  Returns the faults, and
-# the entries that it passed over because they were gone.
+# One life of a stream, as one group went through it in one era.  Returns the
+# faults, and the entries that it passed over because they were gone.  "start" has
+# the positions between which the era begins, and says whether it is the last.
 sub audit
 {
-	my ($entries, $events, $letters, $removals) = @_;
+	my ($start, $entries, $events, $letters, $removals) = @_;
 	my %data     = map { $_->{seq} => $_->{data} } @$entries;
-	my $replayed = any { $_->{kind} eq 'seek' } @$events;
-	my ($position, %buried, @faults, @gone) = (0);
+	my %buried   = map { $_->{seq} => 1 } @$letters;
+	my $replayed = $start->{was_reset} || any { $_->{kind} eq 'seek' } @$events;
+	my ($position, @faults, @gone) = ($start->{earliest} // 0);
 
-	for my $seq (map { $_->{seq} } @$letters)
-	{
-		push @faults, "$seq was buried twice"     if $buried{$seq}++ && !$replayed;
-		push @faults, "$seq was buried unwritten" if !exists $data{$seq};
-	}
-	for my $event (@$events, { kind => 'end', seq => 1 + max 0, keys %data })
+	push @faults, map { "$_ was buried unwritten" } grep { !exists $data{$_} } keys %buried;
+	for my $event (@$events, $start->{is_last} ? { kind => 'end', seq => 1 + max 0, keys %data } : ())
 	{
 		my $seq = $event->{seq};
 
@@ -96,7 +98,7 @@ sub audit
 			push @faults, "$seq was done and buried"  if $buried{$seq} && !$replayed;
 			push @faults, "$seq is not as written"    if ($data{$seq} // '') ne $event->{data};
 		}
-		for my $passed ($event->{kind} eq 'seek' ? () : $position + 1 .. $seq - 1)
+		for my $passed ($event->{kind} eq 'seek' ? () : max($position, $start->{latest} // 0) + 1 .. $seq - 1)
 		{
 			next if !exists $data{$passed} || $buried{$passed};
 			push @gone, $passed;
@@ -106,6 +108,35 @@ sub audit
 		$position = $seq;
 	}
 	return \@faults, \@gone;
+}
+
+# Each letter has come as one redrive, which took effect once or made a new letter.
+# So an entry takes effect as often as it was buried at first hand, which is once
+# unless it was replayed.  A letter has no payload to redrive if its entry was
+# trimmed before it.
+sub audit_redrives
+{
+	my ($db, $group) = @_;
+	my $faults = $db->text(
+		q{WITH letters AS (
+			SELECT (letter ->> 'stream_id')::bigint AS stream_id, (letter ->> 'seq')::bigint AS seq, count(*) AS letters
+			FROM stream_read('dead', 0, 1000000), CAST(data AS json) letter WHERE letter ->> 'group' = $1 AND data !~ 'null\}$' GROUP BY 1, 2),
+		redrives AS (
+			SELECT stream_id, seq, count(DISTINCT redrive) AS redrives FROM delivered
+			WHERE group_name = $1 AND redrive IS NOT NULL GROUP BY 1, 2),
+		effects AS (
+			SELECT stream_id, seq, count(*) AS effects, count(DISTINCT redrive) AS effective,
+				bool_and(e.data = w.data) AS as_written,
+				$1 = 'rewound' OR bool_or(stream ~ 'sought') AS replayed
+			FROM events e JOIN written w USING (stream_id, seq) WHERE group_name = $1 AND kind = 'redone' GROUP BY 1, 2)
+		SELECT * FROM letters FULL JOIN redrives USING (stream_id, seq) FULL JOIN effects USING (stream_id, seq)
+		WHERE (letters = redrives AND effects = effective AND as_written AND (effects = 1 OR replayed)) IS NOT TRUE}, $group);
+
+	is($faults, '', "$group: each dead letter was redriven once, and its entry took effect once");
+	is( $db->value(q{SELECT sum(result) FROM operations WHERE group_name = $1 AND kind = 'redrive'}, $group),
+		$db->value(q{SELECT count(*) FROM stream_read('dead', 0, 1000000) WHERE data::json ->> 'group' = $1 AND data !~ 'null\}$'}, $group),
+		"$group: as stream_redrive has counted");
+	return;
 }
 
 sub by_stream
@@ -120,27 +151,38 @@ sub by_stream
 sub audit_group
 {
 	my ($db, $group) = @_;
-	my @ledgers = (
-		by_stream($db, 'SELECT * FROM written'),
-		by_stream($db, 'SELECT * FROM events WHERE group_name = $1 ORDER BY n', $group),
-		by_stream(
-			$db, q{SELECT letter ->> 'stream_id' AS stream_id, letter ->> 'seq' AS seq
-			FROM stream_read('dead', 0, 1000000), CAST(data AS json) letter WHERE letter ->> 'group' = $1}, $group),
-		by_stream($db, 'SELECT * FROM removed'));
+	my $written = by_stream($db, 'SELECT * FROM written');
+	my $removed = by_stream($db, 'SELECT * FROM removed');
+	my $letters = by_stream(
+		$db, q{SELECT letter ->> 'stream_id' AS stream_id, letter ->> 'seq' AS seq
+		FROM stream_read('dead', 0, 1000000), CAST(data AS json) letter WHERE letter ->> 'group' = $1}, $group);
 	my %delivered = map { $_ => 1 }
 	  @{ $db->column(q{SELECT stream_id || '/' || seq FROM delivered WHERE group_name = $1}, $group) };
-	my %ids = map { %$_ } @ledgers;
+	my $last_era = $db->value('SELECT id FROM stream_group_catalog WHERE name = $1', $group);
+	my $eras = $db->column('SELECT era FROM events WHERE group_name = $1 AND era IS NOT NULL UNION SELECT $2', $group, $last_era);
 	my ($unseen, @faults) = (0);
 
-	for my $id (sort { $a <=> $b } keys %ids)
+	for my $era (@$eras)
 	{
-		my ($faults, $gone) = audit(map { $_->{$id} // [] } @ledgers);
+		my $starts = by_stream($db, 'SELECT * FROM starts WHERE era = $1', $era);
+		my $events = by_stream($db,
+			q{SELECT * FROM events WHERE group_name = $1 AND (kind = 'seek' OR kind = 'done' AND era = $2) ORDER BY n}, $group, $era);
+		my %ids = map { %$_ } $written, $events, $letters;
 
-		push @faults, map { "stream_id $id: $_" } @$faults;
-		$unseen += grep { !$delivered{"$id/$_"} } @$gone;
+		for my $id (sort { $a <=> $b } keys %ids)
+		{
+			my %start = (%{ $starts->{$id}[0] // {} }, is_last => $era eq $last_era, was_reset => $group eq 'rewound');
+			my ($faults, $gone) = audit(\%start, map { $_->{$id} // [] } $written, $events, $letters, $removed);
+
+			push @faults, map { "era $era, stream_id $id: $_" } @$faults;
+			$unseen += grep { !$delivered{"$id/$_"} } @$gone;
+		}
 	}
 	is_deeply(\@faults, [], "$group: each entry took effect once and in order, or is accounted for")
 	  or diag explain [ splice @faults, 0, 10 ];
+
+	audit_redrives($db, $group) if $group ne 'parking';
+	return if $group eq 'rewound';
 
 	# Seqs that were rolled back may count too, up to 24 of them before a tombstone.
 	my $missed = $db->value('SELECT missed FROM stream_groups WHERE group_name = $1', $group);
@@ -174,7 +216,7 @@ $db->run(
 wait_until('the lag to reach 0 again', sub { is_quiet($db) });
 is( $db->value(q{SELECT count(*) FROM events WHERE data = 'last'}),
 	@groups * $db->value(q{SELECT count(*) FROM written WHERE data = 'last'}),
-	'every stream still reaches both groups');
+	'every stream still reaches all groups');
 is($db->text(q{SELECT * FROM stream_lag() WHERE lag > 0}), '', 'and none is left with work');
 
 is_deeply([ map { slurp_file($_->logfile) =~ /\b((?:ERROR|PANIC): .*|TRAP.*)/g } $primary, $standby ],
@@ -187,6 +229,12 @@ my $met = $db->hashes(
 		(SELECT count(*) FROM removed WHERE deleted) AS deletes,
 		(SELECT count(*) FROM removed WHERE NOT deleted) AS trims,
 		(SELECT sum(missed) FROM stream_groups) AS misses,
+		(SELECT count(*) FROM delivered WHERE redrive IS NOT NULL AND suspect) AS expired_redrives,
+		(SELECT count(*) FROM events WHERE kind = 'redone') AS redrives,
+		(SELECT sum(result) FROM operations WHERE kind = 'retry') AS retries,
+		(SELECT sum(result) FROM operations WHERE kind = 'resume') AS resumes,
+		(SELECT sum(result) FROM operations WHERE kind = 'paused claim') AS paused_claims,
+		(SELECT sum(result) FROM operations WHERE kind = 'reset') AS resets,
 		stream_head('dead') AS dead_letters})->[0];
 note explain $met;
 is_deeply([ grep { !$met->{$_} } sort keys %$met ], [], 'the run met every kind of trouble');

@@ -103,4 +103,15 @@ subtest 'claims that were made before a step' => sub {
 	is($db->value(qq{SELECT stream_ack('$claims{$_}')}), 1, "and are acknowledged ($_)") for qw(before COMMIT);
 };
 
+subtest 'redrives that were ready before a step' => sub {
+	$db->run(q{SELECT stream_create_group('again', 'again/', max_attempts => 9, dead_letters => 'dead')});
+	$db->run(q{SELECT stream_append('again/later', 'x'), stream_append('again/ready', 'x')});
+	$db->run(q{SELECT stream_fail(claim, stream, seq, give_up => true) FROM stream_claim('again'); SELECT stream_redrive('again')});
+	$db->run(q{SELECT stream_release(claim, '1 min') FROM stream_claim('again')});
+
+	set_clock('-4h');
+	is($db->value(q{CALL stream_wait_group('again', '0')}), 't', 'are found by a waiter');
+	is(join(' ', map { take($db, 'again') } 1 .. 2), 'again/ready:1 ', 'and come, unlike one that was put off');
+};
+
 done_testing();

@@ -36,6 +36,21 @@ $db->run($_)
   q{SELECT stream_append('o/ready', 'a')},
   q{SELECT stream_fail(claim, stream, seq, 'first') FROM stream_claim('letters', 1); SELECT stream_close('dead')},
   q{SELECT stream_fail(claim, stream, seq, 'second') FROM stream_claim('letters', 1)};
+
+# Letters for the update to record: text, bytes, a letter of a letter, and look-alikes.
+my $BURY = q{SELECT stream_fail(claim, stream, seq, 'about ' || data) FROM stream_claim($1, 1)};
+$db->run(
+	q{SELECT stream_create_group('the "first"', 'r/', max_attempts => 1, dead_letters => 'rd'),
+		stream_create_group('second', 'rd', max_attempts => 1, dead_letters => 'hopeless'),
+		stream_append('r/\"a', 'secret'), stream_append('r/b', '\x00ff'::bytea)});
+$db->run($BURY, $_) for 'the "first"', 'the "first"', 'second';
+$db->run(
+	q{SELECT stream_append_batch('rd', ARRAY[left(data, -1), data::jsonb::text, replace(data, 'r/b', 'elsewhere'), 'not JSON',
+		replace(data, '"stream_id": ', '"stream_id": 99'), replace(data, '"bytes": "AP8="', '"data": null')])
+	FROM stream_read('rd', 1, 1);
+	SELECT stream_append('hopeless', format('{"group": "x", "stream": "hopeless", "stream_id": %s, "seq": %s, "attempts": 1, "error": null}', stream_id, n))
+	FROM stream_info('hopeless'), generate_series(1, 100) n});
+
 erase_beside_ack($node);
 is($db->value(q{SELECT lag FROM stream_groups WHERE group_name = 'erased'}), 0, 'the release has stranded 200 streams');
 create_dependents($db);
@@ -87,6 +102,16 @@ is(extension_version(in_database('stays')), '0.2.0', 'which stays at that');
 session($node)->run($UPDATE);
 carries_on_ok('postgres', 'an updated database');
 is(stranded('postgres'), 0, 'the update has found the stranded streams');
+subtest 'the update has recorded the dead letters' => sub {
+	my $there = session($node);
+	my $work  = q{SELECT stream, seq, data, bytes::text, stream_ack(claim) FROM stream_claim('the "first"')};
+
+	is($there->value(q{SELECT stream_redrive('the "first"')}), 2, 'and nothing that only looks like one');
+	is(join(' ', map { $there->text($work) } 1 .. 2), 'r/\"a|1|secret||1 r/b|1||\x00ff|1', 'their entries come again');
+	$there->run(q{SELECT stream_trim('rd', 2), stream_erase('r/\"a')});
+	is($there->value(q{SELECT data::json ->> 'data' FROM stream_read('hopeless', 0, 1)}), '', 'a letter of a letter is erased');
+	cmp_ok($there->value('SELECT max(depth) FROM stream_group_letters'), '<', 10, 'a forged chain of letters is not followed far');
+};
 create_database($node, 'new');
 is_deeply(members(session($node)), members(in_database('new')), 'it has the objects and privileges of a new installation');
 
