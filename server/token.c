@@ -286,6 +286,25 @@ token_from_claims(const char *json, size_t length, int64_t now_ms, const char **
 }
 
 /*
+ * Whether the text is three parts of base64url, without padding.  cjose must see
+ * nothing else: Debian 12's aborts over an "=" in the wrong place.
+ */
+static bool
+has_jwt_shape(const char *text, size_t length)
+{
+	int dots = 0;
+
+	for (size_t i = 0; i < length; i++)
+	{
+		if (text[i] == '.')
+			dots++;
+		else if (!isalnum((unsigned char) text[i]) && text[i] != '-' && text[i] != '_')
+			return false;
+	}
+	return dots == 2;
+}
+
+/*
  * Why a token's header is unacceptable, or NULL.  This comes before cjose sees
  * the token, which would otherwise use whichever algorithm the header names.
  */
@@ -299,7 +318,7 @@ header_problem(const char *text, size_t length)
 	size_t decoded_length;
 	json_t *header;
 
-	if (dot == NULL || !cjose_base64url_decode(text, dot - text, &decoded, &decoded_length, NULL))
+	if (!has_jwt_shape(text, length) || !cjose_base64url_decode(text, dot - text, &decoded, &decoded_length, NULL))
 		return "the token is not a JWT";
 	header = parse_json(decoded, decoded_length);
 	algorithm = json_string_value(json_object_get(header, "alg"));
