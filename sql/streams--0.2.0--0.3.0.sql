@@ -435,7 +435,7 @@ GRANT EXECUTE ON FUNCTION
 ALTER TABLE stream_group_catalog ADD COLUMN dead_letters_role regrole,
 	ADD COLUMN lineage bigint, ADD COLUMN paused_at timestamptz, ADD COLUMN resumes_at timestamptz;
 COMMENT ON COLUMN stream_group_catalog.dead_letters_role IS 'whose grants each dead letter needs; NULL if an owner of the database chose the stream';
-COMMENT ON COLUMN stream_group_catalog.lineage IS 'the group''s first id, since a reset gives it a new one; 0 in the row that a reset leaves behind, NULL in rows of 0.2.0';
+COMMENT ON COLUMN stream_group_catalog.lineage IS 'the group''s first id, since a reset gives it a new one; 0 in the row that a reset leaves behind; NULL in rows of 0.2.0, until their letters are recorded';
 COMMENT ON COLUMN stream_group_catalog.paused_at IS 'when the last pause began; NULL once resumed';
 COMMENT ON COLUMN stream_group_catalog.resumes_at IS 'when the last pause ends or ended';
 
@@ -563,56 +563,6 @@ COMMENT ON COLUMN stream_group_redrives.due_at IS 'of the next attempt; -infinit
 SELECT pg_catalog.pg_extension_config_dump('stream_group_letters'::regclass, ''::text);
 SELECT pg_catalog.pg_extension_config_dump('stream_group_redrives'::regclass, ''::text);
 
--- Record the letters in the groups' dead_letters streams.  0.2.0 kept no record,
--- so an entry counts as a letter if it is valid JSON that begins exactly as
--- those of 0.2.0 do.  A letter that is not its group's own, or has no payload,
--- can be erased but not redriven.  One that names another stream's id, or an id
--- that another stream can still get, is forged.
-DO $$
-DECLARE
-	letter record;
-	parsed record;
-BEGIN
-	FOR letter IN
-		SELECT c.name, e.stream_id, e.seq, e.created_at, e.data
-		FROM stream_catalog c JOIN stream_entries e ON e.stream_id = c.id
-		WHERE c.name IN (SELECT dead_letters FROM stream_group_catalog WHERE name IS NOT NULL)
-		  AND pg_catalog.left(e.data, 2000) COLLATE pg_catalog."C" ~ (E'^[{]"group": "(?:[^"\\\\]|\\\\.)+", "stream": "(?:[^"\\\\]|\\\\.)+", '::text ||
-			'"stream_id": [0-9]+, "seq": [0-9]+, "attempts": [0-9]+, "error": '::text)
-	LOOP
-		BEGIN
-			SELECT * INTO parsed FROM pg_catalog.json_to_record(letter.data::json)
-				AS ("group" text, stream text, stream_id bigint, seq bigint, data text, bytes text, end_status text);
-			PERFORM pg_catalog.decode(parsed.bytes, 'base64'::text);
-		EXCEPTION WHEN data_exception OR statement_too_complex THEN
-			CONTINUE;
-		END;
-
-		INSERT INTO stream_group_letters
-		SELECT letter.stream_id, letter.seq, 0, parsed.stream_id, parsed.seq,
-			COALESCE((SELECT created_at FROM stream_entries WHERE stream_id = parsed.stream_id AND seq = parsed.seq), letter.created_at),
-			parsed.stream,
-			(SELECT id FROM stream_group_catalog
-			 WHERE name = parsed."group" AND dead_letters = letter.name AND pg_catalog.starts_with(parsed.stream, prefix)
-			   AND COALESCE(parsed.data, parsed.bytes, parsed.end_status) IS NOT NULL)
-		WHERE pg_catalog.octet_length(parsed.stream) <= 255 AND parsed.seq > 0::bigint
-		  AND parsed.stream_id BETWEEN 1::bigint AND (SELECT last_value FROM stream_last_id)
-		  AND NOT EXISTS (SELECT FROM stream_catalog WHERE id = parsed.stream_id AND name <> parsed.stream);
-	END LOOP;
-
-	-- A letter of a letter also copies what that one does.  No real chain of
-	-- groups is as long as this, and a forged one must not hold the update up.
-	FOR next_depth IN 1 .. 8 LOOP
-		INSERT INTO stream_group_letters
-		SELECT copy.letter_stream_id, copy.letter_seq, next_depth, source.stream_id, source.seq, source.created_at, source.stream
-		FROM stream_group_letters copy
-		JOIN stream_group_letters source ON source.letter_stream_id = copy.stream_id AND source.letter_seq = copy.seq
-		WHERE copy.depth = next_depth::bigint - 1::bigint AND source.depth = 0::bigint;
-		EXIT WHEN NOT FOUND;
-	END LOOP;
-END
-$$;
-
 -- Guard the tables, and undo what ALTER DEFAULT PRIVILEGES has done to the new relations.
 DO $$
 DECLARE
@@ -648,6 +598,12 @@ GRANT SELECT ON stream_group_letters, stream_group_redrives TO pg_database_owner
 GRANT EXECUTE ON FUNCTION stream_pause_group(text, interval), stream_resume_group(text), stream_retry_group(text, text),
 	stream_redrive(text, bigint[]), stream_reset_group(text, timestamptz), stream_group_status(text, text, bigint),
 	stream_get_paused_groups(), stream_erase(text, bigint) TO PUBLIC;
+
+-- 0.2.0 kept no record of dead letters.  Make one of those that are there, before
+-- anyone can append more that only look like them.
+CREATE FUNCTION stream_record_old_letters() RETURNS void AS 'MODULE_PATHNAME' LANGUAGE C;
+SELECT stream_record_old_letters();
+DROP FUNCTION stream_record_old_letters();
 
 --
 -- Privileges.  ALTER DEFAULT PRIVILEGES must not close the new functions.

@@ -212,7 +212,7 @@ COMMENT ON TABLE stream_group_catalog IS 'one row per group';
 COMMENT ON COLUMN stream_group_catalog.since IS 'older entries are not the group''s; -infinity with from_start';
 COMMENT ON COLUMN stream_group_catalog.name IS 'NULL once dropped, until the remains are swept';
 COMMENT ON COLUMN stream_group_catalog.dead_letters_role IS 'whose grants each dead letter needs; NULL if an owner of the database chose the stream';
-COMMENT ON COLUMN stream_group_catalog.lineage IS 'the group''s first id, since a reset gives it a new one; 0 in the row that a reset leaves behind, NULL in rows of 0.2.0';
+COMMENT ON COLUMN stream_group_catalog.lineage IS 'the group''s first id, since a reset gives it a new one; 0 in the row that a reset leaves behind; NULL in rows of 0.2.0, until their letters are recorded';
 COMMENT ON COLUMN stream_group_catalog.paused_at IS 'when the last pause began; NULL once resumed';
 COMMENT ON COLUMN stream_group_catalog.resumes_at IS 'when the last pause ends or ended';
 

@@ -284,8 +284,8 @@ dead_letters_write(const StreamGroup *group, const DeadLetter *letter)
 }
 
 /* Returns a member of a JSON object as text, or 0 if it is missing or null. */
-static Datum
-json_member(Datum json, const char *key)
+Datum
+dead_letters_member(Datum json, const char *key)
 {
 	LOCAL_FCINFO(fcinfo, 2);
 	Datum value;
@@ -310,14 +310,14 @@ dead_letters_payload(Datum letter)
 
 	if (json == NULL || VARSIZE_ANY_EXHDR(json) == 0)
 		return payload;
-	payload.data = json_member(PointerGetDatum(json), "data");
+	payload.data = dead_letters_member(PointerGetDatum(json), "data");
 	if (payload.data != (Datum) 0)
 		return payload;
-	base64 = json_member(PointerGetDatum(json), "bytes");
+	base64 = dead_letters_member(PointerGetDatum(json), "bytes");
 	if (base64 != (Datum) 0)
 		payload.bytes = DirectFunctionCall2(binary_decode, base64, CStringGetTextDatum("base64"));
 	else
-		payload.end_status = json_member(PointerGetDatum(json), "end_status");
+		payload.end_status = dead_letters_member(PointerGetDatum(json), "end_status");
 	return payload;
 }
 

@@ -36,6 +36,7 @@ typedef struct LetterResult
 } LetterResult;
 
 extern LetterResult dead_letters_write(const StreamGroup *group, const DeadLetter *letter);
+extern Datum dead_letters_member(Datum json, const char *key);
 extern Payload dead_letters_payload(Datum letter);
 extern const char *dead_letters_redact(const char *letter);
 

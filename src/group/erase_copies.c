@@ -25,6 +25,7 @@
 #include "group/claim_finish.h"
 #include "group/erase_copies.h"
 #include "group/letter_records.h"
+#include "group/old_letters.h"
 #include "group/redrives.h"
 #include "stream/erase.h"
 
@@ -231,6 +232,7 @@ erase_copies(const Erasure *erasure)
 	Snapshot previous = InvalidSnapshot;
 	Size count;
 
+	old_letters_record(true);
 	erase_own_failures(erasure);
 	do
 	{

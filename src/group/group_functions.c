@@ -14,6 +14,7 @@
 #include "group/group_changes.h"
 #include "group/group_functions.h"
 #include "group/letter_cycles.h"
+#include "group/old_letters.h"
 #include "group/position.h"
 #include "group/reset_start.h"
 #include "stream/retention_gate.h"
@@ -165,6 +166,7 @@ begin_group_change(FunctionCallInfo fcinfo, const char *function)
 	if (group == NULL)
 		return NULL;
 	require_over_group(PRIVILEGE_MANAGE, group);
+	old_letters_record(true);
 
 	group = group_list_lock(name, true);
 	if (group == NULL)
@@ -217,6 +219,7 @@ lock_group(const char *name, Privilege privilege)
 
 	(void) find_group(name, privilege);
 	retention_gate_note_write();
+	old_letters_record(true);
 	group = group_list_lock(name, true);
 	if (group == NULL)
 		groups_raise_unknown(name);

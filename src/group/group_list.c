@@ -59,6 +59,7 @@ group_list_read_row(const RowScan *rows)
 	if (rows_has_value(rows, GROUPS_DEAD_LETTERS_ROLE))
 		group->dead_letters_role = DatumGetObjectId(rows->values[GROUPS_DEAD_LETTERS_ROLE]);
 	group->lineage = rows_has_value(rows, GROUPS_LINEAGE) ? DatumGetInt64(rows->values[GROUPS_LINEAGE]) : group->id;
+	group->has_old_letters = group->dead_letters != NULL && !rows_has_value(rows, GROUPS_LINEAGE);
 	group->paused_at = rows_has_value(rows, GROUPS_PAUSED_AT) ? DatumGetTimestampTz(rows->values[GROUPS_PAUSED_AT]) : DT_NOBEGIN;
 	group->resumes_at = rows_has_value(rows, GROUPS_RESUMES_AT) ? DatumGetTimestampTz(rows->values[GROUPS_RESUMES_AT]) : DT_NOBEGIN;
 	return group;
@@ -275,6 +276,16 @@ group_list_all(void)
 	for (int i = 0; i < num_known; i++)
 		groups = lappend(groups, copy_group(known[i].group));
 	return groups;
+}
+
+bool
+group_list_has_old_letters(void)
+{
+	refresh();
+	for (int i = 0; i < num_known; i++)
+		if (by_id[i]->has_old_letters)
+			return true;
+	return false;
 }
 
 static LOCKTAG

@@ -20,6 +20,7 @@ typedef struct StreamGroup
 	Oid dead_letters_role;	  /* whose grants each letter needs, if anyone's */
 	TimestampTz paused_at;	  /* DT_NOBEGIN if it was never paused, or has been resumed */
 	TimestampTz resumes_at;	  /* the end of its last pause, or DT_NOBEGIN */
+	bool has_old_letters;	  /* its row is from 0.2.0, and its dead letters are not on record yet */
 	ItemPointerData tid;
 } StreamGroup;
 
@@ -48,6 +49,7 @@ extern StreamGroup *group_list_find_id(int64 id);
 extern StreamGroup *group_list_find_lineage(int64 lineage);
 extern List *group_list_covering(const char *stream);
 extern List *group_list_all(void);
+extern bool group_list_has_old_letters(void);
 
 /* The following read and write the table itself. */
 extern StreamGroup *group_list_read_row(const RowScan *rows);

@@ -19,6 +19,7 @@
 #include "group/group_changes.h"
 #include "group/letter_records.h"
 #include "group/maintenance.h"
+#include "group/old_letters.h"
 #include "group/position.h"
 #include "group/ready_queue.h"
 #include "group/redrives.h"
@@ -239,6 +240,7 @@ maintain(void)
 
 	if (!tables_have(TABLE_GROUPS))
 		return false;
+	old_letters_record(false);
 	more = sweep_some();
 	return backfill_some() || more;
 }

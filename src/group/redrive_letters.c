@@ -17,6 +17,7 @@
 #include "group/group_changes.h"
 #include "group/group_functions.h"
 #include "group/letter_records.h"
+#include "group/old_letters.h"
 #include "group/redrives.h"
 #include "stream/entries.h"
 #include "stream/retention_gate.h"
@@ -161,6 +162,7 @@ SQL_FUNCTION(stream_redrive)
 		access_require(PRIVILEGE_READ, group->dead_letters);
 	transaction_begin_write("stream_redrive()");
 	retention_gate_note_write();
+	old_letters_record(true);
 
 	redriving.scratch = AllocSetContextCreate(CurrentMemoryContext, "streams redrive", ALLOCSET_DEFAULT_SIZES);
 	group_call_begin(&redriving.call, group, LATEST);

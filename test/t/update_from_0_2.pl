@@ -91,6 +91,21 @@ sub carries_on_ok
 	};
 }
 
+sub letters_ok
+{
+	my ($dbname, $name) = @_;
+	my $there = in_database($dbname);
+	my $work  = q{SELECT stream, seq, data, bytes::text, stream_ack(claim) FROM stream_claim('the "first"')};
+
+	return subtest $name => sub {
+		is($there->value(q{SELECT stream_redrive('the "first"')}), 2, 'and nothing that only looks like one');
+		is(join(' ', map { $there->text($work) } 1 .. 2), 'r/\"a|1|secret||1 r/b|1||\x00ff|1', 'their entries come again');
+		$there->run(q{SELECT stream_trim('rd', 2), stream_erase('r/\"a')});
+		is($there->value(q{SELECT data::json ->> 'data' FROM stream_read('hopeless', 0, 1)}), '', 'a letter of a letter is erased');
+		cmp_ok($there->value('SELECT max(depth) FROM stream_group_letters'), '<', 10, 'a forged chain of letters is not followed far');
+	};
+}
+
 sub stranded { return in_database($_[0])->value(q{SELECT 200 - count(*) FROM stream_claim('erased', 200)}); }
 
 install_files('current');
@@ -99,24 +114,16 @@ $node->restart;
 carries_on_ok('stays', 'the new library serves a database at 0.2.0');
 is(extension_version(in_database('stays')), '0.2.0', 'which stays at that');
 
-session($node)->run($UPDATE);
+session($node)->run("$UPDATE; SELECT stream_append('rd', data) FROM stream_read('rd', 1, 1)");
 carries_on_ok('postgres', 'an updated database');
 is(stranded('postgres'), 0, 'the update has found the stranded streams');
-subtest 'the update has recorded the dead letters' => sub {
-	my $there = session($node);
-	my $work  = q{SELECT stream, seq, data, bytes::text, stream_ack(claim) FROM stream_claim('the "first"')};
-
-	is($there->value(q{SELECT stream_redrive('the "first"')}), 2, 'and nothing that only looks like one');
-	is(join(' ', map { $there->text($work) } 1 .. 2), 'r/\"a|1|secret||1 r/b|1||\x00ff|1', 'their entries come again');
-	$there->run(q{SELECT stream_trim('rd', 2), stream_erase('r/\"a')});
-	is($there->value(q{SELECT data::json ->> 'data' FROM stream_read('hopeless', 0, 1)}), '', 'a letter of a letter is erased');
-	cmp_ok($there->value('SELECT max(depth) FROM stream_group_letters'), '<', 10, 'a forged chain of letters is not followed far');
-};
+letters_ok('postgres', 'the update has recorded the dead letters');
 create_database($node, 'new');
 is_deeply(members(session($node)), members(in_database('new')), 'it has the objects and privileges of a new installation');
 
 session($node)->run('CREATE DATABASE restored');
 $node->command_ok([ qw(pg_restore --exit-on-error -d restored), $dump ], 'the dump of 0.2.0 restores into the new version');
+letters_ok('restored', 'its dead letters are recorded when they are first needed');
 carries_on_ok('restored', 'the restored database');
 is(stranded('restored'), 0, 'where no stream is stranded either');
 
