@@ -7,7 +7,7 @@ from uuid import uuid4
 
 from psycopg_pool import ConnectionPool
 
-from pg_streams import StreamError
+from pg_streams import GiveUp, StreamError
 
 MISSING = object()
 
@@ -58,7 +58,7 @@ def field(value, name):
         return value.get(name)
     if isinstance(value, BaseException) and name == "class":
         kinds = {StreamError: "StreamError", TypeError: "TypeError"}
-        kinds[ValueError] = "RangeError"
+        kinds |= {ValueError: "RangeError", GiveUp: "GiveUp"}
         return next((kinds[k] for k in kinds if isinstance(value, k)), "Error")
     if isinstance(value, BaseException) and name == "message":
         return str(value)

@@ -1,4 +1,4 @@
-"""Writers, followers and a worker run through each fault: all happens once."""
+"""Writers, followers and workers run through each fault: all happens once."""
 
 import asyncio
 
@@ -16,6 +16,8 @@ class Cluster:
         self.server = stack.enter_context(Server("template").copy())
         self.server.rows("CREATE EXTENSION streams")
         self.server.rows("CREATE TABLE effects (n serial, stream text, data text)")
+        self.server.rows("CREATE TABLE model (n serial, feed_seq bigint)")
+        self.server.rows("SELECT stream_create_feed('s')")
 
 
 def terminated_backends(cluster):
@@ -77,8 +79,17 @@ async def test_everything_happens_once_and_in_order(connect, stack, scenario):
         await context.tx.execute(insert, [entry.stream, entry.data])
         handled.append(entry)
 
+    async def read_all():
+        async for entry in streams.follow(prefix="s"):
+            in_feed.append(entry.feed_seq)
+
+    async def apply(entries, context):
+        insert = "INSERT INTO model (feed_seq) SELECT unnest(%s::bigint[])"
+        await context.tx.execute(insert, [[entry.feed_seq for entry in entries]])
+        applied.extend(entries)
+
     async def progress():
-        lists = [handled, *received.values()]
+        lists = [handled, in_feed, applied, *received.values()]
         targets = [len(items) + 5 for items in lists]
         await until(lambda: all(len(a) >= b for a, b in zip(lists, targets)))
 
@@ -86,8 +97,10 @@ async def test_everything_happens_once_and_in_order(connect, stack, scenario):
     conninfo, faults = scenario(cluster)
     streams = connect(f"{conninfo} application_name=client", timeout=1, poll=0.5)
     written, received = ({stream: [] for stream in STREAMS} for _ in range(2))
-    handled, over = [], asyncio.Event()
+    handled, in_feed, applied, over = [], [], [], asyncio.Event()
     streams.work("g", handler, prefix="s", concurrency=2, lease=2, time_limit=2)
+    projection = streams.project("p", apply, prefix="s", time_limit=2)
+    reading_all = start(read_all())
     tasks = [start(job(stream)) for job in (write, read) for stream in STREAMS]
     for fault in faults:
         await progress()
@@ -107,4 +120,10 @@ async def test_everything_happens_once_and_in_order(connect, stack, scenario):
         ):
             rows = server.rows(f"SELECT data FROM {source}", stream)
             assert [data for (data,) in rows] == expected
+    feed = server.rows("SELECT feed_seq FROM stream_read_feed('s', NULL, 100000)")
+    await projection.drain()
+    assert server.rows("SELECT feed_seq FROM model ORDER BY n") == feed
+    await until(lambda: len(in_feed) >= len(feed))
+    assert in_feed == [feed_seq for (feed_seq,) in feed]
+    reading_all.cancel()
     await streams.close(1)

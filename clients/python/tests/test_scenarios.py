@@ -156,6 +156,9 @@ class Scenario:
             return await driver.produce(target, args, options, body)
         if method == "follow" and args[1:] and isinstance(args[1], dict):
             options |= args.pop(1)
+        if method == "follow" and args and isinstance(args[0], dict):
+            options |= dict(zip(["after"], args[1:])) | args[0]
+            args = []
         if isinstance(handler, list):
 
             def variables(entry, context):
@@ -168,7 +171,7 @@ class Scenario:
         return await driver.call(function, *args, **options)
 
     async def do_take(self, step, scope):
-        count = None if step["take"] == "all" else step["take"]
+        count = None if step["take"] == "all" else scope.value(step["take"])
         return await self.driver.take(scope.get(step["on"]), count)
 
     async def connect(self, driver):
@@ -231,7 +234,11 @@ class Scenario:
         options = self.options(step, scope)
         if isinstance(options.get("after"), dict):
             options |= options.pop("after")
-        app = client.sse(scope.value(step["get"]), **options)
+        what = scope.value(step["get"])
+        if isinstance(what, dict):
+            app = client.sse(**what, **options)
+        else:
+            app = client.sse(what, **options)
         response = await self.driver.get(app, scope.value(step.get("headers", {})))
         self.stack.push_async_callback(response.close)
         return response

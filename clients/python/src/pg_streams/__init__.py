@@ -7,7 +7,7 @@ from .errors import StreamError
 from .follower import Follower
 from .handlers import AsyncContext, Context, GiveUp, PauseGroup, RetryLater
 from .producer import Producer
-from .rows import ClaimedEntry, Entry, StreamInfo
+from .rows import ClaimedEntry, Entry, FeedEntry, StreamInfo
 from .sse import Events
 from .stream_reader import StreamReader
 from .worker import AsyncWorker
@@ -23,6 +23,7 @@ __all__ = [
     "Context",
     "Entry",
     "Events",
+    "FeedEntry",
     "Follower",
     "GiveUp",
     "PauseGroup",

@@ -12,6 +12,10 @@ from .errors import StreamError
 
 LARGEST_BIGINT = 2**63 - 1
 
+# The default of a stream's name where a prefix may be given instead.  It is not
+# None, so that a start or a header in the name's place never passes for none.
+NO_STREAM: Any = object()
+
 
 def wrong_type(name: str, expected: str, value: object) -> TypeError:
     return TypeError(f"{name} must be {expected}, not {type(value).__name__}")
@@ -35,6 +39,19 @@ def check_text(name: str, text: object, stream: str, action: str) -> int:
 
 def check_name(stream: str, action: str) -> None:
     check_text("stream name", stream, stream, action)
+
+
+def stream_or_prefix(stream: object, prefix: object, **for_a_stream: object) -> str:
+    """Return the one that was given.  A prefix takes none of the further options."""
+    if (stream is NO_STREAM) == (prefix is None):
+        raise TypeError("pass either a stream's name or prefix=")
+    what, name = ("stream name", stream) if prefix is None else ("prefix", prefix)
+    if not isinstance(name, str):
+        raise wrong_type(what, "a str", name)
+    for option, value in for_a_stream.items():
+        if prefix is not None and value is not None and value is not False:
+            raise TypeError(f"{option} is for one stream, not for a prefix")
+    return name
 
 
 def check_flag(name: str, value: object) -> None:

@@ -2,10 +2,10 @@
 
 import asyncio
 import math
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from .database import Database
 from .durations import interval
@@ -48,9 +48,17 @@ class Resources:
     job: Job
     database: Database
     statements: Statements
-    lease_statements: Statements  # apart, so that nothing holds an extension up
     begin_sql: str
     patience: float  # the seconds for which a claim's end is retried
+
+
+class Work(NamedTuple):
+    argument: Any  # for the handler, which is not called for an empty list
+    ack: tuple[Any, ...]  # the statement that commits with it, and its parameters
+
+
+# A projection claims its work inside the handler's transaction.
+ClaimWork = Callable[[HandlerTransaction], Awaitable[Work]]
 
 
 class Attempt:
@@ -76,9 +84,9 @@ class Attempt:
         self._timer: asyncio.TimerHandle | None = None
         self._inquiry: asyncio.Task[None] | None = None
 
-    async def run(self, argument: Any, ack: list[Any]) -> BaseException | None:
-        """Return what went wrong.  In a transaction, acknowledge with these params."""
-        self.task = self._loop.create_task(self._run(argument, ack))
+    async def run(self, work: Work | ClaimWork) -> BaseException | None:
+        """Return what went wrong.  In a transaction, also acknowledge."""
+        self.task = self._loop.create_task(self._run(work))
         try:
             return await asyncio.shield(self._outcome)
         except asyncio.CancelledError:
@@ -100,12 +108,13 @@ class Attempt:
         if not self._outcome.done():
             self._outcome.set_result(outcome)
 
-    async def _run(self, argument: Any, ack: list[Any]) -> None:
+    async def _run(self, work: Work | ClaimWork) -> None:
         try:
             if self._transaction:
-                await self._transact(self._transaction, argument, ack)
+                await self._transact(self._transaction, work)
             else:
-                await self._handle(argument, None)
+                assert isinstance(work, Work)
+                await self._handle(work.argument, None)
         except (KeyboardInterrupt, SystemExit, GeneratorExit):
             raise
         except BaseException as error:
@@ -115,8 +124,7 @@ class Attempt:
             self._finish(None)
 
     async def _handle(self, argument: Any, tx: Any) -> None:
-        self._ends_at = self._loop.time() + self._time_limit
-        self._set_timer(self._time_limit, self._on_timer)
+        self._start_time_limit(self._time_limit)
         handler, context = self._resources.job.handler, HandlerContext(tx, self._signal)
         try:
             check_result(await self._runner.call(handler, argument, context))
@@ -127,7 +135,7 @@ class Attempt:
             self._set_timer(self._timeout, self._on_timer)
 
     async def _transact(
-        self, transaction: HandlerTransaction, argument: Any, ack: list[Any]
+        self, transaction: HandlerTransaction, work: Work | ClaimWork
     ) -> None:
         resources, began_at = self._resources, self._loop.time()
         stage = "beginning"
@@ -135,10 +143,14 @@ class Attempt:
         try:
             pooled = resources.database.pooled
             async with transaction.open(resources.begin_sql, pooled) as tx:
+                if not isinstance(work, Work):
+                    self._start_time_limit(self._timeout)
+                    work = await work(transaction)
                 stage = "handling"
-                await self._handle(argument, tx)
+                if work.argument:
+                    await self._handle(work.argument, tx)
                 stage = "acknowledging"
-                await transaction.acknowledge(*ack)
+                await transaction.acknowledge(*work.ack)
                 stage = "committing"
         except Exception as error:
             if stage == "beginning":
@@ -154,6 +166,10 @@ class Attempt:
             raise
         if stage != "committing":  # the block swallowed an error: psycopg.Rollback
             raise RuntimeError("the handler rolled its transaction back")
+
+    def _start_time_limit(self, first_look: float) -> None:
+        self._ends_at = self._loop.time() + self._time_limit
+        self._set_timer(min(first_look, self._time_limit), self._on_timer)
 
     def _set_timer(self, time: float, then: Callable[[], None]) -> None:
         if self.aborted:

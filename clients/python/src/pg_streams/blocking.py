@@ -7,20 +7,21 @@ from contextlib import contextmanager, suppress
 from datetime import datetime
 from functools import cached_property
 from http import HTTPStatus
-from typing import Any, Self, TypeVar, Unpack
+from typing import Any, Self, TypeVar, Unpack, overload
 
 from psycopg_pool import ConnectionPool
 
+from .arguments import NO_STREAM
 from .client import AsyncStreams, ClientOptions, Pages
 from .commands import AppendOptions, Command, StreamSettings
 from .cursor import Start
 from .durations import Duration, limit_seconds
 from .errors import StreamError
-from .follower import Follower
-from .handlers import Context, WorkOptions
+from .follower import E, Follower
+from .handlers import Context, ProjectOptions, WorkOptions
 from .loop_thread import LoopThread
 from .producer import Producer
-from .rows import Entry, StreamInfo
+from .rows import Entry, FeedEntry, StreamInfo
 from .runners import ThreadRunner
 from .sse import Events, SseOptions
 from .worker import AsyncWorker
@@ -107,6 +108,12 @@ class Streams:
     def delete(self, stream: str, *, tx: Any = None) -> bool:
         return self._write(stream, self._client.delete(stream, tx=tx), tx)
 
+    def create_feed(
+        self, prefix: str, *, keep: Duration | None = None, tx: Any = None
+    ) -> bool:
+        creating = self._client.create_feed(prefix, keep=keep, tx=tx)
+        return self._write(prefix, creating, tx)
+
     def cancel(self, stream: str, *, stream_id: int | None = None) -> None:
         self._thread.run(stream, self._client.cancel(stream, stream_id=stream_id))
 
@@ -127,6 +134,7 @@ class Streams:
         else:
             run(stream, block.__aexit__(None, None, None))
 
+    @overload
     def follow(
         self,
         stream: str,
@@ -134,9 +142,29 @@ class Streams:
         stream_id: int | None = None,
         *,
         last: int | None = None,
-    ) -> "BlockingFollower":
-        follower = self._client.follow(stream, after, stream_id, last=last)
-        return BlockingFollower(self._thread, stream, follower)
+    ) -> "BlockingFollower[Entry]":
+        ...
+
+    @overload
+    def follow(
+        self, *, prefix: str, after: Start = None
+    ) -> "BlockingFollower[FeedEntry]":
+        ...
+
+    def follow(
+        self,
+        stream: str = NO_STREAM,
+        after: Start = None,
+        stream_id: int | None = None,
+        *,
+        last: int | None = None,
+        prefix: str | None = None,
+    ) -> "BlockingFollower[Any]":
+        follow: Callable[..., Follower[Any]] = self._client.follow
+        follower = follow(stream, after, stream_id, last=last, prefix=prefix)
+        return BlockingFollower(
+            self._thread, stream if prefix is None else prefix, follower
+        )
 
     def read(
         self,
@@ -160,12 +188,12 @@ class Streams:
 
     def sse(
         self,
-        stream: str,
+        stream: str = NO_STREAM,
         last_event_id: str | None = None,
         **options: Unpack[SseOptions],
     ) -> "BlockingEvents":
         events = self._client.sse(stream, last_event_id, **options)
-        return BlockingEvents(self._thread, stream, events)
+        return BlockingEvents(self._thread, events._route.name, events)
 
     def work(
         self,
@@ -174,12 +202,16 @@ class Streams:
         **options: Unpack[WorkOptions],
     ) -> "Worker":
         """Start to call handler(entry, context), in up to concurrency threads."""
-        blocking: Any = handler
+        return self._start(self._client.work, group, handler, options)
 
-        async def start() -> AsyncWorker:
-            return self._client.work(group, blocking, **options)
-
-        return Worker(self._thread, group, self._thread.run(group, start()))
+    def project(
+        self,
+        name: str,
+        handler: Callable[[Any, Context], object],
+        **options: Unpack[ProjectOptions],
+    ) -> "Worker":
+        """Start to call handler(entries, context), in a thread."""
+        return self._start(self._client.project, name, handler, options)
 
     def close(self, timeout: Duration = 10) -> None:
         """Stop workers, flush appends and disconnect, all within the timeout."""
@@ -208,6 +240,14 @@ class Streams:
             return result
         raise AssertionError("a write in a blocking transaction has suspended")
 
+    def _start(
+        self, call: Callable[..., AsyncWorker], name: str, handler: object, options: Any
+    ) -> "Worker":
+        async def start() -> AsyncWorker:
+            return call(name, handler, **options)
+
+        return Worker(self._thread, name, self._thread.run(name, start()))
+
     def _flatten(self, name: str, pages: Pages) -> Iterator[Any]:
         while (
             page := self._thread.run(name, _awaited(anext(pages, None)))
@@ -235,23 +275,23 @@ class BlockingProducer:
         self._thread.run(self.stream, self._producer.write(data))
 
 
-class BlockingFollower(Iterator[Entry]):
+class BlockingFollower(Iterator[E]):
     """What Streams.follow() returns.  close() from another thread ends its loop."""
 
-    def __init__(self, thread: LoopThread, stream: str, follower: Follower) -> None:
+    def __init__(self, thread: LoopThread, stream: str, follower: Follower[E]) -> None:
         self._thread = thread
         self._stream = stream
         self._follower = follower
-        self._entries: deque[Entry] = deque()
+        self._entries: deque[E] = deque()
         self._finished = False
 
-    def __next__(self) -> Entry:
+    def __next__(self) -> E:
         if not self._entries and not self._finished:
             self._thread.run(self._stream, self._fill())
         if self._finished or not self._entries:
             raise StopIteration
         entry = self._entries.popleft()
-        self._finished = entry.end_status is not None
+        self._finished = self._follower.is_last(entry)
         return entry
 
     async def _fill(self) -> None:
@@ -309,7 +349,7 @@ class BlockingEvents:
 
 
 class Worker:
-    """What Streams.work() returns.  Its methods are AsyncWorker's."""
+    """What Streams.work() and project() return.  Its methods are AsyncWorker's."""
 
     def __init__(self, thread: LoopThread, group: str, worker: AsyncWorker) -> None:
         self._thread = thread
@@ -317,7 +357,7 @@ class Worker:
         self._worker = worker
 
     def ready(self) -> None:
-        """Return once the group is set up."""
+        """Return once the group or the feed's consumer is set up."""
         self._thread.run(self._group, _awaited(self._worker.ready))
 
     def wait(self) -> None:

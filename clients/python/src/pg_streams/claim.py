@@ -4,15 +4,16 @@ import asyncio
 from collections.abc import Callable
 from typing import Any
 
-from .attempt import Attempt, BadTransaction, Interrupted, Resources
+from .attempt import Attempt, BadTransaction, Interrupted, Resources, Work
 from .connection import Connection
-from .durations import interval, optional_interval
+from .durations import interval
 from .errors import log, sqlstate
-from .handler_transaction import ACK
 from .handlers import GiveUp, PauseGroup, RetryLater
+from .pools import Statements
 from .rows import ClaimedEntry
 from .runners import Runner
 
+ACK = "SELECT {s}.stream_ack($1::text::uuid, $2::text, $3::bigint)"
 EXTEND = "SELECT {s}.stream_extend($1::uuid, $2::interval)"
 RELEASE = "SELECT {s}.stream_release($1::uuid, $2::interval)"
 FAIL = "SELECT {s}.stream_fail($1::uuid, $2, $3::bigint, $4, $5::interval, $6)"
@@ -35,6 +36,7 @@ class Claim:
     def __init__(
         self,
         resources: Resources,
+        leases: Statements,
         schema: str,
         rows: list[Any],
         asked_at: float,
@@ -47,6 +49,7 @@ class Claim:
         self.batch_unresolved = False
         self._id = self.entries[0].claim
         self._resources = resources
+        self._leases = leases  # apart, so that nothing holds an extension up
         self._job = resources.job
         self._schema = schema
         self._halt_all = halt_all  # halts each claim that the worker has in hand
@@ -118,7 +121,7 @@ class Claim:
         argument = list(entries) if job.batch else last
         attempt = self._attempt = Attempt(self._resources, runner, self._schema)
         try:
-            error = await attempt.run(argument, [self._id, *part])
+            error = await attempt.run(Work(argument, (ACK, self._id, *part)))
         finally:
             self._attempt = None
             if attempt.aborted:
@@ -154,7 +157,8 @@ class Claim:
 
     async def _count_failure(self, entry: ClaimedEntry, error: BaseException) -> None:
         """The message goes as ASCII if the database's encoding needs that."""
-        how = self._pause_after(entry), isinstance(error, GiveUp)
+        pause = self._job.pause_after(entry.attempt)
+        how = None if pause is None else interval(pause), isinstance(error, GiveUp)
         message = _describe(error)
         if not message.isascii() and not await self._can_store(message):
             message = message.encode("ascii", "backslashreplace").decode()
@@ -162,16 +166,6 @@ class Claim:
             self._left -= sum(
                 e.stream == entry.stream and e.seq >= entry.seq for e in self.entries
             )
-
-    def _pause_after(self, entry: ClaimedEntry) -> str | None:
-        """Return the interval until the next attempt; None is the server's choice."""
-        retry_in = self._job.retry_in
-        try:
-            pause = retry_in(entry.attempt) if callable(retry_in) else retry_in
-            return optional_interval("retry_in", pause)
-        except Exception:
-            log.exception("retry_in of %r failed", self._job.group)
-            return None
 
     async def _can_store(self, text: str) -> bool:
         try:
@@ -211,8 +205,7 @@ class Claim:
             while True:
                 await asyncio.sleep(self._lease_ends_at - lease * 2 / 3 - self._clock())
                 patience = max(self._lease_ends_at - self._clock(), lease / 3)
-                statements = self._resources.lease_statements
-                self._lease_ends_at = await statements.retry(extend, patience)
+                self._lease_ends_at = await self._leases.retry(extend, patience)
         except Exception as error:
             self._needs_release = False
             self.abort(f"its lease is lost: {error}")

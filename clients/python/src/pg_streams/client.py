@@ -6,27 +6,31 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
 from datetime import datetime
 from functools import partial
-from typing import Any, Self, TypedDict, Unpack
+from typing import Any, Self, TypedDict, Unpack, overload
 
 from psycopg_pool import AsyncConnectionPool
 
 from . import commands, queries
 from .arguments import check_flag, check_name, check_text, count, optional_count
-from .arguments import seq_or_id, wrong_type
+from .arguments import NO_STREAM, seq_or_id, stream_or_prefix, wrong_type
 from .commands import APPEND, CREATE, Command, StreamSettings
 from .connection import EXTENSION_MOVED
-from .cursor import Start
+from .cursor import Cursor, Start
 from .database import Database
 from .durations import Duration, limit_seconds, seconds
-from .errors import CLOSED, FOLLOW, StreamError, as_stream_error, retry, stream_error
+from .errors import CLOSED, StreamError, as_stream_error, retry, stream_error
 from .follower import Follower, new_cursor, whole_text
-from .handlers import WORK, AsyncContext, WorkOptions, new_job
+from .group_worker import GroupWorker
+from .handlers import AsyncContext, Job, ProjectOptions, WorkOptions
+from .handlers import new_job, new_projection_job
 from .loop_state import LoopState, Settings
 from .producer import Producer
+from .projection import Projection
 from .reader import Reader
-from .rows import Entry, StreamInfo
+from .rows import Entry, FeedEntry, StreamInfo
 from .runners import Runner
 from .sse import Events, SseOptions, new_route
+from .sse_prefix import PrefixEvents
 from .transactions import adapt
 from .worker import AsyncWorker
 
@@ -181,6 +185,12 @@ class AsyncStreams:
         """Return whether there was such a stream."""
         return bool(await self._write(commands.delete(stream), tx))
 
+    async def create_feed(
+        self, prefix: str, *, keep: Duration | None = None, tx: Any = None
+    ) -> bool:
+        """Return whether it made a feed; False if one covers the prefix already."""
+        return bool(await self._write(commands.create_feed(prefix, keep), tx))
+
     async def cancel(self, stream: str, *, stream_id: int | None = None) -> None:
         """Stop its producer, wherever that runs.  An ended stream stays as it is."""
         command = commands.cancel(stream, stream_id)
@@ -203,6 +213,7 @@ class AsyncStreams:
 
     # Reading
 
+    @overload
     def follow(
         self,
         stream: str,
@@ -210,13 +221,31 @@ class AsyncStreams:
         stream_id: int | None = None,
         *,
         last: int | None = None,
-    ) -> Follower:
+    ) -> Follower[Entry]:
+        ...
+
+    @overload
+    def follow(self, *, prefix: str, after: Start = None) -> Follower[FeedEntry]:
+        ...
+
+    def follow(
+        self,
+        stream: str = NO_STREAM,
+        after: Start = None,
+        stream_id: int | None = None,
+        *,
+        last: int | None = None,
+        prefix: str | None = None,
+    ) -> Follower[Any]:
         """Yield each entry once, in order: after a seq, from "now", or the last N.
 
-        To resume, pass the seq and stream_id of the last entry that you handled.
-        To stop early, leave the loop, cancel the task or call aclose().
+        To resume, pass the seq and stream_id of the last entry that you handled, or
+        for a prefix its feed_seq.  To stop early, leave the loop, cancel the task
+        or call aclose().
         """
-        cursor = new_cursor(stream, after, stream_id, last, self._settings.batch)
+        name = stream_or_prefix(stream, prefix, stream_id=stream_id, last=last)
+        batch = self._settings.batch
+        cursor = new_cursor(name, prefix is not None, after, stream_id, last, batch)
         return Follower(self._reader_for, cursor)
 
     def read(
@@ -243,12 +272,13 @@ class AsyncStreams:
 
     def sse(
         self,
-        stream: str,
+        stream: str = NO_STREAM,
         last_event_id: str | None = None,
         **options: Unpack[SseOptions],
     ) -> Events:
-        """Serve the stream as Server-Sent Events."""
-        return Events(self, new_route(stream, **options), last_event_id)
+        """Serve the stream, or all under prefix=, as Server-Sent Events."""
+        kind = Events if options.get("prefix") is None else PrefixEvents
+        return kind(self, new_route(stream, **options), last_event_id)
 
     # Working
 
@@ -260,18 +290,17 @@ class AsyncStreams:
     ) -> AsyncWorker:
         """Start to call handler(entry, context) for the group's entries."""
         job = new_job(group, handler, self._runner_class.is_async, **options)
-        state = self._state(group, WORK)
-        worker = AsyncWorker(
-            job,
-            database=self._database,
-            pool=self._pool,
-            runner_class=self._runner_class,
-            poll=self._settings.poll,
-            patience=self._settings.deadline,
-            on_exit=state.workers.discard,
-        )
-        state.workers.add(worker)
-        return worker
+        return self._start_worker(GroupWorker, job)
+
+    def project(
+        self,
+        name: str,
+        handler: Callable[[Any, AsyncContext], Awaitable[object]],
+        **options: Unpack[ProjectOptions],
+    ) -> AsyncWorker:
+        """Start to call handler(entries, context) for a prefix, in its feed's order."""
+        job = new_projection_job(name, handler, self._runner_class.is_async, **options)
+        return self._start_worker(Projection, job)
 
     async def close(self, timeout: Duration = 10) -> None:
         """Stop workers, flush appends and disconnect, all within the timeout."""
@@ -312,8 +341,23 @@ class AsyncStreams:
         if running:
             await asyncio.wait(running, timeout=time)
 
-    def _reader_for(self, stream: str) -> Reader:
-        return self._state(stream, FOLLOW, reading=True).reader
+    def _start_worker(self, kind: type[AsyncWorker], job: Job) -> AsyncWorker:
+        state = self._state(job.group, kind._action)
+        worker = kind(
+            job,
+            database=self._database,
+            pool=self._pool,
+            runner_class=self._runner_class,
+            poll=self._settings.poll,
+            patience=self._settings.deadline,
+            on_exit=state.workers.discard,
+        )
+        state.workers.add(worker)
+        return worker
+
+    def _reader_for(self, cursor: Cursor) -> Reader:
+        state = self._state(cursor.position.stream, cursor.action, True)
+        return state.feed_reader if cursor.is_prefix else state.reader
 
     async def _query(self, name: str, action: str, sql: str, *params: object) -> Any:
         statements = self._state(name, action, reading=True).statements
@@ -349,10 +393,10 @@ class AsyncStreams:
         transaction = adapt(tx, self._runner_class.is_async)
         schema = self._schema or await self._find_schema(command)
         try:
-            row = transaction.execute(
+            rows = transaction.execute(
                 schema, [f"SELECT {command.call}"], *command.params
             )
-            return (await row if transaction.is_async else row)[0]
+            return (await rows if transaction.is_async else rows)[0][0]
         except Exception as cause:
             error = stream_error(command.stream, command.action, cause)
             commands.add_last_seq(error)

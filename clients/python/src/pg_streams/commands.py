@@ -65,6 +65,7 @@ class Command(NamedTuple):
     call: str  # the end of a select list
     params: tuple[object, ...]
     run_once: bool = False  # whether repeating it would give another result
+    gives_way: bool = True  # False if its job is to wait for other transactions
 
     async def run(self, conn: Connection) -> Any:
         """Run it as a transaction of its own."""
@@ -221,6 +222,16 @@ def create(
     return Command(stream, CREATE, call, params, run_once=True)
 
 
+def create_feed(prefix: str, keep: Duration | None) -> Command:
+    action = "create a feed for prefix"
+    check_text("prefix", prefix, prefix, action)
+    call, params = "{s}.stream_create_feed($1::text)", [prefix]
+    if spelled := optional_interval("keep", keep):
+        call = "{s}.stream_create_feed($1::text, $2::text::interval)"
+        params.append(spelled)
+    return Command(prefix, action, call, (*params,), run_once=True, gives_way=False)
+
+
 def end(stream: str, status: str, stream_id: object, if_open: bool = False) -> Command:
     action = "close stream"
     check_name(stream, action)
@@ -274,7 +285,9 @@ class RunOnce:
         if not await self._has_committed(conn):
             await conn.query(BEGIN)
             limit = IDLE_LIMIT.format(round(min(conn.timeout, 3600) * 1000))
-            sql = f"SELECT {GIVE_WAY}, {limit}, {self.command.call}, {TRANSACTION_ID}"
+            if self.command.gives_way:
+                limit += f", {GIVE_WAY}"
+            sql = f"SELECT {limit}, {self.command.call}, {TRANSACTION_ID}"
             [row] = await conn.query(sql, *self.command.params)
             self._result, self._transaction_id = row[-2:]
             await self.before_commit(conn, self._result)

@@ -4,11 +4,11 @@ import asyncio
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 from weakref import WeakKeyDictionary
 
 from .connection import names_array, numbers_array
-from .errors import StreamError
+from .errors import FOLLOW, FOLLOW_PREFIX, NO_FEED, Refusal, StreamError
 from .rows import Entry
 
 Start = int | Literal["now"] | None
@@ -45,8 +45,20 @@ class Cursor:
     located: bool = False  # whether the server has accepted the start, and found it
     start_seq: int = 0  # once located, the seq before the first entry to come
     peeking: bool = False  # whether an empty read is an answer too
-    entries: deque[Entry] = field(default_factory=deque)
+    entries: deque[Any] = field(default_factory=deque)
     reply: asyncio.Future[None] | None = None
+
+    # These are for the cursor of a prefix.
+    is_prefix: bool = False
+    head: int = 0  # up to this feed_seq it gets only what is kept
+    advanced_at: float = 0  # when it was last moved on without an entry
+
+    @property
+    def action(self) -> str:
+        return FOLLOW_PREFIX if self.is_prefix else FOLLOW
+
+    def is_catching_up(self) -> bool:
+        return (self.position.after or 0) < self.head
 
     def wake(self) -> None:
         if self.reply and not self.reply.done():
@@ -54,11 +66,15 @@ class Cursor:
 
     def fail(self, code: str | None, reason: object) -> None:
         if self.reply and not self.reply.done():
-            self.reply.set_exception(StreamError(self.position.stream, code, reason))
+            if self.is_prefix and code == "42704" and not isinstance(reason, Refusal):
+                reason = NO_FEED
+            error = StreamError(self.position.stream, code, reason, self.action)
+            self.reply.set_exception(error)
 
     def rewind(self) -> None:
         """Forget the entries that were read ahead.  They will be read again."""
-        self.position = self.position._replace(after=self.entries[0].seq - 1)
+        first = self.entries[0].feed_seq if self.is_prefix else self.entries[0].seq
+        self.position = self.position._replace(after=first - 1)
         self.entries.clear()
         self.limit = 1
 

@@ -15,6 +15,8 @@ log = logging.getLogger("pg_streams")
 T = TypeVar("T")
 
 FOLLOW = "follow stream"
+FOLLOW_PREFIX = "follow prefix"
+NO_FEED = "no feed covers the prefix; make one with create_feed(prefix)"
 CLOSED = "the client is closed"
 IN_DOUBT = "08007"  # transaction_resolution_unknown
 

@@ -1,11 +1,11 @@
 """Follower, the iterator that follow() returns."""
 
 from collections.abc import AsyncGenerator, Callable
-from typing import Any
+from typing import Any, TypeVar
 
-from .arguments import check_name, optional_count, seq_or_id
+from .arguments import check_text, optional_count, seq_or_id
 from .cursor import Cursor, Position, Start, size_of
-from .errors import FOLLOW, StreamError
+from .errors import StreamError
 from .reader import Reader
 from .rows import Entry
 
@@ -13,66 +13,75 @@ from .rows import Entry
 # little: this many bytes, or one entry.
 TAKE_BYTES = 16 << 10
 
+E = TypeVar("E", bound=Entry)
+
 
 def new_cursor(
-    stream: str, after: Start, stream_id: int | None, last: int | None, batch: int
+    name: str,
+    is_prefix: bool,
+    after: Start,
+    stream_id: int | None,
+    last: int | None,
+    batch: int,
 ) -> Cursor:
     """Check the arguments of follow().  A StreamError is left for the iteration."""
     if last is not None and after is not None:
         raise ValueError("pass after or last, not both")
     if after == "now":
         after, last = None, 0
-    cursor = Cursor(
-        Position(stream, None, None), optional_count("last", last, 0), batch
-    )
+    last = optional_count("last", last, 0)
+    cursor = Cursor(Position(name, None, None), last, batch, is_prefix=is_prefix)
     try:
-        check_name(stream, FOLLOW)
-        seq = seq_or_id("after", after, stream, FOLLOW)
-        pin = seq_or_id("stream_id", stream_id, stream, FOLLOW)
-        cursor.position = Position(stream, seq, pin)
+        check_text("prefix" if is_prefix else "stream name", name, name, cursor.action)
+        seq = seq_or_id("after", after, name, cursor.action)
+        pin = seq_or_id("stream_id", stream_id, name, cursor.action)
+        cursor.position = Position(name, seq, pin)
     except StreamError as error:
         cursor.refusal = error
     return cursor
 
 
-class Follower(AsyncGenerator[Entry, None]):
-    """Yields a stream's entries, and finishes after the end entry.
+class Follower(AsyncGenerator[E, None]):
+    """Yields a stream's entries, and finishes after the end entry; or a prefix's.
 
     Unlike a generator it outlives a cancelled anext(), such as a heartbeat's, and
     aclose() from another task ends a loop that is waiting.
     """
 
-    def __init__(self, reader_for: Callable[[str], Reader], cursor: Cursor) -> None:
+    def __init__(self, reader_for: Callable[[Cursor], Reader], cursor: Cursor) -> None:
         self._reader_for = reader_for
         self._cursor = cursor
         self._finished = False
 
-    async def __anext__(self) -> Entry:
+    async def __anext__(self) -> E:
         if self._finished or not self._cursor.entries:
             if not await self.fill():
                 raise StopAsyncIteration
-        entry = self._cursor.entries.popleft()
-        self._finished = entry.end_status is not None
+        entry: E = self._cursor.entries.popleft()
+        self._finished = self.is_last(entry)
         return entry
 
-    async def take(self) -> list[Entry]:
+    async def take(self) -> list[E]:
         """Wait for an entry, and return some that are at hand; none after the end."""
         return self.take_at_hand() if await self.fill() else []
 
-    def take_at_hand(self) -> list[Entry]:
+    def take_at_hand(self) -> list[E]:
         """Call this once fill() has returned True."""
         entries, room = self._cursor.entries, TAKE_BYTES
         taken = [entries.popleft()]
         while entries and (room := room - size_of(taken[-1])) > size_of(entries[0]):
             taken.append(entries.popleft())
-        self._finished = taken[-1].end_status is not None
+        self._finished = self.is_last(taken[-1])
         return taken
 
-    async def peek(self) -> Entry | None:
+    def is_last(self, entry: E) -> bool:
+        return entry.end_status is not None and not self._cursor.is_prefix
+
+    async def peek(self) -> E | None:
         """Look once, without waiting for an entry or using it up."""
         cursor = self._cursor
         if not cursor.entries and not self._finished:
-            reader = self._reader_for(cursor.position.stream)
+            reader = self._reader_for(cursor)
             reply = reader.ask(cursor, peeking=True)
             try:
                 await reply
@@ -107,10 +116,10 @@ class Follower(AsyncGenerator[Entry, None]):
         self._cursor.entries.clear()
         self._cursor.wake()
 
-    async def asend(self, value: None) -> Entry:
+    async def asend(self, value: None) -> E:
         return await self.__anext__()
 
-    async def athrow(self, typ: Any, val: Any = None, tb: Any = None) -> Entry:
+    async def athrow(self, typ: Any, val: Any = None, tb: Any = None) -> E:
         self.finish()
         raise typ if val is None else val
 
@@ -119,7 +128,7 @@ class Follower(AsyncGenerator[Entry, None]):
         cursor = self._cursor
         try:
             while not cursor.entries and not self._finished:
-                reader = self._reader_for(cursor.position.stream)
+                reader = self._reader_for(cursor)
                 reply = reader.ask(cursor)
                 try:
                     await reply
@@ -131,7 +140,7 @@ class Follower(AsyncGenerator[Entry, None]):
         return not self._finished
 
 
-async def whole_text(stream: str, follower: Follower) -> str:
+async def whole_text(stream: str, follower: Follower[Entry]) -> str:
     """Join a stream's entries, if it exists and has not ended in a failure."""
     await follower.peek()
     if follower.stream_id is None:

@@ -1,7 +1,7 @@
 """A handler's transaction: its limits, and the acknowledgement that commits in it."""
 
 import math
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
 
@@ -10,8 +10,6 @@ import psycopg
 from .errors import sqlstate
 from .runners import Runner
 from .transactions import Transaction, adapt, adapt_opened
-
-ACK = "SELECT {s}.stream_ack($1::text::uuid, $2::text, $3::bigint)"
 
 # A commit has to run the query of an open WITH HOLD cursor, and this one raises an
 # error.  So until we close the cursor, every COMMIT rolls back, whoever sends it.
@@ -49,9 +47,7 @@ WORKER_ROLE = """
     SELECT set_config('pg_streams.handler_role', current_setting('role'), true),
            set_config('role', current_setting('pg_streams.worker_role'), true)
 """
-ACK_AND_RESTORE_ROLE = (
-    ACK + ", set_config('role', current_setting('pg_streams.handler_role'), true)"
-)
+HANDLER_ROLE = "set_config('role', current_setting('pg_streams.handler_role'), true)"
 
 
 def begin_sql(time_limit: float) -> str:
@@ -92,7 +88,7 @@ class HandlerTransaction:
             self.tx, self._lent = tx, True
             if block := tx.block():
                 await stack.enter_async_context(runner.enter(block))
-            await self._begin(tx, begin)
+            await self._begin(begin)
             if pooled and isinstance(tx.driver, psycopg.BaseConnection):
                 # psycopg prepares what it has run five times, on a server
                 # connection that the pooler then gives to someone else.
@@ -103,11 +99,16 @@ class HandlerTransaction:
                 stack.callback(setattr, tx.driver, "prepare_threshold", threshold)
             yield tx.handle
 
-    async def acknowledge(self, *params: object) -> None:
+    async def execute(self, statements: Sequence[str], *params: object) -> Any:
         assert self.tx
-        statements = CLOSE_GUARD, WORKER_ROLE, ACK_AND_RESTORE_ROLE
+        execute = self.tx.execute
+        return await self._runner.call(execute, self._schema, statements, *params)
+
+    async def acknowledge(self, sql: str, *params: object) -> None:
+        """The statement must end with its select list."""
+        statements = CLOSE_GUARD, WORKER_ROLE, f"{sql}, {HANDLER_ROLE}"
         try:
-            await self._runner.call(self.tx.execute, self._schema, statements, *params)
+            await self.execute(statements, *params)
         except Exception as error:
             if sqlstate(error) == "34000":  # there is no such cursor
                 raise RuntimeError("the handler ended its transaction") from error
@@ -123,9 +124,9 @@ class HandlerTransaction:
         if self.tx and self._lent:
             self.tx.sever()
 
-    async def _begin(self, tx: Transaction, begin: str) -> None:
+    async def _begin(self, begin: str) -> None:
         try:
-            row = await self._runner.call(tx.execute, self._schema, (OPEN_GUARD, begin))
+            [row] = await self.execute((OPEN_GUARD, begin))
         except Exception as error:
             if sqlstate(error) == "42704":  # the guard's, at a commit of its own
                 raise TypeError("what transaction opens is in autocommit") from error

@@ -5,14 +5,16 @@ import inspect
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Generic, TypedDict, TypeVar
+from typing import Any, Generic, Required, TypedDict, TypeVar
 
 from .arguments import check_flag, check_text, count, optional_count, wrong_type
 from .durations import Duration, limit_seconds, seconds
+from .errors import log
 
 Signal = TypeVar("Signal")
 
 WORK = "work on group"
+PROJECT = "run projection"
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,11 +69,21 @@ class WorkOptions(TypedDict, total=False):
     retry_in: Duration | Callable[[int], Duration] | None
 
 
+class ProjectOptions(TypedDict, total=False):
+    """The keyword arguments of project().  new_projection_job() has their defaults."""
+
+    prefix: Required[str]
+    transaction: bool | Callable[[], Any]
+    batch: int | None
+    time_limit: Duration
+    retry_in: Duration | Callable[[int], Duration] | None
+
+
 @dataclass(frozen=True)
 class Job:
-    """The arguments of work(), checked, with times in seconds."""
+    """The arguments of work() or project(), checked, with times in seconds."""
 
-    group: str
+    group: str  # or the projection's name
     handler: Callable[..., Any]
     prefix: str | None
     from_start: bool
@@ -83,6 +95,16 @@ class Job:
     lease: float
     time_limit: float
     retry_in: float | Callable[[int], Duration] | None
+
+    def pause_after(self, attempt: int) -> float | None:
+        """Return the seconds until the next attempt, or None for the default."""
+        retry_in = self.retry_in
+        try:
+            pause = retry_in(attempt) if callable(retry_in) else retry_in
+            return None if pause is None else seconds("retry_in", pause, True)
+        except Exception:
+            log.exception("retry_in of %r failed", self.group)
+            return None
 
 
 def new_job(
@@ -127,6 +149,32 @@ def new_job(
             if retry_in is None or callable(retry_in)
             else seconds("retry_in", retry_in, allow_zero=True)
         ),
+    )
+
+
+def new_projection_job(
+    name: str,
+    handler: Callable[..., Any],
+    is_async: bool,
+    /,
+    *,
+    prefix: str,
+    transaction: bool | Callable[[], Any] = True,
+    batch: int | None = None,
+    time_limit: Duration = 60,
+    retry_in: Duration | Callable[[int], Duration] | None = None,
+) -> Job:
+    check_text("projection's name", name, name, PROJECT)
+    check_text("prefix", prefix, name, PROJECT)
+    return new_job(
+        name,
+        handler,
+        is_async,
+        prefix=prefix,
+        transaction=transaction,
+        batch=1000 if batch is None else batch,
+        time_limit=time_limit,
+        retry_in=retry_in,
     )
 
 

@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from .commands import Command, RunOnce, add_last_seq
+from .cursor import ReadAhead
 from .database import Database
 from .errors import StreamError, as_stream_error
+from .feed_reads import FeedReads
 from .pools import Statements
 from .producer import Producer, SilenceTimer
 from .shutdown import ShutdownWatch
@@ -44,8 +46,9 @@ class LoopState:
             settings.max_queue_bytes,
             settings.max_backlog_bytes,
         )
-        reading = database, settings.poll, settings.batch, settings.listen
+        reading = database, ReadAhead(), settings.poll, settings.batch, settings.listen
         self.reader = StreamReads(*reading)
+        self.feed_reader = FeedReads(*reading)
         self.statements = Statements(database, SHARED_CONNECTIONS)
         self.workers: set[AsyncWorker] = set()
         self.producers: set[Producer] = set()
@@ -85,5 +88,5 @@ class LoopState:
         try:
             await self._disconnecting.wait()
         finally:
-            parts = self.statements, self.writer, self.reader
+            parts = self.statements, self.writer, self.reader, self.feed_reader
             await asyncio.gather(*(p.close() for p in parts), return_exceptions=True)

@@ -11,6 +11,7 @@ from .connection import Connection
 from .errors import CLOSED, REASONS, StreamError, as_stream_error, log
 from .follower import Follower
 from .payloads import Payload, payload
+from .rows import Entry
 from .writer import Chain
 
 if TYPE_CHECKING:
@@ -85,7 +86,7 @@ class Producer:
         self,
         stream: str,
         state: "LoopState",
-        follow: Callable[..., Follower],
+        follow: Callable[..., Follower[Entry]],
         signal: Any,
     ) -> None:
         self.stream = stream

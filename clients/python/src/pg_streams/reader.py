@@ -1,4 +1,4 @@
-"""Serves all followers of an event loop over one connection.
+"""Serves an event loop's followers of streams, or of prefixes, over one connection.
 
 A follower that has run out of entries files its cursor and sleeps.  One task
 reads for all cursors that are due, in one call.  A cursor is due when it is new,
@@ -39,8 +39,17 @@ CHANNEL = """
 
 
 class Reader(ABC):
+    """StreamReads and FeedReads say what is read, and how."""
+
+    _sql_wait_class = SqlWait
+
     def __init__(
-        self, database: Database, poll: float, batch: int, listen: bool | None
+        self,
+        database: Database,
+        read_ahead: ReadAhead,
+        poll: float,
+        batch: int,
+        listen: bool | None,
     ) -> None:
         self._database = database
         self._poll = poll
@@ -52,8 +61,8 @@ class Reader(ABC):
         self._caught_up: list[Cursor] = []  # by the running read, with no news since
         self._unconfirmed: set[str] = set()  # the streams of such cursors
         self._wake = asyncio.Event()
-        self._sql_wait = SqlWait(database, self._wake.set)
-        self._read_ahead = ReadAhead()
+        self._sql_wait = self._sql_wait_class(database, self._wake.set)
+        self._read_ahead = read_ahead
         self._task: asyncio.Task[None] | None = None
         self._failures = 0
 
@@ -100,7 +109,11 @@ class Reader(ABC):
                 self._due[cursor] = None
 
     def _notified(self, notify: pq.PGnotify) -> None:
-        self._mark_due(notify.extra.decode(errors="replace").split("\n"))
+        self._mark_due(self._concerned_by(notify.extra.decode(errors="replace")))
+
+    def _concerned_by(self, payload: str) -> Iterable[str]:
+        """Return the names in a notification, as the cursors are filed under them."""
+        return payload.split("\n")
 
     def _fail_all(self, code: str | None, reason: object) -> None:
         for cursor in self._cursors():
@@ -146,6 +159,10 @@ class Reader(ABC):
                 next_confirm = clock() + CONFIRM_SECONDS
             elif self._unconfirmed:
                 until = min(until, next_confirm)
+            if ready := self._sql_wait.collect():
+                # The next wait has the other cursors, if it can start that soon.
+                self._mark_due(ready)
+                next_look = clock() + NEWCOMER_POLL
             if not listening and (newcomers := self._keep_waiting_in_sql()):
                 if clock() >= next_look:
                     self._due.update(dict.fromkeys(newcomers))
@@ -190,10 +207,12 @@ class Reader(ABC):
     def _keep_waiting_in_sql(self) -> list[Cursor]:
         """Have a wait in SQL running, and return the cursors that it lacks."""
         wait = self._sql_wait
-        self._mark_due(wait.collect())
         cursors = self._cursors()
         if cursors and not wait.positions and not self._due:
-            wait.start({cursor.position for cursor in cursors})
+            # A wait has no skip_removed, so it would refuse a cursor in mid-history.
+            able = [c for c in cursors if not (c.position.after and c.is_catching_up())]
+            if able:
+                wait.start({cursor.position for cursor in able})
         return [cursor for cursor in cursors if cursor.position not in wait.positions]
 
     async def _serve_due(self, conn: Connection) -> None:

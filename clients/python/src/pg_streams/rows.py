@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 ENTRY_COLUMNS = "stream, seq, data, bytes, end_status, created_at, stream_id"
 
@@ -18,6 +18,14 @@ class Entry:
     end_status: str | None
     created_at: datetime
     stream_id: int
+
+
+@dataclass(frozen=True, slots=True)
+class FeedEntry(Entry):
+    """A row of a feed.  Only the kind "entry" has data, bytes or end_status."""
+
+    feed_seq: int
+    kind: Literal["entry", "deleted", "removed"]
 
 
 class ClaimedEntry(NamedTuple):

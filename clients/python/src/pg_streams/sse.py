@@ -9,7 +9,7 @@ from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self, TypedDict
 
-from .arguments import check_flag, wrong_type
+from .arguments import check_flag, stream_or_prefix, wrong_type
 from .cursor import Start
 from .durations import Duration, seconds
 from .errors import FOLLOW, StreamError, log
@@ -38,7 +38,7 @@ STATUSES = {"ST003": 410, "ST004": 204, "42501": 403}
 # if the database has not given another one in this many seconds.
 FIRST_LOOK = 1
 
-_json = json.JSONEncoder(separators=(",", ":")).encode
+to_json = json.JSONEncoder(separators=(",", ":")).encode
 
 Send = Callable[[Any], Awaitable[None]]
 
@@ -46,6 +46,7 @@ Send = Callable[[Any], Awaitable[None]]
 class SseOptions(TypedDict, total=False):
     """The keyword arguments of sse()."""
 
+    prefix: str | None
     after: Start
     stream_id: int | None
     last: int | None
@@ -59,7 +60,7 @@ class SseOptions(TypedDict, total=False):
 class Route:
     """What all responses of one sse() share."""
 
-    stream: str
+    name: str  # the stream's, or the prefix
     after: Start
     stream_id: int | None
     last: int | None
@@ -72,6 +73,7 @@ class Route:
 def new_route(
     stream: str,
     *,
+    prefix: str | None = None,
     after: Start = None,
     stream_id: int | None = None,
     last: int | None = None,
@@ -81,8 +83,9 @@ def new_route(
     raw: bool = False,
 ) -> Route:
     """Check the options of sse()."""
-    if not isinstance(stream, str):
-        raise wrong_type("stream name", "a str", stream)
+    name = stream_or_prefix(
+        stream, prefix, stream_id=stream_id, last=last, must_exist=must_exist, raw=raw
+    )
     check_flag("must_exist", must_exist)
     check_flag("raw", raw)
     if raw and (after == "now" or last == 0):
@@ -91,7 +94,11 @@ def new_route(
     retry_field = ""
     if retry is not None:
         retry_field = f"retry: {round(1000 * seconds('retry', retry, True))}\n"
-    return Route(stream, after, stream_id, last, pause, retry_field, must_exist, raw)
+    return Route(name, after, stream_id, last, pause, retry_field, must_exist, raw)
+
+
+def start_event(position: str, exists: bool) -> str:
+    return f"event: start\nid: {position}\ndata: {to_json({'exists': exists})}\n\n"
 
 
 def _event(entry: Entry, raw: bool) -> str:
@@ -103,14 +110,8 @@ def _event(entry: Entry, raw: bool) -> str:
         if raw:
             return ""
         kind, text = "event: end\n", entry.end_status
-    data = (
-        LINE_END.sub("\ndata: ", text or "") if raw and not kind else _json(text)
-    )
+    data = LINE_END.sub("\ndata: ", text or "") if raw and not kind else to_json(text)
     return f"id: {entry.stream_id}:{entry.seq}\n{kind}data: {data}\n\n"
-
-
-def _events(entries: list[Entry], raw: bool) -> bytes:
-    return "".join([_event(entry, raw) for entry in entries]).encode()
 
 
 class Events:
@@ -139,18 +140,17 @@ class Events:
 
     def for_request(self, last_event_id: str | None) -> "Events":
         """Return a new response of the same route."""
-        return Events(self._client, self._route, last_event_id or self._last_event_id)
+        last_event_id = last_event_id or self._last_event_id
+        return type(self)(self._client, self._route, last_event_id)
 
     def __await__(self) -> Generator[Any, None, Self]:
         return self._open().__await__()
 
-    def _new_follower(self) -> Follower | None:
+    def _new_follower(self) -> Follower[Any] | None:
         """Start behind the Last-Event-ID, or set the status that refuses it."""
         route, follow = self._route, self._client.follow
         try:
-            follower = follow(
-                route.stream, route.after, route.stream_id, last=route.last
-            )
+            follower = follow(route.name, route.after, route.stream_id, last=route.last)
         except TypeError:
             # Text and lists often come straight from a query string.
             given = route.after, route.stream_id
@@ -161,7 +161,7 @@ class Events:
         if not self._last_event_id:
             return follower
         if self._last_event_id == BEFORE_CREATION:
-            return follow(route.stream, 0, route.stream_id)
+            return follow(route.name, 0, route.stream_id)
         if not (parts := EVENT_ID.fullmatch(self._last_event_id)):
             self.status = 400
             return None
@@ -169,7 +169,7 @@ class Events:
         if follower.stream_id not in (None, stream_id):
             self.status = 204
             return None
-        return follow(route.stream, after, stream_id)
+        return follow(route.name, after, stream_id)
 
     def _refuse(self, error: StreamError) -> None:
         code = error.code or ""
@@ -201,14 +201,14 @@ class Events:
         """Tell a name without a stream from one that another stream has taken."""
         with suppress(StreamError, TimeoutError):
             async with asyncio.timeout(FIRST_LOOK):
-                return await self._client.info(self._route.stream) is None
+                return await self._client.info(self._route.name) is None
         return True
 
-    async def _look(self, follower: Follower) -> bool:
+    async def _look(self, follower: Follower[Any]) -> bool:
         """Make the start event.  Return False if there is nothing left to send."""
         route, first = self._route, await follower.peek()
         if route.must_exist and follower.stream_id is None:
-            raise StreamError(route.stream, "ST004", "it does not exist")
+            raise StreamError(route.name, "ST004", "it does not exist")
         if first and first.end_status is not None:  # only that entry is read twice
             if route.raw or self._last_event_id == f"{first.stream_id}:{first.seq}":
                 return False
@@ -216,14 +216,16 @@ class Events:
             self._start = route.retry_field + COMMENT
             return True
         seq = first.seq - 1 if first else follower.start_seq
-        data = json.dumps(
-            {"exists": follower.stream_id is not None}, separators=(",", ":")
-        )
-        self._start = (
-            f"{route.retry_field}event: start\n"
-            f"id: {follower.stream_id or 0}:{seq}\ndata: {data}\n\n"
-        )
+        position, exists = f"{follower.stream_id or 0}:{seq}", bool(follower.stream_id)
+        self._start = route.retry_field + start_event(position, exists)
         return True
+
+    def _events(self, entries: list[Any]) -> str:
+        raw = self._route.raw
+        return "".join([_event(entry, raw) for entry in entries])
+
+    def _keep_alive(self) -> str:
+        return COMMENT
 
     async def __aiter__(self) -> AsyncGenerator[bytes, None]:
         await self
@@ -240,7 +242,7 @@ class Events:
 
         timer = loop.call_later(keep_alive, beat)
         try:
-            state = self._client._state(self._route.stream, FOLLOW, True)
+            state = self._client._state(self._route.name, FOLLOW, True)
             with state.shutdown_watch.calling(follower.finish):
                 # Some servers send no headers before a body.
                 yield (self._start or COMMENT).encode()
@@ -251,11 +253,11 @@ class Events:
                                 return
                             body = (self._start or "").encode()
                         elif await follower.fill():
-                            body = _events(follower.take_at_hand(), self._route.raw)
+                            body = self._events(follower.take_at_hand()).encode()
                         else:
                             return
                     except TimeoutError:
-                        body = COMMENT.encode()
+                        body = self._keep_alive().encode()
                     # A server holds on to the last piece that it got, so it is small.
                     for at in range(0, len(body), PIECE_BYTES):
                         yield body[at : at + PIECE_BYTES]
@@ -263,7 +265,7 @@ class Events:
         except StreamError as error:
             # After a close, the browser carries on at another server.
             if not self._client._closed:
-                data = json.dumps({"code": error.code}, separators=(",", ":"))
+                data = to_json({"code": error.code})
                 yield f"event: gone\ndata: {data}\n\n".encode()
         finally:
             timer.cancel()

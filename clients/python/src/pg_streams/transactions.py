@@ -51,7 +51,7 @@ class Transaction(ABC):
 
     @abstractmethod
     def execute(self, schema: str, statements: Sequence[str], *params: object) -> Any:
-        """Run the statements, and return a row of the last, which takes the params."""
+        """Run the statements, and return the rows of the last, which has the params."""
 
     def block(self) -> Any:
         """Return a context manager that opens a transaction, or None if one is open."""
@@ -91,7 +91,7 @@ class Psycopg(Transaction):
         cursor.execute(sql, params, prepare=False)
         while cursor.nextset():
             pass
-        return cursor.fetchone()
+        return cursor.fetchall()
 
     def block(self) -> Any:
         idle = self.handle.pgconn.transaction_status == TransactionStatus.IDLE
@@ -119,7 +119,7 @@ class AsyncPsycopg(Psycopg):
         await cursor.execute(sql, params, prepare=False)
         while cursor.nextset():
             pass
-        return await cursor.fetchone()
+        return await cursor.fetchall()
 
 
 class Asyncpg(Transaction):
@@ -136,7 +136,7 @@ class Asyncpg(Transaction):
         *first, last = (_with_dollars(sql, schema) for sql in statements)
         if first:
             await self.handle.execute(";".join(first))
-        return await self.handle.fetchrow(last, *params)
+        return await self.handle.fetch(last, *params)
 
     def block(self) -> Any:
         idle = not self.handle.is_in_transaction()
@@ -162,7 +162,7 @@ class SqlAlchemy(Transaction):
         spell = _with_dollars if dollars else _with_percents
         for sql in statements[:-1]:
             conn.exec_driver_sql(spell(sql, schema)).close()
-        return conn.exec_driver_sql(spell(statements[-1], schema), params).one()
+        return conn.exec_driver_sql(spell(statements[-1], schema), params).all()
 
 
 class AsyncSqlAlchemy(SqlAlchemy):
@@ -179,7 +179,7 @@ class Django(Transaction):
             for sql in statements[:-1]:
                 cursor.execute(_with_percents(sql, schema), ())
             cursor.execute(_with_percents(statements[-1], schema), params)
-            return cursor.fetchone()
+            return cursor.fetchall()
 
 
 def _recognise(tx: Any) -> Transaction | None:

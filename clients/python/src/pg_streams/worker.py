@@ -1,23 +1,18 @@
-"""A group's worker: slots that each claim, run the claim and claim again.
-
-A slot claims only once it has all that it needs to start.  Of the slots that
-found nothing, one waits in the database and the others wait for their turn.
-"""
+"""What a group's worker and a projection share: starting, draining and stopping."""
 
 import asyncio
+from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Generator, Iterator
 from contextlib import contextmanager
 from typing import Any, Self
 
-from . import group
-from .attempt import Attempt, BadTransaction, Resources
-from .claim import Claim
+from .attempt import Attempt, Resources
 from .connection import Connection
 from .database import Database
 from .durations import Duration, limit_seconds
-from .errors import StreamError, backoff, log, retry, stream_error
+from .errors import log, stream_error
 from .handler_transaction import begin_sql
-from .handlers import WORK, Job
+from .handlers import Job
 from .pools import Statements
 from .runners import Runner
 
@@ -35,11 +30,13 @@ class _Ready:
         return self._wait().__await__()
 
 
-class AsyncWorker:
-    """What work() returns.  It runs until stop(), or a lasting error.
+class AsyncWorker(ABC):
+    """What work() and project() return.  It runs until stop(), or a lasting error.
 
-    "await worker.ready" returns once the group is set up.
+    "await worker.ready" returns once the group or the feed's consumer is set up.
     """
+
+    _action: str  # for an error: "cannot <action> <name>"
 
     def __init__(
         self,
@@ -56,12 +53,11 @@ class AsyncWorker:
         self._job = job
         self._database = database
         self._statements = Statements(database, min(job.concurrency, MOST_CONNECTIONS))
-        lease_timeout = min(database.timeout, job.lease / 3)
+        self._own_statements = [self._statements]  # to close at the end
         self._resources = Resources(
             job=job,
             database=database,
             statements=self._statements,
-            lease_statements=Statements(database, 1, lease_timeout, min_size=1),
             begin_sql=begin_sql(job.time_limit),
             patience=patience,
         )
@@ -70,17 +66,13 @@ class AsyncWorker:
         self._pool = pool  # for the handlers' connections
         self._owns_pool = False
         self._wait_conn: Connection | None = None
-        self._turn_to_wait = asyncio.Lock()
-        self._claims: set[Claim] = set()
         self._claims_made = 0
         self._active = 0  # slots that are claiming, or have a claim
-        self._has_suspect = False
-        self._singly: set[str] = set()  # streams of a batch that could not be retried
         self._changed = asyncio.Event()
         self._cancellable: set[asyncio.Task[Any]] = set()
         self._abandoned: set[asyncio.Task[None]] = set()
         self._started = self._stopping = False
-        self._error: StreamError | None = None
+        self._error: Exception | None = None
         self._task = asyncio.create_task(self._run())
         self._task.add_done_callback(lambda _: on_exit(self))
 
@@ -94,7 +86,7 @@ class AsyncWorker:
         """Return once nothing is ready or running.  A later retry is not ready."""
         while not self._stopping:
             claims_made = self._claims_made
-            if self._started and not self._active and not await self._has_work():
+            if self._started and not self._active and await self._is_drained():
                 if not self._active and claims_made == self._claims_made:
                     if not self._stopping:
                         return
@@ -107,8 +99,7 @@ class AsyncWorker:
         self._halt()
         try:
             await asyncio.wait([self._task], timeout=time)
-            for claim in self._claims:
-                claim.abort("the worker is stopping")
+            self._abort("the worker is stopping")
             await asyncio.wait([self._task], timeout=self._statements.timeout)
         finally:
             self._task.cancel()
@@ -125,15 +116,14 @@ class AsyncWorker:
         if not self._started:
             await self.wait()
 
-    async def _has_work(self) -> bool:
+    async def _is_drained(self) -> bool:
+        patience = self._resources.patience
         try:
-            return await self._statements.retry(
-                lambda conn: group.wait(conn, self._job, 0), self._resources.patience
-            )
+            return not await self._statements.retry(self._has_work, patience)
         except Exception as error:
             if self._stopping:
                 return False
-            raise stream_error(self._job.group, "drain group", error) from error
+            raise self._error_for(error) from error
 
     def _halt(self, error: BaseException | None = None) -> None:
         """Start nothing more."""
@@ -142,15 +132,11 @@ class AsyncWorker:
         self._stopping = True
         self._changed.set()
         if error:
-            self._error = stream_error(self._job.group, WORK, error)
+            self._error = self._error_for(error)
             log.error("%s", self._error)
         self._halt_claims()
         for task in self._cancellable:
             task.cancel()
-
-    def _halt_claims(self) -> None:
-        for claim in self._claims:
-            claim.halt()
 
     @contextmanager
     def _holding_no_claim(self) -> Iterator[None]:
@@ -173,6 +159,9 @@ class AsyncWorker:
         try:
             with self._holding_no_claim():
                 await self._set_up()
+            if self._job.transaction is True and self._pool is None:
+                self._pool = self._runner_class.new_pool(self._database)
+                self._owns_pool = True
             self._started = True
             self._changed.set()
             slots = [self._slot() for _ in range(self._job.concurrency)]
@@ -183,129 +172,44 @@ class AsyncWorker:
             self._halt()
             await self._disconnect()
 
-    async def _set_up(self) -> None:
-        await self._statements.retry(lambda conn: group.set_up(conn, self._job), None)
-        # Connect for leases now, before handlers can use up a limit on connections.
-        await self._resources.lease_statements.query("SELECT", patience=None)
-        if self._job.transaction is True and self._pool is None:
-            self._pool = self._runner_class.new_pool(self._database)
-            self._owns_pool = True
-
     async def _disconnect(self) -> None:
         if self._wait_conn:
             self._wait_conn.drop()
-        closing = [self._statements.close(), self._resources.lease_statements.close()]
+        closing = [statements.close() for statements in self._own_statements]
         if self._owns_pool:
             closing.append(self._runner_class.close_pool(self._pool))
         await asyncio.shield(asyncio.gather(*closing, return_exceptions=True))
 
-    async def _slot(self) -> None:
-        runner, interruptions = self._runner_class(), 0
-        claim = None
-        try:
-            while True:
-                claim = await self._claim(runner) or await self._wait_and_claim(runner)
-                await self._work(claim, runner)
-                if claim.abandoned:
-                    self._abandon(runner, claim.abandoned)
-                    runner, claim.abandoned = self._runner_class(), None
-                await runner.give_back(self._pool)
-                if isinstance(claim.interruption, BadTransaction):
-                    self._halt(claim.interruption.__cause__)
-                interruptions = interruptions + 1 if claim.interruption else 0
-                if interruptions:
-                    with self._holding_no_claim():
-                        await asyncio.sleep(backoff(interruptions - 2, 1))
-        except Exception as error:
-            self._halt(error)
-        finally:
-            if claim and claim.abandoned:
-                self._abandon(runner, claim.abandoned)
-            else:
-                await runner.give_back(self._pool)
-                runner.close()
-
-    async def _wait_and_claim(self, runner: Runner) -> Claim:
-        with self._holding_no_claim():
-            await self._turn_to_wait.acquire()
-        try:
-            while True:
-                with self._holding_no_claim():
-                    await retry(self._wait_for_work)
-                if claim := await self._claim(runner):
-                    return claim
-                await asyncio.sleep(0.005)  # another worker was faster
-        finally:
-            self._turn_to_wait.release()
-
-    async def _wait_for_work(self) -> None:
+    async def _wait_for_work(self) -> bool:
         if not self._wait_conn or self._wait_conn.closed:
             self._wait_conn = await self._database.connect()
-        await group.wait(self._wait_conn, self._job, self._poll)
+        return await self._wait(self._wait_conn)
 
-    async def _claim(self, runner: Runner) -> Claim | None:
-        """With a claim the slot counts as active, and the runner has a connection."""
-        with self._holding_no_claim():
-            if self._job.transaction is True:
-                await retry(lambda: runner.borrow(self._pool))
-            await self._until(lambda: not self._has_suspect)
-        self._active += 1
-        claim = None
-        try:
-            claim = await retry(self._ask_for_claim)
-        finally:
-            if not claim:
-                self._active -= 1
-                self._changed.set()
-        if not claim:
-            await runner.give_back(self._pool)
-        return claim
+    @abstractmethod
+    async def _set_up(self) -> None:
+        """Do what has to be done before the worker is ready."""
 
-    async def _ask_for_claim(self) -> Claim | None:
-        pool = self._statements.pool
-        with self._holding_no_claim():
-            conn = await pool.getconn()
-        try:
-            asked_at = asyncio.get_running_loop().time()
-            rows = await group.claim(conn, self._job)
-        finally:
-            await pool.putconn(conn)
-        if not rows:
-            return None
-        self._claims_made += 1
-        return Claim(self._resources, conn.schema, rows, asked_at, self._halt_claims)
+    @abstractmethod
+    async def _slot(self) -> None:
+        """Run one handler at a time, until _holding_no_claim() is cancelled."""
 
-    async def _work(self, claim: Claim, runner: Runner) -> None:
-        self._claims.add(claim)
-        if self._stopping:
-            claim.halt()
-        try:
-            await (self._run_alone if claim.suspect else self._run_claim)(claim, runner)
-        finally:
-            claim.stop_extending()
-            self._claims.remove(claim)
-            self._active -= 1
-            self._changed.set()
+    @abstractmethod
+    async def _wait(self, conn: Connection) -> bool:
+        """Wait in the database for a while, and return whether there may be work."""
 
-    async def _run_claim(self, claim: Claim, runner: Runner) -> None:
-        streams = {entry.stream for entry in claim.entries}
-        singly = not self._singly.isdisjoint(streams)
-        self._singly -= streams
-        await claim.run(runner, singly)
-        if claim.batch_unresolved:
-            self._singly |= streams
-        await claim.release()
+    @abstractmethod
+    async def _has_work(self, conn: Connection) -> bool:
+        """Return whether drain() must go on waiting, though no handler is running."""
 
-    async def _run_alone(self, claim: Claim, runner: Runner) -> None:
-        """If a suspect entry kills the process, no other is blamed along with it."""
-        if self._has_suspect:
-            return await claim.release()
-        self._has_suspect = True
-        try:
-            await self._until(lambda: self._active == 1)
-            await self._run_claim(claim, runner)
-        finally:
-            self._has_suspect = False
+    @abstractmethod
+    def _abort(self, reason: str) -> None:
+        """End the handlers that are running, uncounted."""
+
+    def _halt_claims(self) -> None:
+        """Start no further entry of the claims in hand."""
+
+    def _error_for(self, error: BaseException) -> Exception:
+        return stream_error(self._job.group, self._action, error)
 
     def _abandon(self, runner: Runner, attempt: Attempt) -> None:
         """Free the runner of an aborted handler, if that handler ever ends."""

@@ -33,7 +33,7 @@ APPEND_MANY = """
     FROM {s}.stream_append_many($1::text[], $2::text[], $3::bytea[], $4::text[],
                                 $5::bigint[], $6::bigint[], false, nowait => true)
 """
-ARRAYS = names_array, Texts, Byteas, names_array, numbers_array, numbers_array
+ARRAYS: Any = names_array, Texts, Byteas, names_array, numbers_array, numbers_array
 
 # A lone entry's arrays cost less to make on the server.
 APPEND_ONE = re.sub(r"(\$\d::\w+)\[\]", r"ARRAY[\1]", APPEND_MANY)

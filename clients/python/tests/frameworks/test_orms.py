@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 from contextlib import AsyncExitStack, asynccontextmanager
+from datetime import UTC, datetime
 from decimal import Decimal
 from types import SimpleNamespace
 
@@ -18,7 +19,10 @@ from sqlalchemy.ext.asyncio import async_sessionmaker, create_async_engine
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, sessionmaker
 from support import WORK, query
 
-from pg_streams import AsyncStreams, Streams
+from pg_streams import AsyncStreams, FeedEntry, Streams
+
+MOMENT = datetime(2999, 1, 2, 3, 4, 5, 6, UTC)
+READ_FEED = "SELECT * FROM stream_read_feed('order/')"
 
 LIBRARIES = {
     "psycopg": "psycopg",
@@ -33,7 +37,7 @@ LIBRARIES = {
 
 class Base(DeclarativeBase):
     id: Mapped[int] = mapped_column(primary_key=True)
-    item: Mapped[str]
+    item: Mapped[str | None]
 
 
 class Order(Base):
@@ -202,6 +206,47 @@ async def test_what_a_handler_does_commits_only_with_its_acknowledgement(
         await shop.settles(["good", "role", "then good"], bad)
         logs = shop.rows("SELECT stream, last_seq FROM stream_list('log/')")
         assert logs == [("log/good", 6), ("log/role", 6), ("log/then good", 6)]
+
+
+async def test_a_projection_commits_with_its_checkpoint(open_shop):
+    def apply(entries, context):
+        for entry in entries:
+            yield shop.names["bill"](entry, context)
+        yield shop.streams.create_feed("other/", keep="1 h", tx=context.tx)
+        yield shop.streams.schedule("later", b"", after="1 h", key="k", tx=context.tx)
+        yield shop.streams.schedule("later", "", at=MOMENT, tx=context.tx)
+        yield shop.streams.unschedule("later", "k", tx=context.tx)
+        batches.append(entries)
+        if len(batches) == 1:
+            yield shop.sql(context.tx, "COMMIT")
+
+    def work(group, bill, **given):
+        return shop.streams.project(group, shop.in_order(apply), **given, retry_in=0)
+
+    batches = []
+    async with open_shop() as shop:
+        shop.rows("SELECT stream_create_feed('order/'), stream_append('order/1', 'a')")
+        shop.rows("SELECT stream_append('order/2', '\\x00ff'::bytea)")
+        shop.names["streams"] = SimpleNamespace(work=work)
+        await shop.call(run_recipe, LIBRARIES[shop.library], shop.names)
+        await until(lambda: shop.rows("SELECT FROM stream_feeds")[1:])
+        assert shop.rows("SELECT item FROM invoices ORDER BY id") == [("a",), (None,)]
+        assert shop.rows("SELECT due_at FROM stream_scheduled") == [(MOMENT,)]
+        feed = [FeedEntry(*row) for row in shop.rows(READ_FEED)]
+        assert batches == [feed, feed] and type(batches[0][1].bytes) is bytes
+
+
+async def test_the_recipe_of_a_read_model(server, database, name):
+    conninfo = database()
+    query(conninfo, "CREATE EXTENSION streams")
+    query(conninfo, "CREATE TABLE sales (item text PRIMARY KEY, sold int)")
+    async with AsyncStreams(conninfo) as streams:
+        await streams.append_batch("order/1", ["tea", "rice"])
+        await streams.end("order/1")
+        await run_recipe("A read model", names := {"streams": streams})
+        await streams.append("order/2", "tea")
+        await names["projection"].drain()
+    assert query(conninfo, "TABLE sales ORDER BY 1") == [("rice", 1), ("tea", 2)]
 
 
 async def test_a_dead_connection_costs_no_attempt(open_shop):

@@ -88,6 +88,21 @@ def test_an_asgi_route_serves_any_number_of_requests(site, db):
             assert list(data)[1:] == ['"a"', '"b"', '"done"'][-rest:]
 
 
+def test_a_users_streams_come_on_one_connection_and_resume(site, db):
+    _, http, _ = site("fastapi")
+    assert http.get("/events").status_code == 404
+    query(db, "SELECT stream_create_feed('user/')")
+    [(head,)] = query(db, "SELECT stream_feed_head('user/')")
+    expected = [f'{{"stream":"user/7/{chat}","seq":1,"data":"x"}}' for chat in "ab"]
+    with events(http, "/events") as data:
+        assert next(data) == '{"exists":true}'
+        for stream in "user/7/a", "user/70/a", "user/7/b":
+            query(db, "SELECT stream_append(%s, 'x')", stream)
+        assert [next(data), next(data)] == expected
+    with events(http, "/events", **{"last-event-id": str(head)}) as data:
+        assert [next(data) for _ in range(3)][1:] == expected
+
+
 def test_djangos_orm_works_beside_the_client_under_gevent(site, db):
     _, http, _ = site("gevent")
     with events(http, "/answers/open") as data:
