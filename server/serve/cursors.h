@@ -10,7 +10,7 @@
 typedef struct Cursor Cursor;
 typedef struct Reader Reader;
 
-/* A part of a request's state.  It reads the stream of request->name. */
+/* A part of a request's state.  It reads the stream or prefix in request->name. */
 struct Reader
 {
 	Request *request;

@@ -16,8 +16,9 @@ extern const Handler delete_handler;
 extern const Handler head_handler;
 extern const Handler read_handler;
 
-/* events.c */
+/* stream_events.c and feed_events.c */
 extern const Handler stream_events_handler;
+extern const Handler feed_events_handler;
 
 /* health.c */
 extern const Handler health_handler;

@@ -128,6 +128,45 @@ add_entry_event(Buffer *buffer, const Page *page, int row, bool raw)
 	buffer_add_text(buffer, "\n");
 }
 
+void
+add_feed_event_id(Buffer *buffer, Position position)
+{
+	buffer_add_text(buffer, "id: ");
+	buffer_add_number(buffer, position.after);
+	if (position.after < position.until)
+	{
+		buffer_add_text(buffer, ":");
+		buffer_add_number(buffer, position.until);
+	}
+	buffer_add_text(buffer, "\n");
+}
+
+static void
+add_feed_event(Buffer *buffer, const Page *page, int row)
+{
+	const char *kind = PQgetvalue(page->result, row, ENTRY_KIND);
+	bool is_end = !PQgetisnull(page->result, row, ENTRY_END_STATUS);
+
+	add_feed_event_id(buffer, (Position){IN_FEED, field_bigint(page->result, row, ENTRY_FEED_SEQ), page->until});
+	buffer_add_text(buffer, "data: {\"stream\":");
+	add_json_string(buffer, field_bytes(page->result, row, ENTRY_STREAM));
+	buffer_add_text(buffer, ",\"seq\":");
+	buffer_add_number(buffer, field_bigint(page->result, row, ENTRY_SEQ));
+	if (strcmp(kind, "entry") != 0)
+		buffer_add_text(buffer, strcmp(kind, "deleted") == 0 ? ",\"deleted\":true" : ",\"removed\":true");
+	else if (is_binary(page, row))
+	{
+		buffer_add_text(buffer, ",\"bytes\":");
+		add_quoted_base64(buffer, payload_of(page, row));
+	}
+	else
+	{
+		buffer_add_text(buffer, is_end ? ",\"end\":" : ",\"data\":");
+		add_json_string(buffer, field_bytes(page->result, row, is_end ? ENTRY_END_STATUS : ENTRY_DATA));
+	}
+	buffer_add_text(buffer, "}\n\n");
+}
+
 /* The chunk is the page's, and lasts until page_release(). */
 Chunk *
 page_encode(Page *page, Format format)
@@ -150,6 +189,10 @@ page_encode(Page *page, Format format)
 		case FORMAT_RAW_EVENTS:
 			for (int row = page->first; row < end + (page->closed && format == FORMAT_ENTRY_EVENTS); row++)
 				add_entry_event(&buffer, page, row, format == FORMAT_RAW_EVENTS);
+			break;
+		case FORMAT_FEED_EVENTS:
+			for (int row = page->first; row < end; row++)
+				add_feed_event(&buffer, page, row);
 			break;
 		default:
 			add_data_event(&buffer, page, format);

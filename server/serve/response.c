@@ -22,7 +22,7 @@ static const struct
 	int status;
 	const char *message;
 } refusals[] = {
-	{"ST003", 410, "Entries after that position have been trimmed."},
+	{"ST003", 410, "What followed that position has been removed."},
 	{"ST004", 404, "There is no such stream."},
 	{"42501", 403, "The server's database role has no grant for this."},
 	{"42704", 404, NULL},

@@ -111,15 +111,16 @@ static void
 route_events(Request *request)
 {
 	const char *stream = request->query[QUERY_STREAM];
+	const char *prefix = request->query[QUERY_PREFIX];
 
 	if (request->method != HTTP_GET)
 		refuse_method(request, "GET, OPTIONS");
-	else if (stream == NULL)
-		response_refuse(request, 400, "Give stream=NAME.");
+	else if ((stream == NULL) == (prefix == NULL))
+		response_refuse(request, 400, "Give either stream=NAME or prefix=PREFIX.");
 	else
 	{
-		request->handler = &stream_events_handler;
-		(void) admit(request, ACCESS_READ, stream, false);
+		request->handler = prefix != NULL ? &feed_events_handler : &stream_events_handler;
+		(void) admit(request, ACCESS_READ, prefix != NULL ? prefix : stream, prefix != NULL);
 	}
 }
 

@@ -152,6 +152,18 @@ parse_event_id(const char *text, Position *position)
 		   (position->stream_id != ANY_STREAM_ID || position->after == 0);
 }
 
+/* Take "FEED_SEQ", or "FEED_SEQ:HEAD" from a reader that has yet to reach the head that it first saw. */
+bool
+parse_feed_event_id(const char *text, Position *position)
+{
+	size_t length = strcspn(text, ":");
+
+	*position = (Position){IN_FEED};
+	return parse_digits(text, length, MAX_SAFE_INTEGER, &position->after) &&
+		   (text[length] == '\0' ||
+			(parse_number(text + length + 1, MAX_SAFE_INTEGER, &position->until) && position->after < position->until));
+}
+
 /* Does the text begin with this shape, in which a 9 stands for any digit? */
 static bool
 has_shape(const char *text, const char *shape)

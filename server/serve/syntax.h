@@ -24,12 +24,21 @@
 /* In place of a seq: before the oldest entry that is kept. */
 #define FROM_OLDEST (-1)
 
-/* A place in a stream, or with no stream_id in a feed. */
+/* In place of a stream_id: the position is in a feed, and "after" is a feed_seq. */
+#define IN_FEED (-1)
+
 typedef struct Position
 {
 	int64_t stream_id;
 	int64_t after;
+	int64_t until; /* in a feed's history, the head up to which the reader skips what was removed; else 0 */
 } Position;
+
+static inline bool
+is_in_feed(Position position)
+{
+	return position.stream_id == IN_FEED;
+}
 
 typedef enum Parameter
 {
@@ -63,6 +72,7 @@ extern bool parse_number(const char *text, int64_t most, int64_t *number);
 extern bool parse_offset(const char *text, Position *position);
 extern void format_offset(char text[OFFSET_SIZE], Position position);
 extern bool parse_event_id(const char *text, Position *position);
+extern bool parse_feed_event_id(const char *text, Position *position);
 extern bool parse_timestamp(const char *text, int64_t *unix_us);
 
 extern bool is_valid_content_type(const char *type);

@@ -4,7 +4,7 @@
  *
  * Where it can, the server listens on the shared channel, which costs nothing
  * per stream.  It cannot through a pooler, on a standby or without the grant,
- * and then it calls stream_wait.
+ * and then it calls stream_wait and stream_wait_feed.
  *
  * A running wait cannot take in another stream, and starting one costs a look at
  * each.  So watches that have just become idle share short waits, and those that
@@ -27,9 +27,10 @@
 /* How often we ask whether we can listen, and where.  A promotion or a reload changes that. */
 #define PROBE_MS 10000
 
-/* The watches of one name. */
+/* The watches of one stream or prefix. */
 struct Topic
 {
+	bool is_prefix;
 	Slice name;
 	LIST_HEAD(, Watch) watches;
 	char text[];
@@ -42,6 +43,8 @@ typedef struct Tier
 	int count;
 	struct Tier *longer; /* where a watch goes after LONG_IDLE_MS, or NULL */
 	struct Tier *shorter;
+	bool is_for_feeds;
+	Lane lane;
 	Statement wait;
 	Job job;
 } Tier;
@@ -49,11 +52,21 @@ typedef struct Tier
 static void *topics;
 static bool listening;
 
-static Tier short_tier;
-static Tier long_tier;
-static Lane short_lane;
+/* How many prefixes of each length have a topic. */
+static int prefix_lengths[MAX_NAME_BYTES + 1];
 
-/* This one listens, or else has the long waits. */
+enum
+{
+	SHORT_STREAMS,
+	LONG_STREAMS,
+	SHORT_FEEDS,
+	LONG_FEEDS,
+	NUM_TIERS
+};
+
+static Tier tiers[NUM_TIERS];
+
+/* This one listens, or else has the long waits for streams.  Each other tier has a lane of its own. */
 static Lane listen_lane;
 static Job listen_job = {.patient = true};
 static Statement probe;
@@ -66,13 +79,15 @@ compare_topics(const void *left, const void *right)
 	Slice one = ((const Topic *) left)->name;
 	Slice other = ((const Topic *) right)->name;
 
+	if (((const Topic *) left)->is_prefix != ((const Topic *) right)->is_prefix)
+		return ((const Topic *) left)->is_prefix ? 1 : -1;
 	return one.length != other.length ? (one.length < other.length ? -1 : 1) : memcmp(one.data, other.data, one.length);
 }
 
 static Topic *
-find_topic(Slice name)
+find_topic(bool is_prefix, Slice name)
 {
-	Topic **node = tfind(&(Topic){.name = name}, &topics, compare_topics);
+	Topic **node = tfind(&(Topic){is_prefix, name}, &topics, compare_topics);
 
 	return node != NULL ? *node : NULL;
 }
@@ -80,12 +95,14 @@ find_topic(Slice name)
 void
 watch_begin(Watch *watch, const char *name)
 {
-	Topic *topic = find_topic(text_slice(name));
+	Topic *topic = find_topic(is_in_feed(watch->position), text_slice(name));
 
 	if (topic == NULL)
 	{
 		topic = xcalloc(1, sizeof(Topic) + strlen(name) + 1);
 		topic->name = text_slice(memcpy(topic->text, name, strlen(name) + 1));
+		topic->is_prefix = is_in_feed(watch->position);
+		prefix_lengths[topic->name.length] += topic->is_prefix;
 		checked(tsearch(topic, &topics, compare_topics));
 	}
 	watch->topic = topic;
@@ -100,6 +117,7 @@ watch_end(Watch *watch)
 	LIST_REMOVE(watch, of_topic);
 	if (!LIST_EMPTY(&watch->topic->watches))
 		return;
+	prefix_lengths[watch->topic->name.length] -= watch->topic->is_prefix;
 	tdelete(watch->topic, &topics, compare_topics);
 	free(watch->topic);
 }
@@ -117,14 +135,26 @@ wake_topic(const Topic *topic)
 static void
 wake_stream(Slice name)
 {
-	wake_topic(find_topic(name));
+	wake_topic(find_topic(false, name));
 }
 
 static void
-wake_node(const void *node, VISIT visit, int depth)
+wake_prefix(Slice prefix)
 {
-	if (visit == postorder || visit == leaf)
+	wake_topic(find_topic(true, prefix));
+}
+
+static void
+wake_node(const void *node, VISIT visit, void *only_prefixes)
+{
+	if ((visit == postorder || visit == leaf) && ((*(Topic *const *) node)->is_prefix || !*(bool *) only_prefixes))
 		wake_topic(*(Topic *const *) node);
+}
+
+static void
+wake_all(bool only_prefixes)
+{
+	twalk_r(topics, wake_node, &only_prefixes);
 }
 
 /* Put a watch at the end of a tier, or with NULL in none. */
@@ -163,7 +193,7 @@ start_wait(Tier *tier, int64_t pause_ms)
 void
 watch_set_idle(Watch *watch, bool idle)
 {
-	move_to_tier(watch, idle ? &short_tier : NULL);
+	move_to_tier(watch, idle ? &tiers[is_in_feed(watch->position) ? SHORT_FEEDS : SHORT_STREAMS] : NULL);
 	if (!idle)
 		return;
 	watch->idle_since = monotonic_ms();
@@ -177,7 +207,7 @@ bind_wait(Job **jobs, int count, Parameters *parameters)
 	Tier *tier = container_of(jobs[0], Tier, job);
 	Array *names = parameters_add_array(parameters, SQL_TEXT);
 	Array *cursors = parameters_add_array(parameters, SQL_BIGINT);
-	Array *ids = parameters_add_array(parameters, SQL_BIGINT);
+	Array *ids = tier->is_for_feeds ? NULL : parameters_add_array(parameters, SQL_BIGINT);
 	Watch *watch;
 
 	while ((watch = next_to_take_over(tier)) != NULL)
@@ -186,7 +216,8 @@ bind_wait(Job **jobs, int count, Parameters *parameters)
 	{
 		array_add_text(names, watch->name);
 		array_add_bigint(cursors, watch->position.after != FROM_OLDEST, watch->position.after);
-		array_add_bigint(ids, watch->position.stream_id != ANY_STREAM_ID, watch->position.stream_id);
+		if (ids != NULL)
+			array_add_bigint(ids, watch->position.stream_id != ANY_STREAM_ID, watch->position.stream_id);
 	}
 
 	/* The last watch may have gone since the wait was queued, and the array must not be NULL. */
@@ -202,16 +233,16 @@ answer_wait(Job *job, const PGresult *result)
 	start_wait(tier, pause_ms);
 	if (tier->longer != NULL)
 		start_wait(tier->longer, 0);
-	field_each_element(result, 0, 0, wake_stream);
+	field_each_element(result, 0, 0, tier->is_for_feeds ? wake_prefix : wake_stream);
 }
 
-/* A wait raises one stream's error, such as a revoked grant.  Reading them all finds out whose it is. */
+/* A wait raises one stream's error, such as a revoked grant or a dropped feed.  Reading them all finds out whose it is. */
 static void
 fail_wait(Job *job, const Failure *failure)
 {
 	Tier *tier = container_of(job, Tier, job);
 
-	start_wait(tier, strcmp(failure->sqlstate, "42501") == 0 ? 10 : ERROR_PAUSE_MS);
+	start_wait(tier, strcmp(failure->sqlstate, "42501") == 0 || strcmp(failure->sqlstate, "42704") == 0 ? 10 : ERROR_PAUSE_MS);
 	for (Watch *watch; (watch = TAILQ_FIRST(&tier->watches)) != NULL;)
 	{
 		move_to_tier(watch, NULL);
@@ -224,20 +255,25 @@ set_listening(bool now)
 {
 	/* We have not heard of the commits since the last read or wait. */
 	if (now)
-		twalk(topics, wake_node);
+		wake_all(false);
 	counters.listening = listening = now;
-	start_wait(&short_tier, 0);
-	start_wait(&long_tier, 0);
+	for (int i = 0; i < NUM_TIERS; i++)
+		start_wait(&tiers[i], 0);
 }
 
-/* A payload has a name on each line. */
+/* A payload has a name on each line, which also concerns its prefixes.  An empty one concerns every prefix. */
 static void
 on_notification(const char *payload)
 {
+	if (*payload == '\0')
+		wake_all(true);
 	for (size_t length; *payload != '\0'; payload += length + (payload[length] == '\n'))
 	{
 		length = strcspn(payload, "\n");
 		wake_stream((Slice){payload, length});
+		for (size_t cut = 0; cut <= Min(length, MAX_NAME_BYTES); cut++)
+			if (prefix_lengths[cut] > 0)
+				wake_prefix((Slice){payload, cut});
 	}
 }
 
@@ -246,10 +282,10 @@ static void
 on_listen_lane_lost(void)
 {
 	job_cancel(&listen_job);
-	job_cancel(&long_tier.job);
+	job_cancel(&tiers[LONG_STREAMS].job);
 	free(listen_sql);
 	listen_sql = NULL;
-	for (Watch *watch; (watch = TAILQ_FIRST(&long_tier.watches)) != NULL;)
+	for (Watch *watch; (watch = TAILQ_FIRST(&tiers[LONG_STREAMS].watches)) != NULL;)
 		watch_set_idle(watch, true);
 	set_listening(false);
 	job_submit(&listen_job, &probe);
@@ -309,28 +345,28 @@ static Statement probe = {
 
 static Statement listen_statement = {.lane = &listen_lane, .max_jobs = 1, .answer = answer_listen, .fail = fail_listen};
 
-static void
-start_tiers(Tier *shorter, Tier *longer)
-{
-	TAILQ_INIT(&shorter->watches);
-	TAILQ_INIT(&longer->watches);
-	shorter->longer = longer;
-	longer->shorter = shorter;
-	shorter->job.patient = longer->job.patient = true;
-}
-
-static Statement
-wait_statement(const char *sql, Lane *lane)
-{
-	return (Statement){sql, lane, 1, bind_wait, .answer = answer_wait, .fail = fail_wait};
-}
-
 void
 wakeups_start(void)
 {
-	start_tiers(&short_tier, &long_tier);
-	short_tier.wait = wait_statement("CALL @extschema@.stream_wait($1, $2, '" SHORT_WAIT "', $3)", &short_lane);
-	long_tier.wait = wait_statement("CALL @extschema@.stream_wait($1, $2, '" LONG_WAIT "', $3)", &listen_lane);
+	static const char *const waits[NUM_TIERS] = {
+		[SHORT_STREAMS] = "CALL @extschema@.stream_wait($1, $2, '" SHORT_WAIT "', $3)",
+		[LONG_STREAMS] = "CALL @extschema@.stream_wait($1, $2, '" LONG_WAIT "', $3)",
+		[SHORT_FEEDS] = "CALL @extschema@.stream_wait_feed($1, $2, '" SHORT_WAIT "')",
+		[LONG_FEEDS] = "CALL @extschema@.stream_wait_feed($1, $2, '" LONG_WAIT "')",
+	};
+
+	for (int i = 0; i < NUM_TIERS; i++)
+	{
+		Tier *tier = &tiers[i];
+		bool is_long = i == LONG_STREAMS || i == LONG_FEEDS;
+
+		TAILQ_INIT(&tier->watches);
+		tier->shorter = is_long ? tier - 1 : NULL;
+		tier->longer = is_long ? NULL : tier + 1;
+		tier->is_for_feeds = i >= SHORT_FEEDS;
+		tier->wait = (Statement){waits[i], i == LONG_STREAMS ? &listen_lane : &tier->lane, 1, bind_wait, .answer = answer_wait, .fail = fail_wait};
+		tier->job.patient = true;
+	}
 
 	listen_lane.link.notified = on_notification;
 	listen_lane.link.lost = on_listen_lane_lost;

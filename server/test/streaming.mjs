@@ -25,7 +25,9 @@ function collectEvents(response) {
   async function read() {
     let rest = "";
     for await (const text of response.body.pipeThrough(new TextDecoderStream())) {
-      const blocks = (rest + text).split("\n\n");
+      rest += text;
+      if (!text.includes("\n")) continue;
+      const blocks = rest.split("\n\n");
       rest = blocks.pop();
       for (const block of blocks) {
         const values = (name) =>

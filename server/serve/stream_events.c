@@ -1,23 +1,14 @@
 /*
- * events.c
- *		/v1/events: Server-Sent Events for a bare EventSource.
+ * stream_events.c
+ *		/v1/events?stream=: an event for each entry of a stream.
  *
- * The body is that of the client packages.  An EventSource gives up for good on
- * any status but 200, so another is sent only where coming back would not help.
- * If the database is slow or away the response begins regardless, and a refusal
- * that comes later is a "gone" event.
+ * The body is that of the client packages.
  */
+#include "serve/event_source.h"
 #include "serve/handlers.h"
-#include "serve/live.h"
 #include "serve/lookup.h"
 #include "serve/renewals.h"
 #include "serve/response.h"
-
-/* How long the status waits for the database. */
-#define FIRST_LOOK_MS 1000
-
-/* "gone" comes so long before the token expires. */
-#define EXPIRY_NOTICE_MS 500
 
 typedef struct Events
 {
@@ -29,51 +20,6 @@ typedef struct Events
 	int64_t start;	  /* the seq that the first read began behind */
 	bool has_started; /* the first page has come */
 } Events;
-
-static void
-open_response(Request *request)
-{
-	if (request->is_open)
-		return;
-	response_begin(request, 200);
-	response_open_events(request);
-	live_set_deadline(request);
-}
-
-static void
-end_with_gone(Request *request, const char *sqlstate)
-{
-	char event[64];
-
-	open_response(request);
-	snprintf(event, sizeof(event), "event: gone\ndata: {\"code\":\"%s\"}\n\n", sqlstate);
-	live_send(request, NULL, text_slice(event));
-	request_finish(request);
-}
-
-/* This status tells an EventSource that nothing more will come. */
-static void
-answer_over(Request *request)
-{
-	if (request->is_open)
-	{
-		request_finish(request);
-		return;
-	}
-	response_begin(request, 204);
-	response_send(request, NULL, NULL);
-}
-
-static void
-on_failure(Request *request, const Failure *failure)
-{
-	if (request->is_open && !failure->passing)
-		end_with_gone(request, failure->sqlstate);
-	else if (strcmp(failure->sqlstate, "ST004") == 0)
-		answer_over(request);
-	else
-		response_refuse_for(request, failure);
-}
 
 /* Tell the browser where it stands, so that it misses nothing if it is cut off before the first entry. */
 static void
@@ -106,7 +52,7 @@ deliver(Reader *reader, Page *page)
 
 	if (is_needless_end(events, page))
 	{
-		answer_over(request);
+		event_source_end(request);
 		return;
 	}
 	if (!events->has_started)
@@ -117,7 +63,7 @@ deliver(Reader *reader, Page *page)
 		if (reader->position.after == FROM_OLDEST)
 			reader->position.after = request->stream.trimmed_seq;
 		events->has_started = true;
-		open_response(request);
+		event_source_open(request);
 		send_start(request, page, events->start);
 	}
 
@@ -165,17 +111,6 @@ start_reading(Request *request)
 		reader_follow(&events->live.reader, READ_NOW);
 }
 
-/* A new EventSource cannot set the header, so a page that changes its token gives the id in the query. */
-static const char *
-last_event_id(const Request *request)
-{
-	const char *id = request->headers[HEADER_LAST_EVENT_ID];
-
-	if (id == NULL || *id == '\0')
-		id = request->query[QUERY_LAST_EVENT_ID];
-	return id != NULL && *id != '\0' ? id : NULL;
-}
-
 static bool
 parse_flag(const char *text, bool *flag)
 {
@@ -187,7 +122,7 @@ parse_flag(const char *text, bool *flag)
 static const char *
 parse_events(const Request *request, Events *events, int64_t *required_id)
 {
-	const char *last_id = last_event_id(request);
+	const char *last_id = event_source_last_id(request);
 	const char *after = request->query[QUERY_AFTER];
 	const char *stream_id = request->query[QUERY_STREAM_ID];
 	Position *position = &events->live.reader.position;
@@ -225,43 +160,20 @@ run_events(Request *request)
 		position->stream_id = required_id;
 	if (required_id != ANY_STREAM_ID && required_id != position->stream_id)
 	{
-		answer_over(request);
+		event_source_end(request);
 		return;
 	}
 
-	if (events->live.ends_at != NEVER)
-		events->live.ends_at -= EXPIRY_NOTICE_MS;
-	request->is_live = request->job.patient = true;
-	request_forget_head(request);
-	request_set_deadline(request, Min(monotonic_ms() + FIRST_LOOK_MS, events->live.ends_at));
+	event_source_begin(request);
 	lookup_stream(request, ACCESS_READ, position->stream_id, start_reading);
-}
-
-/* Something must follow the head at once, since a proxy may hold back one without a body. */
-static void
-on_deadline(Request *request)
-{
-	if (!request->is_open)
-	{
-		open_response(request);
-		live_send(request, NULL, text_slice("retry: 1000\n\n"));
-	}
-	if (!live_tick(request))
-		end_with_gone(request, "28000");
-}
-
-static void
-on_stop(Request *request)
-{
-	response_refuse(request, 503, "The server is stopping.");
 }
 
 const Handler stream_events_handler = {
 	.run = run_events,
-	.deadline = on_deadline,
-	.failed = on_failure,
+	.deadline = event_source_tick,
+	.failed = event_source_fail,
 	.drained = live_drained,
-	.stop = on_stop,
+	.stop = event_source_stop,
 	.release = live_release,
 	.for_event_source = true,
 };
