@@ -244,6 +244,7 @@ read_each_stream(ReadCall *call, ReadAttempt *attempt, bool (*read_one)(ReadCall
 {
 	MemoryContext scratch;
 	MemoryContext caller;
+	Relation entries;
 	bool found = false;
 
 	if (call->count == 1 && call->ready == NULL)
@@ -253,6 +254,8 @@ read_each_stream(ReadCall *call, ReadAttempt *attempt, bool (*read_one)(ReadCall
 		return found;
 	}
 
+	/* The scans hold two tables at once, so lock them in the order that writers use. */
+	entries = tables_open(TABLE_ENTRIES, AccessShareLock);
 	scratch = AllocSetContextCreate(CurrentMemoryContext, "streams read", ALLOCSET_DEFAULT_SIZES);
 	caller = MemoryContextSwitchTo(scratch);
 	for (int i = 0; i < call->count; i++)
@@ -272,6 +275,7 @@ read_each_stream(ReadCall *call, ReadAttempt *attempt, bool (*read_one)(ReadCall
 	end_scans(call);
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(scratch);
+	table_close(entries, AccessShareLock);
 	return found;
 }
 
