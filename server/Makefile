@@ -1,6 +1,6 @@
 # Builds pg_streams.  On Debian it needs build-essential, pkgconf, libpq-dev,
-# libevent-dev, libjansson-dev, libcjose-dev, libunistring-dev and libllhttp-dev
-# (on Debian 12, node-llhttp).  The extension's Makefile does not depend on this one.
+# libevent-dev, libjansson-dev, libyajl-dev, libcjose-dev, libunistring-dev and
+# libllhttp-dev (on Debian 12, node-llhttp).  The extension's Makefile does not depend on this one.
 
 PREFIX ?= /usr/local
 PKG_CONFIG ?= pkg-config
@@ -11,7 +11,7 @@ PROGRAM ?= pg_streams
 VERSION := $(shell sed -n "s/^default_version = '\(.*\)'/\1/p" ../streams.control)
 SOURCES := $(filter-out test/%,$(wildcard *.c */*.c))
 OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
-LIBRARIES := libpq libevent_core libevent_extra jansson cjose
+LIBRARIES := libpq libevent_core libevent_extra jansson yajl cjose
 
 # Debian 12 has llhttp as source code only.  Strict mode is all that later versions have.
 LLHTTP_SOURCES ?= /usr/share/llhttp

@@ -10,7 +10,7 @@ SANITIZERS='-O1 -g -fno-omit-frame-pointer -fsanitize=address,undefined -fno-san
 
 require_server_libraries() {
 	require_packages gcc:gcc make:make libc6-dev pkgconf:pkg-config libpq-dev libevent-dev libjansson-dev \
-		libcjose-dev libunistring-dev
+		libyajl-dev libcjose-dev libunistring-dev
 	if pkg-config --exists libllhttp || [[ -e /usr/share/llhttp/llhttp.c ]]; then
 		return
 	elif is_debian && [[ $(apt-cache policy libllhttp-dev) != *'Candidate: '[0-9]* ]]; then

@@ -2,8 +2,8 @@
  * access.c
  *		Who may make a request.
  *
- * All of this is decided from the request's head, before its body is read and
- * before the database is asked.  So a refusal tells nothing about a stream.  The
+ * All of this is decided from the request's head, before the database is asked,
+ * and but for the last check before the body is read.  So a refusal tells nothing about a stream.  The
  * name that is checked is request->name, which is decoded once, and which the
  * handlers pass to the database as it is.
  */
@@ -83,6 +83,15 @@ verify(KnownToken *known, Slice text, int64_t now)
 	return NULL;
 }
 
+static bool
+refuse_token(Request *request, bool has_one, const char *problem)
+{
+	response_begin(request, 401);
+	response_header("WWW-Authenticate", has_one ? "Bearer error=\"invalid_token\"" : "Bearer");
+	response_explain(request, "The request has no valid token: %s.", problem);
+	return false;
+}
+
 /* Check that the request has a valid token of its own, or with --no-auth that no foreign page has made it. */
 bool
 access_check_caller(Request *request, Access access)
@@ -92,7 +101,6 @@ access_check_caller(Request *request, Access access)
 	int64_t now = unix_time_ms();
 	const char *problem;
 
-	request->token_expires_at = NEVER;
 	if (settings.secrets == NULL)
 		return check_origin(request, access);
 
@@ -100,12 +108,7 @@ access_check_caller(Request *request, Access access)
 		text = request->query[QUERY_TOKEN];
 	problem = text != NULL ? verify(request->known_token, text_slice(text), now) : "it needs \"Authorization: Bearer\", or for a read token=";
 	if (problem != NULL)
-	{
-		response_begin(request, 401);
-		response_header("WWW-Authenticate", text != NULL ? "Bearer error=\"invalid_token\"" : "Bearer");
-		response_explain(request, "The request has no valid token: %s.", problem);
-		return false;
-	}
+		return refuse_token(request, text != NULL, problem);
 	request->token_expires_at = monotonic_ms() + Min(token_expires_at_ms(request->known_token->token) - now, INT64_MAX / 2);
 	return true;
 }
@@ -122,4 +125,11 @@ access_check_name(Request *request, Access access, bool is_prefix)
 		return true;
 	response_refuse(request, 403, "The token's \"%s\" does not cover this %s.", access_names[access], is_prefix ? "prefix" : "stream");
 	return false;
+}
+
+/* Check that the token has not expired while the body was arriving. */
+bool
+access_check_expiry(Request *request)
+{
+	return monotonic_ms() < request->token_expires_at || refuse_token(request, true, "the token has expired");
 }

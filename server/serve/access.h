@@ -13,5 +13,6 @@ extern const char *access_allowed_origin(const char *origin);
 extern bool access_check_host(Request *request);
 extern bool access_check_caller(Request *request, Access access);
 extern bool access_check_name(Request *request, Access access, bool is_prefix);
+extern bool access_check_expiry(Request *request);
 
 #endif /* ACCESS_H */

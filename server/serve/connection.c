@@ -18,6 +18,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "serve/access.h"
 #include "serve/output.h"
 #include "serve/response.h"
 #include "serve/route.h"
@@ -35,8 +36,14 @@
 /* Closing a socket with unread input would reset it, and destroy our answer.  So we read on, this long. */
 #define LINGER_MS 2000
 
+/* When there is no room, a request that has been arriving for longer than this gives way to a new one. */
+#define DAWDLING_MS 2000
+
 /* The time for a spare connection's request. */
 #define SPARE_MS 1000
+
+/* So many more are for /metrics alone, which matters most when the server is full. */
+#define SPARE_FOR_METRICS 8
 
 typedef enum ConnectionState
 {
@@ -76,6 +83,8 @@ typedef struct Connection
 	KnownToken known_token;
 	Request request;
 	LIST_ENTRY(Connection) entry;
+	bool is_arriving;
+	TAILQ_ENTRY(Connection) arrival;
 } Connection;
 
 static const char *const header_names[NUM_HEADERS] = {
@@ -100,6 +109,11 @@ static const char *const header_names[NUM_HEADERS] = {
 };
 
 static LIST_HEAD(, Connection) connections = LIST_HEAD_INITIALIZER(connections);
+
+/* Those whose request is large and not whole yet, the oldest first. */
+static TAILQ_HEAD(, Connection) arriving = TAILQ_HEAD_INITIALIZER(arriving);
+
+static int give_up_for_room(Connection *connection);
 
 static Connection *
 connection_of(const Request *request)
@@ -134,16 +148,43 @@ free_input(Buffer *buffer)
 	buffer_free(buffer);
 }
 
+static void
+set_arriving(Connection *connection, bool is_arriving)
+{
+	if (is_arriving && !connection->is_arriving)
+		TAILQ_INSERT_TAIL(&arriving, connection, arrival);
+	else if (!is_arriving && connection->is_arriving)
+		TAILQ_REMOVE(&arriving, connection, arrival);
+	connection->is_arriving = is_arriving;
+}
+
+/* Return whether a large request may grow by so much.  Slow senders must not keep the room from others. */
+static bool
+make_room(Connection *connection, int64_t bytes)
+{
+	set_arriving(connection, true);
+	while (counters.input_bytes + bytes > settings.max_buffer_bytes)
+	{
+		Connection *oldest = TAILQ_FIRST(&arriving);
+
+		if (oldest == connection || monotonic_ms() - oldest->request.started_at < DAWDLING_MS)
+			return false;
+		give_up_for_room(oldest);
+		event_active(oldest->readable, 0, 0);
+	}
+	return true;
+}
+
 /* Add to a head or a body that will have at most "most" bytes.  Returns false if the server has no room. */
 static bool
-add_input(Buffer *buffer, const char *data, size_t length, size_t most)
+add_input(Connection *connection, Buffer *buffer, const char *data, size_t length, size_t most)
 {
 	if (length > buffer->capacity - buffer->length)
 	{
 		size_t capacity = Max(buffer->length + length, Min(Max(2 * buffer->capacity, 512), most));
 		int64_t growth = (int64_t) (capacity - buffer->capacity);
 
-		if (buffer->length + length > SMALL_BYTES && counters.input_bytes + growth > settings.max_buffer_bytes)
+		if (buffer->length + length > SMALL_BYTES && !make_room(connection, growth))
 			return false;
 		counters.input_bytes += growth;
 		buffer_resize(buffer, capacity);
@@ -162,6 +203,7 @@ release_request(Request *request)
 	free(request->state);
 	request->state = NULL;
 	free_input(&request->body);
+	set_arriving(connection_of(request), false);
 }
 
 static void
@@ -196,7 +238,9 @@ give_up(Connection *connection, int status, const char *message)
 static int
 give_up_for_room(Connection *connection)
 {
-	return give_up(connection, 503, "The server has no room for more requests of this size.");
+	give_up(connection, 503, "The server has no room for more requests of this size.");
+	request_forget_head(&connection->request);
+	return -1;
 }
 
 static int
@@ -211,7 +255,7 @@ give_up_over_size(Connection *connection, int status, const char *what, int64_t 
 static int
 add_to_head(Connection *connection, const char *data, size_t length)
 {
-	return add_input(&connection->head, data, length, MAX_TARGET_BYTES + MAX_HEADER_BYTES) ? 0 : give_up_for_room(connection);
+	return add_input(connection, &connection->head, data, length, MAX_TARGET_BYTES + MAX_HEADER_BYTES) ? 0 : give_up_for_room(connection);
 }
 
 /* End the target or a header's value, and begin the next part of the head. */
@@ -363,7 +407,7 @@ on_body(llhttp_t *parser, const char *data, size_t length)
 		return 0;
 	if (body->length + length > (size_t) settings.max_body_bytes)
 		return give_up_over_size(connection, 413, "A request's body", settings.max_body_bytes);
-	return add_input(body, data, length, most) ? 0 : give_up_for_room(connection);
+	return add_input(connection, body, data, length, most) ? 0 : give_up_for_room(connection);
 }
 
 static int
@@ -389,12 +433,14 @@ static const llhttp_settings_t parser_callbacks = {
 static void
 await_request(Connection *connection)
 {
+	/* Nor is a token kept that is so large. */
 	if (connection->head.capacity > SMALL_BYTES)
-		free_input(&connection->head);
+		request_forget_head(&connection->request);
 	connection->head.length = connection->part_at = connection->header_bytes = 0;
 	memset(connection->value_at, 0, sizeof(connection->value_at));
 	connection->is_complete = connection->is_answered = false;
 	connection->request = (Request){
+		.token_expires_at = NEVER,
 		.method = HTTP_GET,
 		.known_token = &connection->known_token,
 		.is_for_metrics = connection->for_metrics,
@@ -418,7 +464,8 @@ parse(Connection *connection, const char *data, size_t length)
 
 		buffer_add(&connection->ahead, rest, data + length - rest);
 		connection->state = connection->is_answered ? CONNECTION_ANSWERED : CONNECTION_HANDLING;
-		if (!connection->is_answered)
+		set_arriving(connection, false);
+		if (!connection->is_answered && access_check_expiry(&connection->request))
 			connection->request.handler->run(&connection->request);
 	}
 	else if (error != HPE_OK)
@@ -528,19 +575,32 @@ on_timer(evutil_socket_t socket, short what, void *argument)
 	proceed(connection);
 }
 
+/*
+ * Refuse a connection for which there is no place at all, by what it has sent so
+ * far.  An EventSource comes back after no answer, but not after a 503.
+ */
+static void
+turn_away(int socket)
+{
+	static const char refusal[] = "HTTP/1.1 503 Service Unavailable\r\nRetry-After: 1\r\nConnection: close\r\nContent-Length: 0\r\n\r\n";
+	char input[READ_BYTES] = "";
+
+	if (recv(socket, input, sizeof(input) - 1, 0) > 0 && strstr(input, " /v1/events?") == NULL)
+		(void) send(socket, refusal, strlen(refusal), MSG_NOSIGNAL);
+	counters.responses[5]++;
+	close(socket);
+}
+
 /* Take over a socket that does not block. */
 void
 connection_accept(int socket, bool for_metrics)
 {
-	static const char refusal[] = "HTTP/1.1 503 Service Unavailable\r\nRetry-After: 1\r\nConnection: close\r\nContent-Length: 0\r\n\r\n";
 	Connection *connection;
 	int on = 1;
 
-	if (counters.connections >= settings.max_connections + SPARE_CONNECTIONS + (for_metrics ? 8 : 0))
+	if (counters.connections >= settings.max_connections + SPARE_CONNECTIONS + (for_metrics ? SPARE_FOR_METRICS : 0))
 	{
-		counters.responses[5]++;
-		(void) send(socket, refusal, strlen(refusal), MSG_NOSIGNAL);
-		close(socket);
+		turn_away(socket);
 		return;
 	}
 

@@ -23,6 +23,9 @@
 /* Retries come after 1 ms, and then at twice the distance, up to this. */
 #define MAX_RETRY_MS 128
 
+/* A connection that refuses writes is replaced at most this often. */
+#define READ_ONLY_RECHECK_MS 1000
+
 Lane write_lane;
 Lane slow_lane;
 Lane lookup_lane;
@@ -172,8 +175,12 @@ handle_error(Lane *lane, Job **jobs, int count, const PGresult *result)
 {
 	Failure failure = failure_of(result);
 
-	/* The extension may have moved or gone, and a new connection looks for it again. */
-	if (result_has_state(result, "3F000") || result_has_state(result, "42883"))
+	/*
+	 * The extension may have moved or gone, and a new connection looks for it again.
+	 * Of several hosts we may have got a standby while the primary was down.
+	 */
+	if (result_has_state(result, "3F000") || result_has_state(result, "42883") ||
+		(result_has_state(result, "25006") && monotonic_ms() - lane->link.connected_at >= READ_ONLY_RECHECK_MS))
 		link_close(&lane->link);
 
 	if (count == 1 || failure.passing || result_has_state(result, "25006"))

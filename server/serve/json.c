@@ -2,19 +2,18 @@
  * json.c
  *		Checking JSON, finding the elements of an array, and writing strings.
  *
- * jansson says whether a value is valid and where it ends.  What is stored and
- * sent is always the original text, so no number loses a digit.  An array is
- * checked one element at a time, since jansson's tree of a value can take
- * seventy times the room of its text.
+ * yajl says whether a value is valid and where it ends.  It gets no callback for
+ * a string or a number, so it converts nothing and builds nothing, and any body
+ * is checked in a few kilobytes.  jansson's tree of a value can take eighty times
+ * the room of its text.  What is stored and sent is always the original text, so
+ * no number loses a digit.
  */
 #include "serve/json.h"
 
 #include <cjose/base64.h>
-#include <ctype.h>
 #include <jansson.h>
-
-/* An integer of so many digits is far from overflowing a double. */
-#define MAX_PLAIN_DIGITS 100
+#include <unistr.h>
+#include <yajl/yajl_parse.h>
 
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
@@ -22,63 +21,10 @@
 typedef struct Scan
 {
 	Slice text;
-	int64_t max_memory;
-	char *copy; /* what jansson gets instead of the text, or NULL */
 	size_t at;
-	json_error_t error;
+	int depth;
+	char problem[128];
 } Scan;
-
-/* What jansson may still allocate for the current value. */
-static int64_t memory_left;
-
-static void *
-limited_malloc(size_t size)
-{
-	/* malloc() keeps some bytes for itself. */
-	memory_left -= (int64_t) size + 16;
-	return memory_left >= 0 ? xmalloc(size) : NULL;
-}
-
-/* Make a run of digits one that cannot overflow a double, and leave it as valid or invalid as it is. */
-static void
-mask_digits(char *text, size_t start, size_t end)
-{
-	size_t sign = start > 0 && (text[start - 1] == '-' || text[start - 1] == '+') ? 1 : 0;
-	char before = (char) (start > sign ? text[start - sign - 1] : ' ');
-
-	if (before == 'e' || before == 'E')
-		memset(text + start, '0', end - start);
-	else if (end - start > MAX_PLAIN_DIGITS && before != '.' && text[start] != '0' && !(sign && text[start - 1] == '+'))
-		memset(text + start - sign, ' ', end - start + sign - 1);
-}
-
-/*
- * jansson refuses three things that JSON allows: half of a surrogate pair, which
- * JSON.stringify() writes for a text that was cut in the wrong place, \u0000, and
- * a number beyond the range of a double.  So what it has refused it gets again,
- * in a copy of the same length in which those are harmless.
- */
-static char *
-masked_copy(Slice text)
-{
-	char *copy = memcpy(xmalloc(text.length + 1), text.data, text.length);
-
-	copy[text.length] = '\0';
-	for (size_t at = 0, end; at < text.length; at = end)
-	{
-		end = at + strspn(copy + at, "0123456789");
-		if (end > at)
-			mask_digits(copy, at, end);
-		else if (copy[at] == '\\' && copy[at + 1] == 'u' && isxdigit((unsigned char) copy[at + 2]))
-		{
-			copy[at + 2] = '1';
-			end = at + strlen("\\u0000");
-		}
-		else
-			end = at + (copy[at] == '\\' ? 2 : 1);
-	}
-	return copy;
-}
 
 /* Pass over white space, and return the character behind it, or EOF. */
 static int
@@ -97,63 +43,77 @@ peek(Scan *scan)
 static JsonResult
 invalid(Scan *scan, const char *problem)
 {
-	snprintf(scan->error.text, sizeof(scan->error.text), "%s", problem);
+	snprintf(scan->problem, sizeof(scan->problem), "%.*s", (int) strcspn(problem, ".\n"), problem);
 	return JSON_INVALID;
 }
 
-/* Is a valid value next?  Sets the scan's error, and the length of what was read in that. */
-static bool
-load_value(Scan *scan)
+static int
+on_open(void *scan)
 {
-	const char *start = (scan->copy != NULL ? scan->copy : scan->text.data) + scan->at;
-	json_t *tree;
-	bool valid;
-
-	memory_left = scan->max_memory;
-	json_set_alloc_funcs(limited_malloc, free);
-	tree = json_loadb(start, scan->text.length - scan->at, JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK | JSON_DECODE_INT_AS_REAL, &scan->error);
-	json_set_alloc_funcs(malloc, free);
-	valid = tree != NULL;
-	json_decref(tree);
-	return valid;
+	return ++((Scan *) scan)->depth <= MAX_JSON_DEPTH;
 }
 
-/* Pass over one value, and point to it. */
-static JsonResult
-take_value(Scan *scan, Slice *value)
+static int
+on_close(void *scan)
 {
-	bool valid;
+	((Scan *) scan)->depth--;
+	return true;
+}
+
+/* Pass over one value, and point to it.  The callbacks may be NULL. */
+static JsonResult
+take_value(Scan *scan, const yajl_callbacks *callbacks, Slice *value)
+{
+	JsonResult result = JSON_VALID;
+	yajl_handle parser;
+	yajl_status status;
 
 	if (peek(scan) == EOF)
 		return invalid(scan, "a value is missing");
-	valid = load_value(scan);
-	if (!valid && memory_left >= 0 && scan->copy == NULL)
-	{
-		scan->copy = masked_copy(scan->text);
-		valid = load_value(scan);
-	}
-
-	*value = (Slice){scan->text.data + scan->at, Max(scan->error.position, 0)};
+	parser = checked(yajl_alloc(callbacks, NULL, scan));
+	yajl_config(parser, yajl_allow_trailing_garbage, true);
+	value->data = scan->text.data + scan->at;
+	status = yajl_parse(parser, (const unsigned char *) value->data, scan->text.length - scan->at);
+	value->length = yajl_get_bytes_consumed(parser);
 	scan->at += value->length;
-	if (memory_left < 0)
-		return JSON_TOO_LARGE;
+	if (status == yajl_status_ok)
+		status = yajl_complete_parse(parser);
 
-	/* jansson passes over a NUL that follows a number or a literal. */
-	if (valid && memchr(value->data, '\0', value->length) != NULL)
-		return invalid(scan, "it has a NUL byte");
-	return valid ? JSON_VALID : JSON_INVALID;
+	/* yajl takes two more characters for white space than JSON does, and overlong forms for UTF-8. */
+	if (status == yajl_status_client_canceled)
+		result = invalid(scan, "it nests more than 2048 deep");
+	else if (status != yajl_status_ok)
+	{
+		unsigned char *error = checked(yajl_get_error(parser, false, NULL, 0));
+
+		result = invalid(scan, (const char *) error);
+		yajl_free_error(parser, error);
+	}
+	else if (memchr(value->data, '\f', value->length) != NULL || memchr(value->data, '\v', value->length) != NULL)
+		result = invalid(scan, "it has a control character");
+	else if (u8_check((const uint8_t *) value->data, value->length) != NULL)
+		result = invalid(scan, "it is not UTF-8");
+	yajl_free(parser);
+	return result;
 }
 
 static JsonResult
 take_message(Scan *scan, Messages *messages)
 {
+	static const yajl_callbacks depth_limit = {
+		.yajl_start_map = on_open,
+		.yajl_end_map = on_close,
+		.yajl_start_array = on_open,
+		.yajl_end_array = on_close,
+	};
+
 	if (messages->count == MAX_JSON_ELEMENTS)
 		return JSON_TOO_LARGE;
 
 	/* The room doubles whenever the count is a power of two. */
 	if ((messages->count & (messages->count - 1)) == 0)
 		messages->items = xrealloc(messages->items, Max(2 * messages->count, 1) * sizeof(Slice));
-	return take_value(scan, &messages->items[messages->count++]);
+	return take_value(scan, &depth_limit, &messages->items[messages->count++]);
 }
 
 /* The scan is at the opening bracket. */
@@ -179,7 +139,7 @@ take_elements(Scan *scan, Messages *messages)
 JsonResult
 split_json(Slice body, Messages *messages)
 {
-	Scan scan = {body, MAX_JSON_MEMORY};
+	Scan scan = {body};
 	JsonResult result;
 
 	messages->items = NULL;
@@ -189,27 +149,22 @@ split_json(Slice body, Messages *messages)
 	result = peek(&scan) == '[' ? take_elements(&scan, messages) : take_message(&scan, messages);
 	if (result == JSON_VALID && peek(&scan) != EOF)
 		result = invalid(&scan, "more follows the value");
-	free(scan.copy);
 
 	if (result == JSON_INVALID)
-		snprintf(messages->problem, sizeof(messages->problem), "The body is not valid JSON at byte %zu: %s.", scan.at, scan.error.text);
-	else if (result == JSON_TOO_LARGE && memory_left < 0)
-		snprintf(messages->problem, sizeof(messages->problem), "A JSON message may have about a million objects, or five million other values.");
+		snprintf(messages->problem, sizeof(messages->problem), "The body is not valid JSON at byte %zu: %s.", scan.at, scan.problem);
 	else if (result == JSON_TOO_LARGE)
 		snprintf(messages->problem, sizeof(messages->problem), "A JSON array may have at most %d elements.", MAX_JSON_ELEMENTS);
 	return result;
 }
 
-/* Is a stored entry one JSON value?  Only SQL can have stored one that takes more than MAX_JSON_MEMORY. */
+/* Is the text one JSON value, however deep? */
 bool
 is_json(Slice text)
 {
-	Scan scan = {text, INT64_MAX};
+	Scan scan = {text};
 	Slice value;
-	bool valid = take_value(&scan, &value) == JSON_VALID && peek(&scan) == EOF;
 
-	free(scan.copy);
-	return valid;
+	return take_value(&scan, NULL, &value) == JSON_VALID && peek(&scan) == EOF;
 }
 
 static int

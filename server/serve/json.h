@@ -7,10 +7,9 @@
 
 #include "serve/buffer.h"
 
-/* The limits of a body.  The first is jansson's own, and the last is what it may allocate for one element. */
+/* The limits of a body.  The depth is that of one message. */
 #define MAX_JSON_DEPTH 2048
 #define MAX_JSON_ELEMENTS 100000
-#define MAX_JSON_MEMORY (256 << 20)
 
 typedef enum JsonResult
 {

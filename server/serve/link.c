@@ -249,6 +249,7 @@ adopt(Link *link, const Attempt *attempt)
 
 	/* A pooler makes up the pid that it gives at the start. */
 	link->direct = result_int(attempt->pid, 0, 0) == PQbackendPID(attempt->connection);
+	link->connected_at = monotonic_ms();
 	link->connection = attempt->connection;
 	link->readable = checked(event_new(event_loop, socket, EV_READ | EV_PERSIST, on_readable, link));
 	link->writable = checked(event_new(event_loop, socket, EV_WRITE, on_writable, link));

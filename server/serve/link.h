@@ -40,6 +40,7 @@ struct Link
 
 	LinkState state;
 	bool direct;		   /* no pooler is in between, so the session is ours */
+	int64_t connected_at;
 	Parameters parameters; /* of the next statement */
 
 	/* Private. */

@@ -6,6 +6,7 @@
 
 #include <event2/listener.h>
 #include <netdb.h>
+#include <netinet/tcp.h>
 
 #include "serve/connection.h"
 #include "serve/settings.h"
@@ -118,6 +119,9 @@ listener_open(const char *address, bool for_metrics)
 	if (listener->acceptor == NULL)
 		fatal("could not listen on %s: %m", address);
 	freeaddrinfo(found);
+
+	/* A connection comes with its first bytes, which is all that turn_away() in connection.c gets to see. */
+	(void) setsockopt(evconnlistener_get_fd(listener->acceptor), IPPROTO_TCP, TCP_DEFER_ACCEPT, &(int){1}, sizeof(int));
 	evconnlistener_set_error_cb(listener->acceptor, on_error);
 	listener->pause = checked(evtimer_new(event_loop, on_pause_over, listener));
 	listener->authority = bound_authority(evconnlistener_get_fd(listener->acceptor));

@@ -14,6 +14,9 @@
 #define RENEWAL_TICK_MS 100
 #define URGENT_MS 500
 
+/* A stream that expires sooner than this is not renewed behind large writes. */
+#define SOON_MS 30000
+
 /* While the database is slow, renewals beyond this many are dropped. */
 #define MAX_RENEWALS 65536
 
@@ -68,14 +71,10 @@ fail_renewal(Job *job, const Failure *failure)
 	end_renewal(job, NULL);
 }
 
-static Statement renew = {
-	.sql = "SELECT error FROM @extschema@.stream_renew($1, $2)",
-	.lane = &slow_lane,
-	.max_jobs = 4096,
-	.bind = bind_renewals,
-	.answer = end_renewal,
-	.fail = fail_renewal,
-};
+#define RENEW_SQL "SELECT error FROM @extschema@.stream_renew($1, $2)"
+
+static Statement renewals = {RENEW_SQL, &slow_lane, 4096, bind_renewals, .answer = end_renewal, .fail = fail_renewal};
+static Statement urgent_renewals = {RENEW_SQL, &write_lane, 4096, bind_renewals, .answer = end_renewal, .fail = fail_renewal};
 
 /*
  * Have request->stream renewed, if it has a sliding TTL.  Returns when a reader
@@ -98,13 +97,16 @@ renew_for_reader(const Request *request)
 		memcpy(renewal->name, request->name, strlen(request->name) + 1);
 		checked(tsearch(renewal, &pending, compare_renewals));
 		pending_count++;
-		job_submit_after(&renewal->job, &renew, stream->expires_in_ms < URGENT_MS ? 0 : RENEWAL_TICK_MS - now % RENEWAL_TICK_MS);
+		renewal->job.patient = true;
+		job_submit_after(&renewal->job, stream->expires_in_ms < SOON_MS ? &urgent_renewals : &renewals,
+						 stream->expires_in_ms < URGENT_MS ? 0 : RENEWAL_TICK_MS - now % RENEWAL_TICK_MS);
 	}
 	return now + Max(stream->sliding_ttl_us / 1000 / 3, RENEWAL_TICK_MS);
 }
 
+/* Whether a server that stops has some to wait for.  It does not wait for a database that is away. */
 bool
 renewals_are_pending(void)
 {
-	return pending_count > 0;
+	return pending_count > 0 && counters.database_connections > 0;
 }

@@ -18,6 +18,7 @@ typedef struct Events
 	bool raw;
 	bool must_exist;
 	int64_t start;	  /* the seq that the first read began behind */
+	bool was_missing; /* when it was looked up */
 	bool has_started; /* the first page has come */
 } Events;
 
@@ -33,6 +34,10 @@ send_start(Request *request, const Page *page, int64_t after)
 		after = Min(after, field_bigint(page->result, page->first, ENTRY_SEQ) - 1);
 	snprintf(event, sizeof(event), "event: start\nid: %lld:%lld\ndata: {\"exists\":%s}\n\n", (long long) stream_id,
 			 (long long) after, stream_id != ANY_STREAM_ID ? "true" : "false");
+
+	/* On a standby a stream can be missing under a seq of its own, which no id can say. */
+	if (stream_id == ANY_STREAM_ID && after > 0)
+		snprintf(event, sizeof(event), "event: start\ndata: {\"exists\":false}\n\n");
 	live_send(request, NULL, text_slice(events->raw ? ":\n\n" : event));
 }
 
@@ -42,6 +47,14 @@ is_needless_end(const Events *events, const Page *page)
 {
 	return page->closed && page->count == 0 &&
 		   (events->raw || (events->resumes && field_bigint(page->result, page->first, ENTRY_SEQ) == page->next.after));
+}
+
+static void
+start_renewing(Request *request)
+{
+	((Live *) request->state)->renew_at = renew_for_reader(request);
+	if (request->is_open)
+		live_set_deadline(request);
 }
 
 static void
@@ -65,6 +78,12 @@ deliver(Reader *reader, Page *page)
 		events->has_started = true;
 		event_source_open(request);
 		send_start(request, page, events->start);
+	}
+
+	if (events->was_missing && reader->position.stream_id != ANY_STREAM_ID)
+	{
+		events->was_missing = false;
+		lookup_stream(request, ACCESS_READ, reader->position.stream_id, start_renewing);
 	}
 
 	live_send(request, page_encode(page, events->raw ? FORMAT_RAW_EVENTS : FORMAT_ENTRY_EVENTS), (Slice){0});
@@ -97,9 +116,8 @@ start_reading(Request *request)
 	if (events->from_now)
 		position->after = stream->head;
 	events->start = position->after;
-	events->live.renew_at = renew_for_reader(request);
-	if (request->is_open)
-		live_set_deadline(request);
+	events->was_missing = stream->id == ANY_STREAM_ID;
+	start_renewing(request);
 	if (stream->id != ANY_STREAM_ID && position->after == stream->head && !stream->closed)
 	{
 		Page page = {.next = *position, .up_to_date = true};

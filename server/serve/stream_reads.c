@@ -10,6 +10,9 @@
 #define MAX_PAGE_ENTRIES 1000
 #define MAX_BYTES (1 << 20)
 
+/* On a logical copy, a gap may be an entry that is still on its way.  These retries wait some 3 s for it. */
+#define GAP_ATTEMPTS 30
+
 /* Slow clients get smaller pages once they hold half of --max-buffer-size, so that fewer must be dropped. */
 #define MAX_BYTES_WHEN_SHORT (64 * 1024)
 
@@ -41,7 +44,12 @@ answer_read(Job *job, const PGresult *result)
 
 	if (end > page.first && !PQgetisnull(result, end - 1, ENTRY_ERROR))
 	{
-		cursor_fail(job, &(Failure){PQgetvalue(result, end - 1, ENTRY_ERROR), "a stream could not be read"});
+		const char *error = PQgetvalue(result, end - 1, ENTRY_ERROR);
+
+		if (strcmp(error, "55000") == 0 && job->attempts < GAP_ATTEMPTS)
+			job_retry(job, job->statement);
+		else
+			cursor_fail(job, &(Failure){error, "a stream could not be read"});
 		return;
 	}
 	if (end > page.first)

@@ -3,7 +3,7 @@
  *		Learning which of the streams that readers wait for have news.
  *
  * Where it can, the server listens on the shared channel, which costs nothing
- * per stream.  It cannot through a pooler, on a standby or without the grant,
+ * per stream.  It cannot through a pooler, on a copy or without the grant,
  * and then it calls stream_wait and stream_wait_feed.
  *
  * A running wait cannot take in another stream, and starting one costs a look at
@@ -24,7 +24,11 @@
 /* The pause after a wait that has failed. */
 #define ERROR_PAUSE_MS 1000
 
-/* How often we ask whether we can listen, and where.  A promotion or a reload changes that. */
+/*
+ * How often we ask whether we can listen, and where, which a promotion or a reload
+ * changes.  While we listen, there is one short wait as often.  It finds what no
+ * notification tells of, such as a revoked grant, or that none come.
+ */
 #define PROBE_MS 10000
 
 /* The watches of one stream or prefix. */
@@ -51,6 +55,7 @@ typedef struct Tier
 
 static void *topics;
 static bool listening;
+static bool cannot_listen; /* known, so a long wait delays no notification */
 
 /* How many prefixes of each length have a topic. */
 static int prefix_lengths[MAX_NAME_BYTES + 1];
@@ -186,7 +191,7 @@ next_to_take_over(const Tier *tier)
 static void
 start_wait(Tier *tier, int64_t pause_ms)
 {
-	if (!listening && tier->job.state == JOB_IDLE && (tier->count > 0 || next_to_take_over(tier) != NULL))
+	if (!listening && (cannot_listen || tier->wait.lane != &listen_lane) && tier->job.state == JOB_IDLE && (tier->count > 0 || next_to_take_over(tier) != NULL))
 		job_submit_after(&tier->job, &tier->wait, pause_ms);
 }
 
@@ -251,8 +256,10 @@ fail_wait(Job *job, const Failure *failure)
 }
 
 static void
-set_listening(bool now)
+set_listening(bool now, bool impossible)
 {
+	cannot_listen = impossible;
+
 	/* We have not heard of the commits since the last read or wait. */
 	if (now)
 		wake_all(false);
@@ -287,7 +294,7 @@ on_listen_lane_lost(void)
 	listen_sql = NULL;
 	for (Watch *watch; (watch = TAILQ_FIRST(&tiers[LONG_STREAMS].watches)) != NULL;)
 		watch_set_idle(watch, true);
-	set_listening(false);
+	set_listening(false, false);
 	job_submit(&listen_job, &probe);
 }
 
@@ -304,6 +311,7 @@ answer_probe(Job *job, const PGresult *result)
 	{
 		free(listen_sql);
 		listen_statement.sql = listen_sql = sql;
+		cannot_listen = false;
 		job_submit(job, &listen_statement);
 		return;
 	}
@@ -312,15 +320,18 @@ answer_probe(Job *job, const PGresult *result)
 	{
 		free(listen_sql);
 		listen_sql = NULL;
-		set_listening(false);
+		set_listening(false, true);
 	}
+	for (Tier *tier = tiers; listening && tier < tiers + NUM_TIERS; tier++)
+		if (tier->shorter == NULL && tier->count > 0 && tier->job.state == JOB_IDLE)
+			job_submit(&tier->job, &tier->wait);
 	job_submit_after(job, &probe, PROBE_MS);
 }
 
 static void
 answer_listen(Job *job, const PGresult *result)
 {
-	set_listening(true);
+	set_listening(true, false);
 	job_submit_after(job, &probe, PROBE_MS);
 }
 
@@ -329,13 +340,15 @@ fail_listen(Job *job, const Failure *failure)
 {
 	if (job->statement == &listen_statement)
 		log_message("waiting in SQL, which is slower with many streams, since LISTEN failed: %s", failure->message);
-	set_listening(false);
+	set_listening(false, true);
 	job_submit_after(job, &probe, PROBE_MS);
 }
 
-/* Calling a function loads the library, which defines the setting. */
+/* Calling a function loads the library, which defines the setting.  Neither kind of copy sends notifications. */
 static Statement probe = {
-	.sql = "SELECT pg_catalog.current_setting('streams.shared_channel'), pg_catalog.pg_is_in_recovery()"
+	.sql = "SELECT pg_catalog.current_setting('streams.shared_channel'), pg_catalog.pg_is_in_recovery() OR EXISTS ("
+		   " SELECT FROM pg_catalog.pg_subscription_rel s JOIN pg_catalog.pg_class c ON c.oid = s.srrelid"
+		   " WHERE c.relname = 'stream_entries')"
 		   " FROM @extschema@.stream_channel('-')",
 	.lane = &listen_lane,
 	.max_jobs = 1,

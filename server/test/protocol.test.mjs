@@ -43,11 +43,20 @@ test("JSON is stored as it was written, all of an array or none", async () => {
   assert.equal((await server.post(stream, body, JSON_TYPE)).status, 204);
 
   const invalid = ["[1,]", "[,1]", "[1 2]", "[1", "[1]]", "1 2", "[1,\f2]", '"\\ux123"', " ", "1\0"];
-  for (const text of [...invalid, "[true\0]", "[1e400,01]", `+${"9".repeat(400)}`, Buffer.from('"\xff"', "latin1")]) {
+  for (const text of [...invalid, "[true\0]", "[1e400,01]", Buffer.from('"\xc0\x80"', "latin1"), `+${"9".repeat(400)}`, Buffer.from('"\xff"', "latin1")]) {
     assert.equal((await server.post(stream, text, JSON_TYPE)).status, 400, text);
   }
   assert.deepEqual(await database.stored(stream), elements);
   assert.equal((await server.get(stream)).text, `[${elements.join(",")}]`);
+});
+
+test("a JSON message of a million parts is taken, and read back as it is", async () => {
+  const env = { ASAN_OPTIONS: "hard_rss_limit_mb=200:quarantine_size_mb=16" };
+  const server = await gateway(database.config, [], { env });
+  const stream = unique();
+  const message = `{"a":[${"{},".repeat(1_200_000)}${"1".repeat(2_000_000)}]}`;
+  assert.equal((await server.put(stream, JSON_TYPE, message)).status, 201);
+  assert.ok((await server.get(stream)).text === `[${message}]`);
 });
 
 test("in another encoding and schema, text that does not fit is kept as bytes", async () => {
@@ -214,7 +223,10 @@ test("reads renew only a TTL that was set over HTTP, and share commits for that"
 
   await server.put(brief, { ...TEXT, "stream-ttl": "2" });
   const reader = await server.follow(`/v1/stream/${brief}?offset=now&live=sse`);
+  await server.follow(`/v1/events?stream=${brief}2`);
+  await server.put(`${brief}2`, { ...TEXT, "stream-ttl": "2" }, "its reader came first");
   await sleep(2800);
+  assert.equal((await server.head(`${brief}2`)).status, 200);
   assert.equal((await server.head(brief)).status, 200);
   reader.close();
   await eventually(async () => (await server.head(brief)).status === 404);

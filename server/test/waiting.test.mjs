@@ -69,7 +69,9 @@ test("on a standby, which serves reads only, and waits for what it has yet to re
   assert.deepEqual([behind.status, behind.offset], [200, ahead]);
   const { offset } = await primary.put(late, TEXT, "a");
   const poll = server.get(`${late}?offset=${offset}&live=long-poll`);
-  await sleep(100);
+  const events = await server.follow(`/v1/events?stream=${late}&after=1`);
+  await eventually(() => events.events.length > 0);
+  assert.deepEqual(events.events, [{ event: "start", id: undefined, data: '{"exists":false}' }]);
   await primary.post(late, "b");
   await standby.rows("SELECT pg_wal_replay_resume()");
   assert.equal((await poll).text, "b");

@@ -111,9 +111,9 @@ adjust_expiry(const Stream *stream, TimestampTz by_ttl)
 	return properties_expiry(&properties, stream, by_ttl);
 }
 
-/* Delete a stream's rows from the table of this index.  Returns false if some are in use. */
+/* Delete a stream's rows from the table of this index, within the budget.  Returns whether none is left. */
 static bool
-sweep_table(IndexId index, int64 stream_id)
+sweep_table(IndexId index, int64 stream_id, int64 *budget)
 {
 	bool all = true;
 	ScanKeyData key;
@@ -121,22 +121,23 @@ sweep_table(IndexId index, int64 stream_id)
 
 	key_int64(&key, 1, BTEqualStrategyNumber, stream_id);
 	rows_begin(&rows, index, LATEST, 1, &key);
-	while (rows_next(&rows, ForwardScanDirection))
+	while (*budget > 0 && rows_next(&rows, ForwardScanDirection))
 	{
+		--*budget;
 		if (rows_lock(tables_table_of(index), &rows.tid, false) == ROW_LOCKED)
 			rows_delete(tables_table_of(index), &rows.tid);
 		else
 			all = false;
 	}
 	rows_end(&rows);
-	return all && !TransactionIdIsValid(rows.pending);
+	return all && *budget > 0 && !TransactionIdIsValid(rows.pending);
 }
 
 static bool
-sweep(const Stream *stream)
+sweep(const Stream *stream, int64 *budget)
 {
 	return !tables_have(TABLE_PROPERTIES) ||
-		   (sweep_table(INDEX_PROPERTIES, stream->id) && sweep_table(INDEX_PRODUCERS, stream->id));
+		   (sweep_table(INDEX_PRODUCERS, stream->id, budget) && sweep_table(INDEX_PROPERTIES, stream->id, budget));
 }
 
 static int64
@@ -148,7 +149,7 @@ highest_stream_id(int64 last)
 }
 
 const Feature gateway_feature = {
-	.sweep = sweep,
+	.sweep_bulk = sweep,
 	.adjust_expiry = adjust_expiry,
 	.highest_stream_id = highest_stream_id,
 };

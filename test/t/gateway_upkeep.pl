@@ -51,6 +51,18 @@ is( $db->text(
 	'3|3',
 	'the deleted stream has left no row');
 
+$db->run(
+	q{SELECT stream_create('crowd');
+	SELECT count(*) FROM stream_write(array_fill('crowd'::text, ARRAY[25000]),
+		array_fill('x'::bytea, ARRAY[25000]),
+		producers => ARRAY(SELECT generate_series(1, 25000)::text),
+		epochs => array_fill(0, ARRAY[25000]),
+		producer_seqs => array_fill(0, ARRAY[25000]));
+	SELECT stream_delete('crowd')});
+wait_swept($db);
+is($db->text('SELECT count(*) FROM stream_producers'),
+	'3', 'more producers are swept than one transaction takes');
+
 my $dump = $node->basedir . '/dump.sql';
 
 $node->command_ok([ 'pg_dump', '-f', $dump, 'postgres' ], 'dump');

@@ -1,4 +1,6 @@
 /* Producers that retry lose and double nothing, and readers miss nothing, whatever fails. */
+import { once } from "node:events";
+import { connect } from "node:net";
 import { createFetchWithBackoff, DurableStream, IdempotentProducer } from "@durable-streams/client";
 import { gateway, JSON_TYPE, producer } from "../streaming.mjs";
 import {
@@ -268,7 +270,71 @@ slowTest("a quiet prefix is told of a later position", async () => {
   await eventually(() => reader.of("message").length === 1);
 });
 
-// This comes last, since it leaves the first database down.
+slowTest("on a logical copy, which sends no notifications, readers are woken", async () => {
+  await database.rows("ALTER SYSTEM SET wal_level = logical");
+  await database.crash();
+  await database.start();
+  const [source, copy] = [await database.database("CREATE EXTENSION streams"), await database.database("CREATE EXTENSION streams")];
+  const [publisher, subscriber] = [await database.session(source), await database.session(copy)];
+  await publisher.query("CREATE PUBLICATION p FOR TABLE stream_catalog, stream_entries");
+  await publisher.query("SELECT pg_create_logical_replication_slot('s', 'pgoutput')");
+  await subscriber.query(`CREATE SUBSCRIPTION s
+    CONNECTION 'host=${WORK} port=${source.port} dbname=${source.database} user=postgres'
+    PUBLICATION p WITH (create_slot = false, copy_data = false)`);
+  defer(() => subscriber.query("DROP SUBSCRIPTION s"));
+
+  const server = await gateway(copy);
+  const reader = await server.follow("/v1/events?stream=s");
+  for (const n of range(3)) {
+    await publisher.query(`SELECT stream_append('s', '${n}')`);
+    await eventually(() => reader.of("message").length > n);
+  }
+  assert.equal(await server.metric("listening"), 0);
+});
+
+slowTest("a reader that listens learns of a revoked grant, which nothing announces", async () => {
+  const config = await database.role("", "read");
+  const server = await gateway(config);
+  await eventually(() => server.metric("listening"));
+  const reader = await server.follow("/v1/events?stream=never");
+  await eventually(() => reader.events.length > 0);
+  await database.rows("SELECT stream_revoke($1, 'read', '')", config.user);
+  await eventually(() => reader.of("gone").length > 0);
+});
+
+slowTest("a server that has come to a standby finds its primary again", async () => {
+  const standby = await database.standby();
+  const both = `host=${WORK},${WORK} port=${database.config.port},${standby.config.port}`;
+  const server = await gateway(database.config, ["-d", both]);
+  await database.crash();
+  await eventually(async () => (await server.put(unique())).status === 405);
+  await database.start();
+  await eventually(async () => (await server.put(unique())).status === 201);
+});
+
+slowTest("slow senders neither keep the buffer from others nor outlast their token", async () => {
+  const server = await gateway(database.config, ["--max-body-size=1 MB", "--max-buffer-size=2 MB"]);
+  const stream = unique();
+  await server.put(stream);
+  function unfinished(size, token) {
+    const socket = connect(server.port, "127.0.0.1").on("error", () => {});
+    defer(() => socket.destroy());
+    socket.write(`POST /v1/stream/${stream} HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer ${token}\r\n`);
+    socket.write(`Content-Type: text/plain\r\nContent-Length: ${size}\r\n\r\n${"x".repeat(size - 1)}`);
+    return Object.assign(socket, { answer: once(socket, "data").then(String) });
+  }
+  const expiring = unfinished(1, mint(undefined, 1.5));
+  const hogs = range(2).map(() => unfinished(1_000_000, mint()));
+  await eventually(async () => (await server.metric("input_bytes")) > 2_000_000);
+  await eventually(async () => (await server.post(stream, "y".repeat(500_000))).status === 204);
+  assert.match(await Promise.race(hogs.map(({ answer }) => answer)), /^HTTP\/1.1 503 .*no room/s);
+
+  expiring.write("x");
+  assert.match(await expiring.answer, /^HTTP\/1.1 401 /);
+  assert.equal((await database.stored(stream)).length, 1);
+});
+
+// This comes last, since it leaves the first database waiting for a standby.
 slowTest("through a failover to a synchronous standby", async () => {
   const standby = await database.standby();
   await database.rows("ALTER SYSTEM SET synchronous_standby_names = '*'");
