@@ -2,7 +2,7 @@
  * Loads for the Node client, each beside its baseline.  Prints "name value" lines.
  *
  *   node node_load.mjs producers|single|answers|work|followers --postgres URL
- *        [--redis SOCKET|URL] [--seconds 3] [--count N]
+ *        [--redis SOCKET|URL] [--seconds 3] [--count N] [--port N --token TOKEN]
  *
  * The database needs the extension.  A load fails if an entry is lost or doubled.
  */
@@ -26,7 +26,14 @@ const LARGE_ENTRY = 1_000_000;
 
 const text = { type: "string" };
 const { values: options, positionals } = parseArgs({
-  options: { postgres: text, redis: text, count: text, seconds: { ...text, default: "3" } },
+  options: {
+    postgres: text,
+    redis: text,
+    count: text,
+    port: text,
+    token: text,
+    seconds: { ...text, default: "3" },
+  },
   allowPositionals: true,
 });
 const durationMs = options.seconds * 1000;
@@ -96,7 +103,8 @@ async function single() {
 
 /**
  * This process produces and serves, and another one reads.  A token holds its
- * number and the time it was due, so falling behind shows as latency.
+ * number and the time it was due, so falling behind shows as latency.  With
+ * --port, the pg_streams there serves instead.
  */
 async function answers(count = 1000) {
   const names = namesOf("answer", count);
@@ -104,7 +112,9 @@ async function answers(count = 1000) {
   const server = createServer((req, res) => streams.sse(req.url.slice(1), req, res));
   await once(server.listen({ port: 0, host: "127.0.0.1", backlog: count }), "listening");
   const readers = fork(new URL("node_sse_readers.mjs", import.meta.url));
-  readers.send({ port: server.address().port, names, tokens, skip: (WARM_UP_MS * 2) / TOKEN_MS });
+  const port = options.port ?? server.address().port;
+  const path = options.port ? `v1/events?token=${options.token}&stream=` : "";
+  readers.send({ port, path, names, tokens, skip: (WARM_UP_MS * 2) / TOKEN_MS });
   await once(readers, "message");
 
   readers.once("exit", (status) => assert.equal(status, 0));

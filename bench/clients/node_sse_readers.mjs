@@ -3,7 +3,7 @@ import assert from "node:assert/strict";
 import { once } from "node:events";
 import { connect } from "node:net";
 
-const [{ port, names, tokens, skip }] = await once(process, "message");
+const [{ port, path, names, tokens, skip }] = await once(process, "message");
 const times = [];
 let first, last;
 
@@ -12,7 +12,7 @@ function read(name) {
   const socket = connect(port, "127.0.0.1").setEncoding("latin1");
   let rest = "";
   let expected = 0;
-  socket.write(`GET /${name} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n`);
+  socket.write(`GET /${path}${name} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n`);
   socket.on("data", (chunk) => {
     const events = (rest + chunk).split("\n\n");
     rest = events.pop();

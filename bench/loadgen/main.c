@@ -11,6 +11,7 @@
  * after the checks a line "name value" per result.
  */
 #include "announcer.h"
+#include "http.h"
 #include "ledger.h"
 #include "loop.h"
 #include "measure.h"
@@ -164,7 +165,7 @@ measure_appends(void)
 
 	if (options_readers_follow())
 		ledger_verify();
-	else
+	else if (!options.no_read_back)
 		read_back();
 }
 
@@ -234,6 +235,8 @@ main(int argc, char **argv)
 {
 	parse_options(argc, argv);
 	driver = options.redis != NULL ? &redis_driver : &postgres_driver;
+	if (options.http != 0)
+		driver = &http_driver;
 	srand48(options.seed);
 	loop_init();
 	ledger_init();

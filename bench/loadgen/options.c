@@ -41,7 +41,9 @@ typedef struct Option
 
 static const Option known[] = {
 	{"postgres", "connection string", .text = &options.postgres},
-	{"redis", "socket of a Redis server, instead", .text = &options.redis},
+	{"redis", "socket of a Redis server, or its port on loopback, instead", .text = &options.redis},
+	{"http", "port on loopback of an HTTP server that takes the appends", .number = &options.http},
+	{"token", "for that server", .text = &options.token},
 	{"append-sql", "takes names, payloads and keys; see params.c",
 	 .text = &options.append_sql},
 	{"read-sql", "$1 stream, $2 cursor; returns seq, data", .text = &options.read_sql},
@@ -81,6 +83,7 @@ static const Option known[] = {
 	{"backlog", "write --entries, then measure working them off", .flag = &options.backlog},
 	{"unordered", "entries may come in any order, but still once", .flag = &options.unordered},
 	{"hold-snapshot", "keep a snapshot open throughout", .flag = &options.hold_snapshot},
+	{"no-read-back", "leave it to the caller to check what was stored", .flag = &options.no_read_back},
 	{"pause", "wait for a line of input after printing \"start\" and \"stop\"",
 	 .flag = &options.pause},
 };
@@ -147,8 +150,10 @@ check_combination(void)
 
 	if ((options.postgres == NULL) == (options.redis == NULL))
 		errx(2, "give either --postgres or --redis");
-	if (options.postgres && !(options.append_sql && options.read_sql && options.read_many_sql))
+	if (options.postgres && !((options.append_sql || options.http) && options.read_sql && options.read_many_sql))
 		errx(2, "--postgres needs --append-sql, --read-sql and --read-many-sql");
+	if (options.http && (!options.postgres || !options.token || options.batch > 1 || options.workers || options.listeners))
+		errx(2, "--http needs --postgres and --token, and no --batch, --workers or --listeners");
 	if (options.redis && (options.listeners || options.announce_ms || options.hold_snapshot))
 		errx(2, "--listeners, --announce-ms and --hold-snapshot need --postgres");
 	if (options.redis && (options.follow == FOLLOW_WAKEUPS || options.follow == FOLLOW_LISTEN))

@@ -37,6 +37,7 @@ typedef struct Options
 {
 	const char *postgres;
 	const char *redis;
+	const char *token;
 	const char *append_sql;
 	const char *read_sql;
 	const char *read_many_sql;
@@ -48,6 +49,7 @@ typedef struct Options
 	const char *channel;
 	Follow follow;
 	Keys keys;
+	int http;
 	int streams;
 	int writers;
 	int readers;
@@ -68,6 +70,7 @@ typedef struct Options
 	bool backlog;
 	bool unordered;
 	bool hold_snapshot;
+	bool no_read_back;
 	bool pause;
 } Options;
 

@@ -27,7 +27,9 @@ check(const Conn *conn, int status)
 static void
 open_connection(Conn *conn)
 {
-	redisContext *context = redisConnectUnix(options.redis);
+	char *end;
+	int port = (int) strtol(options.redis, &end, 10);
+	redisContext *context = *end == '\0' ? redisConnect("127.0.0.1", port) : redisConnectUnix(options.redis);
 
 	if (context == NULL || context->err != 0)
 		errx(1, "could not connect to Redis: %s", context ? context->errstr : "out of memory");

@@ -67,7 +67,7 @@ def arguments(server: Database | Redis, contender: Contender, load: Load, window
         "warmup-ms": round(window.warmup * 1000), "duration-ms": round(window.seconds * 1000),
     }
     if isinstance(server, Redis):
-        options["redis"] = server.socket
+        options["redis"] = server.port or server.socket
     else:
         options["postgres"] = server.conninfo
         options["append-sql"] = contender.append_sql

@@ -120,6 +120,7 @@ class Postgres:
 class Redis:
     socket: Path
     pid: int
+    port: int  # on loopback, or 0
 
 
 def _accepts_connections(path: Path) -> bool:
@@ -127,14 +128,21 @@ def _accepts_connections(path: Path) -> bool:
         return probe.connect_ex(str(path)) == 0
 
 
+def _free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
 @contextmanager
-def fresh_redis() -> Iterator[Redis]:
+def fresh_redis(over_tcp: bool = False) -> Iterator[Redis]:
     """An empty Redis that flushes before it answers, on the throw-away server's disk."""
     work = work_folder()
     shim = {"LD_PRELOAD": str(work / "slow_flush.so"), "SLOW_FLUSH_FILE": str(work / "flush_delay")}
     with tempfile.TemporaryDirectory(dir=work) as folder:
         path = Path(folder, "socket")
-        command = ["redis-server", "--port", "0", "--unixsocket", str(path), "--dir", folder,
+        port = _free_port() if over_tcp else 0
+        command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port),
+                   "--unixsocket", str(path), "--dir", folder,
                    "--appendonly", "yes", "--appendfsync", "always", "--save", "",
                    "--auto-aof-rewrite-percentage", "0", "--loglevel", "warning"]
         with running(command, shim) as process:
@@ -144,4 +152,4 @@ def fresh_redis() -> Iterator[Redis]:
                     process.kill()
                     raise BenchError("Redis did not start: " + "".join(process.communicate()))
                 time.sleep(0.01)
-            yield Redis(path, process.pid)
+            yield Redis(path, process.pid, port)

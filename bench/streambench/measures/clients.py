@@ -75,9 +75,9 @@ def one_producer(trial: Trial) -> Metrics:
                                       for way in ("client", "bare")))
 
 
-def answers(trial: Trial) -> Metrics:
+def answers(trial: Trial, *node_options: str) -> Metrics:
     if trial.contender.name.startswith(NODE):
-        metrics = _load(trial, "answers", "--count", trial.x)
+        metrics = _load(trial, "answers", "--count", trial.x, *node_options)
         rate = metrics["tokens_per_s"]
     else:
         metrics = _python(trial, "answers", "client", f"--producers={trial.x}")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ..targets import Target
 from ..trials import Scenario, with_earlier_version
-from . import clients, cliffs, feeds, groups, growth, schedule, standard, writes
+from . import clients, cliffs, feeds, groups, growth, http, schedule, standard, writes
 
 
 class Suite(NamedTuple):
@@ -25,6 +25,8 @@ SUITES = (
     Suite("groups", 8, groups.SCENARIOS, groups.TARGETS),
     Suite("feeds", 4, feeds.SCENARIOS, feeds.TARGETS),
     Suite("schedule", 3, schedule.SCENARIOS, schedule.TARGETS),
+    Suite("http", 3, http.SCENARIOS, http.TARGETS),
+    Suite("http-soak", 10, http.SOAK_SCENARIOS, http.SOAK_TARGETS),
     Suite("clients", 2, clients.SCENARIOS, clients.TARGETS),
 )
 
