@@ -36,8 +36,11 @@ def calls(trial: Trial) -> Metrics:
 
 
 def _at_rest(trial: Trial, session: Session) -> Metrics:
-    """What the whole server spends while nothing is due."""
+    """What the whole server spends while nothing is due, once the last trial's workers are gone."""
     assert trial.server.pid is not None
+    await_true(session, "count(*) = 1 FROM pg_stat_activity WHERE backend_type LIKE 'streams %'",
+               "the workers to exit", pause=0.1)
+    time.sleep(0.1)
     position = "SELECT pg_current_wal_insert_lsn() - '0/0'"
     wal, cpu = scalar(session, position), cpu_seconds(trial.server.pid)
     time.sleep(trial.window.seconds)
@@ -45,11 +48,14 @@ def _at_rest(trial: Trial, session: Session) -> Metrics:
             "wal_bytes": float(scalar(session, position) - wal)}
 
 
-def promptness(trial: Trial) -> Metrics:
-    """contender.append_sql writes one entry to "prompt", whose payload is when it is due."""
+def promptness(trial: Trial, also_at_rest: str) -> Metrics:
+    """contender.append_sql writes one entry to "prompt", whose payload is when it is due.
+
+    The cost of rest is measured once a round, before the contender of that name.
+    """
     delays = []
     with connect(trial.database) as writer, connect(trial.database) as reader:
-        metrics = _at_rest(trial, reader)
+        metrics = _at_rest(trial, reader) if trial.contender.name == also_at_rest else {}
         writer.execute("SELECT stream_delete('prompt'), stream_create('prompt')")
         until = time.monotonic() + trial.window.seconds
         while time.monotonic() < until:

@@ -1,6 +1,7 @@
 """Appending later, and stream_usage."""
 
 from dataclasses import replace
+from functools import partial
 
 from .. import contenders as c
 from ..loadgen import Load
@@ -50,8 +51,8 @@ SCENARIOS = (
         "due", "From due_at, or an append, to a waiting reader, beside 1,000,000 entries not due",
         tuple(Case(contender, NO_LOAD, fixture=_NOT_DUE)
               for contender in (_DUE, _DUE_COLD, _WAKE_UP)),
-        ("p50_ms", "max_ms", "server_percent", "wal_bytes"), measure=schedule.promptness,
-        needs_own_server=True),
+        ("p50_ms", "max_ms", "server_percent", "wal_bytes"),
+        measure=partial(schedule.promptness, also_at_rest=_DUE.name), needs_own_server=True),
     Scenario(
         "due-burst", "100,000 entries fall due at once",
         tuple(Case(contender, Load(streams=streams, writers=1), streams)
