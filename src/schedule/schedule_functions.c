@@ -129,6 +129,7 @@ schedule_one(FunctionCallInfo fcinfo, Oid type)
 	scheduled_insert(&writer, &tail, &append.entries, due_at);
 	if (replaced.removed && due_at < replaced.due_at)
 		tell_retention(&tail);
+	tail_keep_hint(&tail);
 	tail_unlock(&tail);
 
 	row_writer_close(&writer);

@@ -99,6 +99,7 @@ static void
 set_stream(Tail *tail, const Stream *stream)
 {
 	tail->stream_id = stream->id;
+	tail->from_hint = false;
 	tail->committed = !stream->own;
 	tail->limited = settings_limit_entries(&stream->settings);
 	tail->grace_ms = late_commits_grace_ms(&stream->settings);
@@ -195,6 +196,7 @@ find_tail(Tail *tail, int options, TransactionId *wait_for)
 		tail->committed = true;
 		tail->limited = false;
 		tail->grace_ms = tail->hint.grace_ms;
+		tail->from_hint = true;
 		return TAIL_FOUND;
 	}
 
@@ -247,7 +249,7 @@ tail_lock(Tail *tail, int options)
 		take_hint(tail);
 		result = find_tail(tail, options, &wait_for);
 
-		/* Only our own append makes the hint appendable again. */
+		/* Only our own append, or tail_keep_hint(), makes the hint appendable again. */
 		tail->hint.appendable = false;
 		if (result == TAIL_FOUND)
 		{
@@ -263,6 +265,23 @@ tail_lock(Tail *tail, int options)
 		if (result == TAIL_MISSING || tail->gave_up)
 			return false;
 	}
+}
+
+/*
+ * Spare the next writer the search for the tail, though we have appended nothing.
+ * That takes a last entry which has committed, since a rollback that comes while
+ * we hold the hint leaves no mark on it.
+ */
+void
+tail_keep_hint(Tail *tail)
+{
+	TailHint *hint = &tail->hint;
+
+	Assert(append_lock_is_held(tail->name));
+	if (!tail->from_hint)
+		hint->settled = !TransactionIdIsValid(tail->last.writer) && !changes_have_appended(tail->name);
+	hint->grace_ms = tail->grace_ms;
+	hint->appendable = hint->settled && tail->last.kind != ENTRY_END && tail->committed && !tail->limited;
 }
 
 /* Put the hint back into the tail cache, and then release the append lock. */
@@ -333,6 +352,7 @@ append_entries(Tail *tail, const NewEntries *calls, int ncalls, EntryKind kind)
 	history_note_append(&tail->hint.history, first_seq, last_seq);
 	tail->hint.seq = tail->last.seq;
 	tail->hint.grace_ms = tail->grace_ms;
+	tail->hint.settled = false;
 	tail->hint.appendable = kind == ENTRY_PAYLOAD && tail->committed && retention_knows;
 	return tail->last.seq;
 }

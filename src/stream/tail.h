@@ -45,6 +45,7 @@ typedef struct Tail
 	uint64 catalog_stamp;
 	uint64 entries_stamp;
 	TailHint hint;	/* taken out of the tail cache while we hold the lock */
+	bool from_hint; /* the tail was taken from the hint, and not searched for */
 	bool committed; /* the stream's creation has committed */
 	bool limited;	/* retention must hear of appends, and may not have */
 	int32 grace_ms; /* see late_commits.c */
@@ -64,6 +65,7 @@ extern void tail_create(Tail *tail);
 extern int64 tail_append(Tail *tail, const NewEntries *calls, int ncalls);
 extern int64 tail_append_end(Tail *tail, const char *status);
 extern void tail_append_tombstone(Tail *tail);
+extern void tail_keep_hint(Tail *tail);
 extern void tail_unlock(Tail *tail);
 extern void tail_unlock_and_wait(Tail *tail, TransactionId xid);
 extern void tail_end(Tail *tail);

@@ -208,8 +208,8 @@ tail_cache_put(const char *name, const TailHint *hint)
  * append lock, and cannot fail.
  *
  * If the lock's holder has the hint out, we do nothing.  The hint that it puts
- * back is appendable only after an append of its own, whose rollback comes here
- * in turn.
+ * back is appendable only if it is settled, or after an append of its own, whose
+ * rollback comes here in turn.
  *
  * If the seqs are still the last that were given out, the stream now ends
  * before them.  The history's run tells whether they are: anyone who used them

@@ -29,6 +29,7 @@ typedef struct TailHint
 	 * seq is not known to have aborted.
 	 */
 	bool appendable;
+	bool settled;	/* of an appendable stream: no rollback can take back the entry at seq */
 	bool dead_end;	/* many entries above seq were rolled back */
 	int32 grace_ms; /* of an appendable stream; see late_commits.c */
 

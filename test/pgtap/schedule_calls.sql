@@ -79,6 +79,23 @@ SELECT stream_create_group('crew', 'job/'), stream_schedule('job/1', 'work', now
 CALL catch_up();
 SELECT is(returned($$stream_claim('crew')$$), '1:work', 'a group gets it like any other entry');
 
+-- Scheduling leaves the tail cache right for the next append.
+SELECT stream_create('cached') \gset
+SELECT stream_schedule('cached', 'x', later(), 'k'), stream_schedule('cached', 'x', later(), 'k') \gset
+SELECT is(stream_append('cached', 'a'), 1::bigint, 'of an empty stream');
+BEGIN;
+SELECT stream_append('cached', 'undone'), stream_schedule('cached', 'x', later(), 'k'), stream_schedule('cached', 'x', later(), 'k') \gset
+ROLLBACK;
+SELECT stream_schedule('cached', 'x', later(), 'k') \gset
+SELECT is(stream_append('cached', 'b'), 2::bigint, 'after a rollback');
+SELECT stream_delete('cached'), stream_create('cached', max_entries => 1) \gset
+SELECT stream_schedule('cached', 'x', later(), 'k') \gset
+BEGIN;
+SELECT stream_append_batch('cached', '{a,b}') \gset
+SELECT isnt_empty($$SELECT FROM stream_rechecks JOIN stream_info('cached') USING (stream_id)$$, 'and where retention must hear of the append');
+ROLLBACK;
+SELECT stream_delete('cached') \gset
+
 -- Keys
 SELECT stream_schedule('search', 'a', later(), 'typing'), stream_schedule('other', 'x', later(), 'typing') \gset
 SELECT stream_schedule('search', 'ab', '2999-01-01', 'typing'), stream_schedule('search', 'y', later(), 'second') \gset
