@@ -24,7 +24,6 @@
 
 #include "base/errors.h"
 #include "stream/appender.h"
-#include "stream/features.h"
 #include "stream/keys.h"
 
 /* One stream's appends, while its append lock is held. */
@@ -272,9 +271,6 @@ appender_run(Tail *tail, const char *stream, AppendRequest *appends, int count, 
 	else if (plan.inserts > 0)
 		(void) tail_append(tail, plan.to_insert, plan.inserts);
 	tail_unlock(tail);
-
-	if (plan.inserts > 0 && is_close(&appends[0]))
-		features_closed(tail->stream_id);
 	return accepted;
 }
 

@@ -65,7 +65,7 @@ typedef struct Feature
 	/* Entries have been inserted.  The caller still holds the append lock. */
 	void (*appended)(const InsertedEntries *entries);
 
-	/* A call has closed the stream, and has released the append lock.  This must not wait for a transaction. */
+	/* The stream has been closed, and its append lock released.  This must not wait for a transaction. */
 	void (*closed)(int64 stream_id);
 
 	/*

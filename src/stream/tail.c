@@ -232,6 +232,7 @@ bool
 tail_lock(Tail *tail, int options)
 {
 	tail->created = false;
+	tail->has_closed = false;
 	tail->blocker = InvalidTransactionId;
 
 	for (;;)
@@ -284,7 +285,10 @@ tail_keep_hint(Tail *tail)
 	hint->appendable = hint->settled && tail->last.kind != ENTRY_END && tail->committed && !tail->limited;
 }
 
-/* Put the hint back into the tail cache, and then release the append lock. */
+/*
+ * Put the hint back into the tail cache, and then release the append lock.  The
+ * features hear of a close only now, since they can take long over it.
+ */
 void
 tail_unlock(Tail *tail)
 {
@@ -292,6 +296,8 @@ tail_unlock(Tail *tail)
 	if (tail->hint.stream_id != ANY_STREAM_ID)
 		tail_cache_put(tail->name, &tail->hint);
 	brief_lock_release(&tail->lock);
+	if (unlikely(tail->has_closed))
+		features_closed(tail->stream_id);
 }
 
 /* Unlock, and then wait for xid to end, if it is valid. */
@@ -377,6 +383,7 @@ tail_append_end(Tail *tail, const char *status)
 	Datum value = CStringGetTextDatum(status);
 	NewEntries entry = {.count = 1, .column = ENTRIES_END_STATUS, .values = &value};
 
+	tail->has_closed = true;
 	return append_entries(tail, &entry, 1, ENTRY_END);
 }
 

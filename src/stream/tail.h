@@ -44,11 +44,12 @@ typedef struct Tail
 	LOCKTAG lock;
 	uint64 catalog_stamp;
 	uint64 entries_stamp;
-	TailHint hint;	/* taken out of the tail cache while we hold the lock */
-	bool from_hint; /* the tail was taken from the hint, and not searched for */
-	bool committed; /* the stream's creation has committed */
-	bool limited;	/* retention must hear of appends, and may not have */
-	int32 grace_ms; /* see late_commits.c */
+	TailHint hint;	 /* taken out of the tail cache while we hold the lock */
+	bool has_closed; /* we have appended the end entry under this lock */
+	bool from_hint;	 /* the tail was taken from the hint, and not searched for */
+	bool committed;	 /* the stream's creation has committed */
+	bool limited;	 /* retention must hear of appends, and may not have */
+	int32 grace_ms;	 /* see late_commits.c */
 	KeptWriter kept;
 } Tail;
 

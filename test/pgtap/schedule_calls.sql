@@ -141,6 +141,9 @@ SELECT is(stream_unschedule('other', 'typing'), false);
 SELECT stream_schedule('ended', 'x', later()) \gset
 SELECT stream_close_autonomous('ended') \gset
 SELECT is_empty($$SELECT FROM stream_scheduled_entries JOIN stream_info('ended') USING (stream_id)$$, 'an autonomous close drops it too');
+SELECT stream_schedule('written', 'x', later()) \gset
+SELECT count(*) FROM stream_write('{written}', counts => '{0}', closes => '{t}') \gset
+SELECT is_empty($$SELECT FROM stream_scheduled_entries JOIN stream_info('written') USING (stream_id)$$, 'and so does one by stream_write');
 
 SELECT stream_schedule('reused', 'old', now(), 'k'), stream_delete('reused'), stream_append('reused', 'new') \gset
 SELECT is(stream_unschedule('reused', 'k'), false, 'a new stream of the same name inherits no key');

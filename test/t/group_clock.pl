@@ -3,32 +3,19 @@
 use strict;
 use warnings;
 
-use PostgreSQL::Test::Utils;
 use StreamsTest;
+use StreamsTest::Clock;
 use StreamsTest::Groups;
 use StreamsTest::Operations;
 use Test::More;
 
-my ($library) = glob '/usr/lib/*/faketime/libfaketime.so.1 /usr/lib*/faketime/libfaketime.so.1';
-plan skip_all => 'needs libfaketime' unless $library;
+plan skip_all => 'needs libfaketime' unless can_set_clock();
 
 my $node = new_node('main', conf => worker_slots(0));
-my $file = $node->basedir . '/clock';
-
-sub set_clock
-{
-	my ($offset) = @_;
-
-	append_to_file("$file.new", "$offset\n");
-	rename "$file.new", $file or die "could not set the clock: $!";
-	return;
-}
 
 sub start_server
 {
-	local @ENV{qw(LD_PRELOAD FAKETIME_TIMESTAMP_FILE FAKETIME_NO_CACHE FAKETIME_DONT_FAKE_MONOTONIC NO_FAKE_STAT)} =
-	  ($library, $file, 1, 1, 1);
-	$node->start;
+	start_with_clock($node);
 	return session($node);
 }
 
@@ -68,16 +55,16 @@ sub goes_on_ok
 	};
 }
 
-set_clock('+0');
+set_clock($node, '+0');
 my $db = start_server();
 $db->run('CREATE EXTENSION streams');
 prepare($db, 'running');
-set_clock('-1h');
+set_clock($node, '-1h');
 goes_on_ok($db, 'running', 'a step while the server runs');
 
 prepare($db, 'stopped');
 $node->stop;
-set_clock('-2h');
+set_clock($node, '-2h');
 $db = start_server();
 goes_on_ok($db, 'stopped', 'a step while it is down');
 
@@ -96,7 +83,7 @@ subtest 'claims that were made before a step' => sub {
 		$claims{$end} = $open{$end}->value($claim);
 	}
 
-	set_clock('-3h');
+	set_clock($node, '-3h');
 	is(take($db, 'held', q{100, '1 hour'}), '', 'keep their streams');
 	$open{$_}->run($_) for sort keys %open;
 	is(take($db, 'held', q{100, '1 hour'}), 'held/ROLLBACK:2', 'unless they roll back');
@@ -109,7 +96,7 @@ subtest 'redrives that were ready before a step' => sub {
 	$db->run(q{SELECT stream_fail(claim, stream, seq, give_up => true) FROM stream_claim('again'); SELECT stream_redrive('again')});
 	$db->run(q{SELECT stream_release(claim, '1 min') FROM stream_claim('again')});
 
-	set_clock('-4h');
+	set_clock($node, '-4h');
 	is($db->value(q{CALL stream_wait_group('again', '0')}), 't', 'are found by a waiter');
 	is(join(' ', map { take($db, 'again') } 1 .. 2), 'again/ready:1 ', 'and come, unlike one that was put off');
 };
