@@ -53,7 +53,7 @@ def promptness(trial: Trial, also_at_rest: str) -> Metrics:
 
     The cost of rest is measured once a round, before the contender of that name.
     """
-    delays = []
+    delays: list[float] = []
     with connect(trial.database) as writer, connect(trial.database) as reader:
         metrics = _at_rest(trial, reader) if trial.contender.name == also_at_rest else {}
         writer.execute("SELECT stream_delete('prompt'), stream_create('prompt')")
