@@ -226,6 +226,15 @@ queue_stream(GroupCall *call, const Stream *stream, void *wanted)
 	return !ready_queue_ensure(&call->scans, &item) || --*(int64 *) wanted > 0;
 }
 
+/* Queues one stream ahead of its turn, if it has work. */
+void
+backfill_queue_now(GroupCall *call, const Stream *stream)
+{
+	int64 wanted = 1;
+
+	(void) queue_stream(call, stream, &wanted);
+}
+
 static bool
 is_same_row(BackfillRow *a, BackfillRow *b)
 {
@@ -370,14 +379,13 @@ backfill_add_stream(const Stream *stream)
 
 	foreach(cell, groups)
 	{
-		int64 wanted = 1;
 		const char *remainder;
 		GroupCall call;
 
 		group_call_begin(&call, lfirst(cell), LATEST);
 		remainder = backfill_remainder(&call);
 		if (remainder != NULL && strcmp(stream->name, remainder) >= 0)
-			(void) queue_stream(&call, stream, &wanted);
+			backfill_queue_now(&call, stream);
 		group_call_end(&call);
 	}
 }

@@ -33,6 +33,7 @@ extern void backfill_begin(GroupCall *call);
 extern BackfillStep backfill_step(GroupCall *call, int64 wanted);
 extern const char *backfill_remainder(GroupCall *call);
 extern const char *backfill_walk(GroupCall *call, const char *from, int64 limit, StreamVisitor visitor, void *arg);
+extern void backfill_queue_now(GroupCall *call, const Stream *stream);
 extern void backfill_add_stream(const Stream *stream);
 
 #endif /* STREAMS_BACKFILL_H */

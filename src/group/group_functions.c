@@ -309,6 +309,8 @@ SQL_FUNCTION(stream_reset_group)
 	reset_start_queue(&call, open_entries);
 	backfill_begin(&call);
 	(void) backfill_step(&call, BACKFILL_STEP);
+	if (since != DT_NOBEGIN)
+		reset_start_queue_recent(&call);
 	group_call_end(&call);
 	PG_RETURN_VOID();
 }

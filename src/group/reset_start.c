@@ -1,6 +1,6 @@
 /*
  * reset_start.c
- *	  Keeping a reset from skipping the entries that are open at its call.
+ *	  The streams that a reset queues itself, ahead of the backfill.
  *
  * After a reset, a group starts behind each stream's last entry from before the
  * moment, unless an item of the ready queue says that its work begins earlier.
@@ -9,6 +9,9 @@
  * open_writers.c lists those streams for each transaction or, for a very wide
  * one, has a filter of them.  A false hit does no harm, since the head of such a
  * stream is its last entry.
+ *
+ * It also queues some streams with recent entries, so that work starts at once
+ * where few of very many streams have any.
  */
 #include "postgres.h"
 
@@ -17,6 +20,7 @@
 #include "utils/snapmgr.h"
 
 #include "base/names.h"
+#include "group/backfill.h"
 #include "group/ready_queue.h"
 #include "group/reset_start.h"
 #include "stream/positions.h"
@@ -24,6 +28,9 @@
 
 /* A reset follows filters to no more streams than this, which takes a fraction of a second. */
 #define MAX_CANDIDATES 20000
+
+/* Recent entries are looked for in this many pages, and lead to at most BACKFILL_STEP streams. */
+#define RECENT_PAGES 256
 
 typedef struct StreamHead
 {
@@ -197,4 +204,60 @@ reset_start_queue(GroupCall *call, const List *streams)
 		if (has_prefix(stream->name, call->group->prefix))
 			(void) ready_queue_ensure(&call->scans, &(ReadyItem){call->group->id, call->now, stream->stream_id, stream->head});
 	}
+}
+
+/*
+ * Adds the ids of the streams that have an entry from "since" on in this page of
+ * stream_entries, for as long as there is room.  Whether the rows are visible
+ * does not matter, since they only suggest where to look.
+ */
+static void
+add_recent_ids(Relation table, BlockNumber block, TimestampTz since, int64 *ids, int *count)
+{
+	Buffer buffer = ReadBuffer(table, block);
+	Page page = BufferGetPage(buffer);
+
+	LockBuffer(buffer, BUFFER_LOCK_SHARE);
+	for (OffsetNumber offset = PageGetMaxOffsetNumber(page); offset >= FirstOffsetNumber && *count < BACKFILL_STEP; offset--)
+	{
+		ItemId item = PageGetItemId(page, offset);
+		HeapTupleData tuple = {.t_len = ItemIdGetLength(item)};
+		bool isnull;
+		int64 id;
+
+		if (!ItemIdIsNormal(item))
+			continue;
+		tuple.t_data = (HeapTupleHeader) PageGetItem(page, item);
+		id = DatumGetInt64(heap_getattr(&tuple, ENTRIES_STREAM_ID + 1, RelationGetDescr(table), &isnull));
+		if (DatumGetTimestampTz(heap_getattr(&tuple, ENTRIES_CREATED_AT + 1, RelationGetDescr(table), &isnull)) >= since &&
+			(*count == 0 || ids[*count - 1] != id))
+			ids[(*count)++] = id;
+	}
+	UnlockReleaseBuffer(buffer);
+}
+
+/*
+ * Queues the group's streams that have work, among those with an entry in the
+ * last pages of stream_entries.  No index goes by time, but the newest entries
+ * are usually there.  The backfill finds whatever this misses.
+ */
+void
+reset_start_queue_recent(GroupCall *call)
+{
+	Relation table = tables_open(TABLE_ENTRIES, AccessShareLock);
+	BlockNumber pages = RelationGetNumberOfBlocks(table);
+	int64 *ids = palloc(BACKFILL_STEP * sizeof(int64));
+	int count = 0;
+	Stream stream;
+
+	for (BlockNumber back = 1; back <= Min(pages, RECENT_PAGES) && count < BACKFILL_STEP; back++)
+	{
+		CHECK_FOR_INTERRUPTS();
+		add_recent_ids(table, pages - back, call->group->since, ids, &count);
+	}
+	table_close(table, AccessShareLock);
+
+	while (--count >= 0)
+		if (group_call_find_stream(call, ids[count], SEE_DIRTY, &stream) && stream.name != NULL && has_prefix(stream.name, call->group->prefix))
+			backfill_queue_now(call, &stream);
 }

@@ -1,6 +1,6 @@
 /*
  * reset_start.h
- *	  Keeping a reset from skipping the entries that are open at its call.
+ *	  The streams that a reset queues itself, ahead of the backfill.
  */
 #ifndef STREAMS_RESET_START_H
 #define STREAMS_RESET_START_H
@@ -9,5 +9,6 @@
 
 extern List *reset_start_find(TimestampTz *since);
 extern void reset_start_queue(GroupCall *call, const List *streams);
+extern void reset_start_queue_recent(GroupCall *call);
 
 #endif /* STREAMS_RESET_START_H */

@@ -41,6 +41,11 @@ subtest 'a reset' => sub {
 	fill($db, q{'o/more' || n}, 6000);
 	cmp_ok(buffers($db, $reset), '<=', 1.5 * $pages, 'costs no more with three times the streams');
 
+	my $moment = $db->value('SELECT clock_timestamp()');
+	$db->run(q{SELECT stream_append('o/more999', 'x')});
+	$db->run(q{SELECT stream_reset_group('g', $1)}, $moment);
+	cmp_ok(buffers($db, q{SELECT * FROM stream_claim('g', 1)}), '<', 100, 'and a recent entry is claimed without a walk to its stream');
+
 	$other->run('BEGIN');
 	fill($other, q{'o/many' || n * 2}, 1500);
 	fill($db,    q{'o/more' || n},     6000);
