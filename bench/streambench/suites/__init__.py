@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ..targets import Target
 from ..trials import Scenario, with_earlier_version
-from . import clients, cliffs, feeds, groups, growth, http, schedule, standard, writes
+from . import clients, cliffs, feeds, groups, growth, http, operations, schedule, standard, writes
 
 
 class Suite(NamedTuple):
@@ -24,6 +24,7 @@ SUITES = (
     Suite("writes", 4, writes.SCENARIOS, writes.TARGETS),
     Suite("groups", 8, groups.SCENARIOS, groups.TARGETS),
     Suite("feeds", 4, feeds.SCENARIOS, feeds.TARGETS),
+    Suite("operations", 3, operations.SCENARIOS, operations.TARGETS),
     Suite("schedule", 3, schedule.SCENARIOS, schedule.TARGETS),
     Suite("http", 3, http.SCENARIOS, http.TARGETS),
     Suite("http-soak", 10, http.SOAK_SCENARIOS, http.SOAK_TARGETS),
