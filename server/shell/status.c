@@ -29,7 +29,7 @@ typedef struct Section
 
 /* What the queries can use beside the extension's objects. */
 #define PRELUDE                                                                                                            \
-	"WITH most (lag, open) AS (SELECT $1::interval, $2::interval),"                                                        \
+	"WITH most (lag, open, pause) AS (SELECT $1::interval, $2::interval, $3::interval),"                                   \
 	" tables AS (SELECT c.oid, c.relname FROM pg_extension e"                                                              \
 	"  JOIN pg_depend d ON d.refclassid = e.tableoid AND d.refobjid = e.oid AND d.deptype = 'e'"                           \
 	"  JOIN pg_class c ON c.tableoid = d.classid AND c.oid = d.objid AND c.relkind = 'r'"                                  \
@@ -70,6 +70,7 @@ static const Section sections[] = {
 
 	{"Groups",
 	 "SELECT CASE WHEN parked_streams > 0 THEN format('group \"%s\" has parked streams; mend the cause, and call stream_retry_group', group_name)"
+	 "  WHEN paused_at < now() - most.pause THEN format('group \"%s\" is still paused; stream_resume_group ends that', group_name)"
 	 "  WHEN lag_time > most.lag AND paused_at IS NULL THEN format('group \"%s\" is behind', group_name) END,"
 	 " group_name AS name, prefix, g.lag, " SECONDS("lag_time") " AS \"lag time\", ready_streams AS ready,"
 																" claimed_streams AS working, retrying_streams AS retrying, parked_streams AS parked, nullif(missed, 0) AS missed,"
@@ -116,10 +117,12 @@ static const Section sections[] = {
 
 static int64_t max_lag_ms = 5 * 60 * 1000L;
 static int64_t max_open_ms = 60 * 1000L;
+static int64_t max_pause_ms = 30 * 60 * 1000L;
 
 static const Option options[] = {
 	{"max-lag", 0, "TIME", set_duration, &max_lag_ms, "how far a group or consumer may be behind\n(default: 5 min)"},
 	{"max-open", 0, "TIME", set_duration, &max_open_ms, "how long a transaction may hold back readers\n(default: 1 min)"},
+	{"max-pause", 0, "TIME", set_duration, &max_pause_ms, "how long a group may be paused (default: 30 min)"},
 	{NULL},
 };
 
@@ -191,11 +194,17 @@ print_table(const PGresult *result, int rows)
 	}
 }
 
+static char *
+interval_text(int64_t ms)
+{
+	return xasprintf("%lld ms", (long long) ms);
+}
+
 /* Run a section's query in a transaction of its own, so that the settings stay out of a pooled connection. */
 static PGresult *
 query_section(PGconn *connection, const Section *section)
 {
-	char *limits[] = {xasprintf("%lld ms", (long long) max_lag_ms), xasprintf("%lld ms", (long long) max_open_ms)};
+	char *limits[] = {interval_text(max_lag_ms), interval_text(max_open_ms), interval_text(max_pause_ms)};
 	char *sql = xasprintf("%s%s", PRELUDE, section->sql);
 	char *begin = xasprintf("BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY; SET LOCAL search_path = pg_catalog;"
 							" SET LOCAL IntervalStyle = postgres; SET LOCAL jit = off; SET LOCAL %s",
@@ -208,8 +217,8 @@ query_section(PGconn *connection, const Section *section)
 		fatal("%s", result_error(connection, result));
 	PQclear(PQexec(connection, "ROLLBACK"));
 
-	free(limits[0]);
-	free(limits[1]);
+	for (size_t i = 0; i < lengthof(limits); i++)
+		free(limits[i]);
 	free(sql);
 	free(begin);
 	return result;

@@ -6,7 +6,12 @@ const server = await Server.shared();
 const { config } = server;
 
 /** The commands that connect, with the arguments that they need. */
-const CONNECTING = [["serve", "--listen", "127.0.0.1:0"], ["tail", "s"], ["append", "s"], ["status"]];
+const CONNECTING = [
+  ["serve", "--listen", "127.0.0.1:0"],
+  ["tail", "s"],
+  ["append", "s"],
+  ["status"],
+];
 const COMMANDS = [...CONNECTING.map(([command]) => command), "token"];
 
 async function assertAllRefuse(options, pattern, more = []) {

@@ -51,7 +51,7 @@ test("a parked stream needs a person until it is retried, and its error cannot s
   assert.equal((await status()).status, 0);
 });
 
-test("lag needs a person, unless the group is paused", async () => {
+test("lag needs a person, and so does a long pause, but not the lag of a short one", async () => {
   const { session, status } = await scene(
     GROUP,
     ORDERS,
@@ -68,6 +68,7 @@ test("lag needs a person, unless the group is paused", async () => {
   const paused = await strict();
   assert.equal(paused.status, 0);
   assert.match(paused.out, /^ {2}ship .* for 01:59:\d\d$/m);
+  assert.match((await status(["--max-pause", "1 ms"])).problems, /group "ship" is still paused/);
 });
 
 test("a feed's consumer that is behind needs a person", async () => {
