@@ -26,7 +26,7 @@ PG_CONFIG ?= pg_config
 TASKS = test test-slow test-matrix test-19 test-cassert test-valgrind test-examples test-clients \
 	test-clients-slow test-frameworks \
 	demo demo-web bench soak lint lint-examples lint-clients format deb dist
-TASKS += test-server test-server-slow test-conformance lint-server
+TASKS += serve test-server test-server-slow test-conformance lint-server
 
 ifneq ($(filter-out $(TASKS),$(or $(MAKECMDGOALS),all)),)
 PGXS := $(shell $(PG_CONFIG) --pgxs)
@@ -62,6 +62,7 @@ deb:               ; @.ci/package deb
 dist:              ; @.ci/package dist
 
 # The HTTP server and shell command.  "make -C server" builds it.
+serve:             ; @server/run
 test-server:       ; @server/test/run $(TESTS)
 test-server-slow:  ; @server/test/run --slow $(TESTS)
 test-conformance:  ; @server/test/run --slow conformance

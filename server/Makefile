@@ -11,7 +11,7 @@ PROGRAM ?= pg_streams
 VERSION := $(shell sed -n "s/^default_version = '\(.*\)'/\1/p" ../streams.control)
 SOURCES := $(filter-out test/%,$(wildcard *.c */*.c))
 OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
-LIBRARIES := libpq libevent_core libevent_extra jansson yajl cjose
+LIBRARIES := libpq libevent_core jansson yajl cjose
 
 # Debian 12 has llhttp as source code only.  Strict mode is all that later versions have.
 LLHTTP_SOURCES ?= /usr/share/llhttp
@@ -32,6 +32,11 @@ COMPILE = $(CC) $(SOURCE_FLAGS) $(WARNINGS) -fstack-protector-strong $(CPPFLAGS)
 $(PROGRAM): $(OBJECTS)
 	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBS)
 
+# For server/test/run, which builds this with clang.
+fuzzer: $(BUILD)/fuzzer
+$(BUILD)/fuzzer: $(addprefix $(BUILD)/,test/fuzz.o common.o lines.o token.o serve/buffer.o serve/json.o serve/syntax.o)
+	$(CC) $(CFLAGS) $(LDFLAGS) -fsanitize=fuzzer -o $@ $^ $(LIBS)
+
 $(BUILD)/%.o: %.c Makefile ../streams.control | libraries
 	@mkdir -p $(@D)
 	$(COMPILE) -MMD -MP -c -o $@ $<
@@ -46,6 +51,7 @@ libraries:
 
 install: $(PROGRAM)
 	install -D $(PROGRAM) $(DESTDIR)$(PREFIX)/bin/pg_streams
+	install -D -m 644 pg_streams.1 $(DESTDIR)$(PREFIX)/share/man/man1/pg_streams.1
 
 clean:
 	rm -rf $(PROGRAM) $(BUILD)
@@ -54,6 +60,6 @@ clean:
 source-flags:
 	@echo $(SOURCE_FLAGS)
 
-.PHONY: libraries install clean source-flags
+.PHONY: fuzzer libraries install clean source-flags
 
--include $(OBJECTS:.o=.d)
+-include $(OBJECTS:.o=.d) $(BUILD)/test/fuzz.d

@@ -36,7 +36,14 @@ make_server() {
 	exec {lock}>&-
 }
 
-# build_server [sanitized]
+# Build test/fuzz.c, and set PG_STREAMS_FUZZER to the program.
+build_fuzzer() {
+	require_packages clang-14:clang-14 libclang-rt-14-dev
+	make_server fuzzer CC=clang-14 CFLAGS="$SANITIZERS -fsanitize=fuzzer-no-link" fuzzer
+	export PG_STREAMS_FUZZER=$SERVER_BUILD/fuzzer
+}
+
+# build_server [plain|sanitized]
 #	Build the program, and set PG_STREAMS to a copy of it in WORK.
 build_server() {
 	if [[ ${1:-} == sanitized ]]; then
