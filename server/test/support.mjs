@@ -5,7 +5,7 @@
 import { spawn } from "node:child_process";
 import { createHmac } from "node:crypto";
 import { once } from "node:events";
-import { writeFileSync } from "node:fs";
+import { readFileSync, writeFileSync } from "node:fs";
 import { assert, defer, eventually, unique, WORK } from "../../clients/node/tests/support.mjs";
 
 export * from "../../clients/node/tests/support.mjs";
@@ -35,6 +35,15 @@ export function file(content) {
   writeFileSync(path, content);
   return path;
 }
+
+/** A file of the repository. */
+export const sourceOf = (path) => readFileSync(new URL(`../../${path}`, import.meta.url), "utf8");
+
+/** The code blocks in one language of a page of the manual. */
+export const blocksOf = (page, language) =>
+  [...sourceOf(page).matchAll(new RegExp(`^\`\`\`${language}\\n(.*?)^\`\`\``, "gms"))].map(
+    ([, code]) => code,
+  );
 
 /** The PG* variables for a config of a Server. */
 export const environment = ({ host, port, user, database, password }) => ({
