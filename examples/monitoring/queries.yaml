@@ -43,11 +43,13 @@ streams_consumer:
     - lag_seconds: { usage: GAUGE, description: Age of the oldest of them }
     - trimmed_streams: { usage: GAUGE, description: Checkpoints that a trim has overtaken }
 
-# By consumer name, since a series per prefix could be thousands.
+# By consumer name, since a series per prefix could be thousands.  One that waits
+# for a feed's history to be numbered has no figure.
 streams_feed_consumer:
   query: |
     SELECT consumer, extract(epoch FROM max(lag_time))::float8 AS lag_seconds
     FROM stream_feed_consumers
+    WHERE lag_time IS NOT NULL
     GROUP BY consumer
   metrics:
     - consumer: { usage: LABEL }

@@ -20,10 +20,12 @@
 static struct
 {
 	bool any;
-	bool list;			/* a feed was created or dropped */
-	bool announce;		/* every prefix's listeners are to read */
-	bool history;		/* a feed's history is left to the worker */
-	bool took_removals; /* the feeds' rows now have what shared memory had counted */
+	bool list;					   /* a feed was created or dropped */
+	SubTransactionId list_subxact; /* no later one has done so */
+	bool announce;				   /* every prefix's listeners are to read */
+	bool lowered;				   /* a checkpoint was created or moved back */
+	bool history;				   /* a feed's history is left to the worker */
+	bool took_removals;			   /* the feeds' rows now have what shared memory had counted */
 	int64 removals[NUM_REMOVAL_COUNTS];
 } pending;
 
@@ -41,6 +43,20 @@ feed_changes_note_list(void)
 {
 	feed_changes_note_built();
 	pending.list = true;
+	pending.list_subxact = Max(pending.list_subxact, GetCurrentSubTransactionId());
+}
+
+void
+feed_changes_note_checkpoint_lowered(void)
+{
+	pending.any = pending.lowered = true;
+}
+
+/* Has this transaction created a checkpoint, or moved one back? */
+bool
+feed_changes_checkpoint_lowered(void)
+{
+	return pending.lowered;
 }
 
 void
@@ -129,8 +145,9 @@ feed_changes_at_end(XactEvent event)
 void
 feed_changes_at_subabort(SubTransactionId subxact)
 {
-	if (!pending.list)
+	if (pending.list_subxact < subxact)
 		return;
+	pending.list_subxact = subxact - 1;
 	feed_list_publish();
 	queue_add_all_prefixes(databases_my_slot());
 }

@@ -22,6 +22,8 @@ feed_removals_place(int64 feed_id)
 
 extern void feed_changes_note_list(void);
 extern void feed_changes_note_built(void);
+extern void feed_changes_note_checkpoint_lowered(void);
+extern bool feed_changes_checkpoint_lowered(void);
 extern void feed_changes_want_history_worker(void);
 extern void feed_changes_count_removals(int64 feed_id, int64 count);
 extern void feed_changes_count_everywhere(void);

@@ -13,12 +13,21 @@
 #include "utils/builtins.h"
 #include "utils/snapmgr.h"
 
+#include "feed/feed_changes.h"
 #include "feed/feed_checkpoints.h"
 #include "feed/feed_names.h"
 #include "rel/tid_cache.h"
 #include "stream/append_lock.h"
 #include "stream/changes.h"
 #include "stream/retention_gate.h"
+
+static void
+set_keys(ScanKey keys, const FeedCheckpoint *checkpoint)
+{
+	key_int64(&keys[0], 1, BTEqualStrategyNumber, checkpoint->feed->id);
+	key_text(&keys[1], 2, BTEqualStrategyNumber, checkpoint->prefix);
+	key_text(&keys[2], 3, BTEqualStrategyNumber, checkpoint->consumer);
+}
 
 /*
  * Fills in the checkpoint from its row, and "locked" unless that is NULL.  With
@@ -31,9 +40,7 @@ look_up(FeedCheckpoint *checkpoint, Snapshot snapshot, bool *locked)
 	ScanKeyData keys[3];
 	RowScan rows;
 
-	key_int64(&keys[0], 1, BTEqualStrategyNumber, checkpoint->feed->id);
-	key_text(&keys[1], 2, BTEqualStrategyNumber, checkpoint->prefix);
-	key_text(&keys[2], 3, BTEqualStrategyNumber, checkpoint->consumer);
+	set_keys(keys, checkpoint);
 	checkpoint->exists = tid_cache_find_row(&rows, INDEX_FEED_CHECKPOINTS, snapshot, 3, keys);
 	if (checkpoint->exists)
 	{
@@ -65,6 +72,26 @@ feed_checkpoint_is_taken(const FeedCheckpoint *checkpoint)
 	TransactionId creator = look_up(&latest, LATEST, &locked);
 
 	return latest.exists ? locked || latest.feed_seq != checkpoint->feed_seq : TransactionIdIsValid(creator);
+}
+
+/*
+ * Returns where a checkpoint that this transaction has replaced stands for all
+ * others, or PG_INT64_MAX if it has no such version.
+ */
+int64
+feed_checkpoint_committed(const FeedCheckpoint *checkpoint)
+{
+	int64 feed_seq = PG_INT64_MAX;
+	ScanKeyData keys[3];
+	RowScan rows;
+
+	set_keys(keys, checkpoint);
+	rows_begin_unvacuumed(&rows, INDEX_FEED_CHECKPOINTS, 3, keys);
+	while (feed_seq == PG_INT64_MAX && rows_next(&rows, BackwardScanDirection))
+		if (!rows_is_own(&rows) && rows_is_deleted_by_us(&rows))
+			feed_seq = DatumGetInt64(rows.values[FEED_CHECKPOINTS_FEED_SEQ]);
+	rows_end(&rows);
+	return feed_seq;
 }
 
 /* Inserts the checkpoint's row, or updates one that the caller has locked. */
@@ -103,6 +130,7 @@ create(FeedCheckpoint *checkpoint, bool wait)
 	if (!latest.exists && !TransactionIdIsValid(creator))
 		feed_checkpoint_store(checkpoint);
 	brief_lock_release(&lock);
+	feed_changes_note_checkpoint_lowered();
 
 	if (checkpoint->exists)
 		return ROW_LOCKED;
@@ -193,9 +221,21 @@ feed_checkpoints_covering(const Feed *feed, const char *stream, Snapshot snapsho
 	return found;
 }
 
+static int64
+lowest_of(const List *checkpoints)
+{
+	int64 lowest = PG_INT64_MAX;
+	ListCell *cell;
+
+	foreach(cell, checkpoints)
+		lowest = Min(lowest, ((const FeedCheckpoint *) lfirst(cell))->feed_seq);
+	return lowest;
+}
+
 /*
  * Returns the lowest checkpoint that covers the stream, or will if an open
- * transaction commits; or PG_INT64_MAX.  "changing" is as above.
+ * transaction commits; or PG_INT64_MAX.  Sets *changing if the result may soon be
+ * higher without anyone saying so, or is already.
  *
  * The dirty scan shows the open ones, and the second scan finds a row that the
  * first missed during an update.
@@ -203,16 +243,16 @@ feed_checkpoints_covering(const Feed *feed, const char *stream, Snapshot snapsho
 int64
 feed_checkpoints_lowest(const Feed *feed, const char *stream, bool *changing)
 {
-	int64 lowest = PG_INT64_MAX;
 	SnapshotData dirty;
-	List *checkpoints;
-	ListCell *cell;
+	int64 written;
+	int64 committed;
 
 	InitDirtySnapshot(dirty);
-	checkpoints = feed_checkpoints_covering(feed, stream, &dirty, NULL);
-	foreach(cell, list_concat(checkpoints, feed_checkpoints_covering(feed, stream, LATEST, changing)))
-		lowest = Min(lowest, ((const FeedCheckpoint *) lfirst(cell))->feed_seq);
-	return lowest;
+	written = lowest_of(feed_checkpoints_covering(feed, stream, &dirty, NULL));
+	*changing = false;
+	committed = lowest_of(feed_checkpoints_covering(feed, stream, LATEST, changing));
+	*changing |= written < committed;
+	return Min(written, committed);
 }
 
 /* May the feed have a consumer, even one that is being created? */

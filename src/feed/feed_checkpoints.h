@@ -20,6 +20,7 @@ typedef struct FeedCheckpoint
 extern FeedCheckpoint feed_checkpoint_find(const Feed *feed, const char *prefix, const char *consumer, Snapshot snapshot);
 extern bool feed_checkpoint_is_taken(const FeedCheckpoint *checkpoint);
 extern RowLockResult feed_checkpoint_lock(FeedCheckpoint *checkpoint, bool wait);
+extern int64 feed_checkpoint_committed(const FeedCheckpoint *checkpoint);
 extern void feed_checkpoint_store(FeedCheckpoint *checkpoint);
 
 extern List *feed_checkpoints_covering(const Feed *feed, const char *stream, Snapshot snapshot, bool *changing);

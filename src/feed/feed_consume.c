@@ -7,10 +7,12 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "utils/snapmgr.h"
 
 #include "acl/access.h"
 #include "base/arguments.h"
+#include "feed/feed_changes.h"
 #include "feed/feed_checkpoints.h"
 #include "feed/feed_lag.h"
 #include "feed/feed_names.h"
@@ -39,43 +41,59 @@ consumer_arguments(FunctionCallInfo fcinfo)
 }
 
 /*
- * Locks the checkpoint that the snapshot shows, and reads from it.  Returns true
- * if the claim is to be made again with a newer snapshot.
- *
- * That is also wanted for a checkpoint that we have only just created.  An older
- * snapshot may show entries whose deletion a sweep has since forgotten.
+ * Has a sweep come between the snapshot that showed the feed, and our creating or
+ * moving back a checkpoint?  That snapshot may then show entries whose deletion
+ * the consumer would never learn of.
  */
 static bool
-claim_with(FeedConsumer *consumer, Snapshot snapshot, bool may_renew)
+missed_a_sweep(const Feed *feed, const FeedConsumer *consumer)
+{
+	Feed latest;
+
+	if (!feed_changes_checkpoint_lowered() || !feed_catalog_find_id(feed->id, LATEST, &latest) || latest.horizon == feed->horizon)
+		return false;
+	if (IsolationUsesXactSnapshot())
+		ereport(ERROR,
+				errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+				errmsg("could not serialize access to consumer \"%s\" of prefix \"%s\"", consumer->name, consumer->prefix),
+				errdetail("The feed has forgotten removed entries since the transaction began."),
+				errhint("Retry the transaction, or commit a seek before the first claim."));
+	return true;
+}
+
+/*
+ * Locks the checkpoint that the snapshot shows, and reads from it.  Returns true,
+ * and reads nothing, if that takes a newer snapshot.
+ */
+static bool
+claim_with(FeedConsumer *consumer, Snapshot snapshot)
 {
 	FeedCheckpoint checkpoint;
 	RowLockResult locked;
-	bool existed;
 	Feed feed;
 
 	feed_catalog_require(consumer->prefix, snapshot, &feed);
 	checkpoint = feed_checkpoint_find(&feed, consumer->prefix, consumer->name, snapshot);
-	existed = checkpoint.exists;
 	locked = feed_checkpoint_lock(&checkpoint, false);
-	if (may_renew && (locked == ROW_CHANGED || (locked == ROW_LOCKED && !existed)))
+	if (locked == ROW_CHANGED || (locked == ROW_LOCKED && missed_a_sweep(&feed, consumer)))
 		return true;
 	if (locked == ROW_LOCKED)
 		feed_read_into(&consumer->result, &feed, consumer->prefix, snapshot, checkpoint.feed_seq);
 	return false;
 }
 
-/* The AttemptFunction of a claim.  A statement that must keep its snapshot gets nothing if the checkpoint has moved. */
+/* The AttemptFunction of a claim.  A statement that must keep its snapshot gets nothing if that is too old. */
 static bool
 attempt_claim(void *arg, ReadAttempt *attempt)
 {
 	FeedConsumer *consumer = arg;
-	bool again = claim_with(consumer, attempt->snapshot, attempt->may_renew);
+	bool again = claim_with(consumer, attempt->snapshot) && attempt->may_renew;
 
 	while (again)
 	{
 		Snapshot snapshot = rows_register_current();
 
-		again = claim_with(consumer, snapshot, true);
+		again = claim_with(consumer, snapshot);
 		UnregisterSnapshot(snapshot);
 	}
 	return consumer->result.rows > 0;
@@ -114,7 +132,7 @@ current_checkpoint(const Feed *feed, const FeedConsumer *consumer)
 /*
  * Stores a checkpoint before which links may have been forgotten unseen, and raises
  * ST003 if so.  Under the sweep lock, a sweep has either committed its horizon, or
- * will see the row.
+ * will see the row.  Nothing beyond the committed checkpoint can have been forgotten.
  */
 static void
 store_behind_sweeps(FeedCheckpoint *checkpoint)
@@ -125,7 +143,8 @@ store_behind_sweeps(FeedCheckpoint *checkpoint)
 	(void) append_lock_acquire(&lock, feed_sweep_lock_name(checkpoint->feed->id), true);
 	feed_checkpoint_store(checkpoint);
 	brief_lock_release(&lock);
-	if (feed_catalog_find_id(checkpoint->feed->id, LATEST, &latest))
+	feed_changes_note_checkpoint_lowered();
+	if (checkpoint->feed_seq < feed_checkpoint_committed(checkpoint) && feed_catalog_find_id(checkpoint->feed->id, LATEST, &latest))
 		feed_check_cursor(&latest, checkpoint->prefix, checkpoint->feed_seq, false);
 }
 

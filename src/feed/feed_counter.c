@@ -65,7 +65,7 @@ highest_in_tables(void)
 /*
  * Returns the least number to which the counter jumps from "known".
  *
- * Fewer numbers are drawn than microseconds pass.  So the clock is above all that
+ * Appends draw fewer numbers than microseconds pass.  So the clock is above all that
  * any server has drawn from the same state, even one that has jumped since.  That
  * fails only if it is not even above "known".
  */
@@ -126,9 +126,38 @@ reconcile(FeedState *state, const uint64 *tables_state)
 }
 
 /*
+ * Raises the bound, so that "count" more numbers fit below it.  Without a flush of
+ * the first, a crash could leave no sign that any number was drawn.
+ */
+static void
+raise_bound(FeedState *state, int64 count)
+{
+	Relation catalog = tables_open(TABLE_CATALOG, AccessShareLock); /* the sequence is found through it */
+	LOCKTAG id_lock;
+	int64 needed;
+
+	id_lock_acquire(&id_lock);
+	SpinLockAcquire(mutex);
+	needed = state->last_number + count;
+	SpinLockRelease(mutex);
+
+	if (needed > state->bound)
+	{
+		sequences_set_feed_bound(needed + AHEAD);
+		if (state->bound == 0)
+			XLogFlush(XactLastRecEnd);
+		SpinLockAcquire(mutex);
+		state->bound = needed + AHEAD;
+		SpinLockRelease(mutex);
+	}
+	brief_lock_release(&id_lock);
+	table_close(catalog, AccessShareLock);
+}
+
+/*
  * Must be called before drawing, and before taking a feed's lock, since it may
- * read the tables.  It does so after a start, and when SQL has changed or replaced
- * one of them.
+ * wait for a table.  It reads the tables after a start, and when SQL has changed or
+ * replaced one of them.  It also raises the bound early, so that a draw hardly ever must.
  */
 void
 feed_counter_prepare(void)
@@ -141,35 +170,17 @@ feed_counter_prepare(void)
 	 */
 	uint64 current[3] = {cache_generation() + 1, tables_stamp(TABLE_FEEDS), tables_stamp(TABLE_LINKS)};
 	bool checked;
+	int64 room;
 
 	SpinLockAcquire(mutex);
 	checked = !state->must_jump && state->checked_at[0] == current[0] && state->checked_at[1] == current[1] &&
 			  state->checked_at[2] == current[2];
+	room = state->bound - state->last_number;
 	SpinLockRelease(mutex);
 	if (!checked)
 		reconcile(state, current);
-}
-
-/* Raises the bound, so that "count" more numbers fit below it. */
-static void
-raise_bound(FeedState *state, int64 count)
-{
-	LOCKTAG id_lock;
-	int64 needed;
-
-	id_lock_acquire(&id_lock);
-	SpinLockAcquire(mutex);
-	needed = state->last_number + count;
-	SpinLockRelease(mutex);
-
-	if (needed > state->bound)
-	{
-		sequences_set_feed_bound(needed + AHEAD);
-		SpinLockAcquire(mutex);
-		state->bound = needed + AHEAD;
-		SpinLockRelease(mutex);
-	}
-	brief_lock_release(&id_lock);
+	if (room < AHEAD / 2)
+		raise_bound(state, AHEAD / 2);
 }
 
 /* Draws "count" consecutive numbers, and returns the first. */
@@ -222,8 +233,11 @@ feed_counter_may_have_drawn(int64 number)
 	if (number <= last)
 		return true;
 
-	highest = highest_in_tables();
+	/* After a start this is asked for every cursor, and the tables cost as much as there are feeds. */
 	stored = sequences_feed_bound();
+	if (stored > bound && number <= stored)
+		return true;
+	highest = highest_in_tables();
 	stored = Max(stored, highest);
 	return (stored > bound || (must_jump && stored > 0)) && number <= jump_target(stored);
 }

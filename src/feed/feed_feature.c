@@ -11,7 +11,6 @@
 #include "feed/feed_list.h"
 #include "feed/feed_sweep.h"
 #include "feed/linker.h"
-#include "shmem/databases.h"
 #include "stream/catalog.h"
 
 /* The callback for trims.  The links of a deleted stream were counted with its tombstone. */
@@ -34,17 +33,6 @@ maintain(void)
 	return feed_sweep_all();
 }
 
-/*
- * The callback that keeps a new stream from inheriting links, if the sequence of
- * ids was set back.  No index has the links' stream ids.  Loading a link advances
- * the sequence, and all others are of ids that this server has handed out.
- */
-static int64
-highest_stream_id(int64 last)
-{
-	return feed_list_is_empty() ? last : Max(last, databases_my_slot()->last_stream_id);
-}
-
 const Feature feed_feature = {
 	.appended = linker_link,
 	.trimmed = count_trimmed,
@@ -54,6 +42,6 @@ const Feature feed_feature = {
 	.maintain = maintain,
 	.loading = feed_guards_loading,
 	.row_loaded = feed_guards_row_loaded,
+	.replicated = feed_guards_replicated,
 	.table_changed = feed_guards_table_changed,
-	.highest_stream_id = highest_stream_id,
 };

@@ -6,7 +6,9 @@
  * readers have passed.  So both are refused, except in a restore, which loads the
  * two in any order.  A restore of feeds begins when one of their tables is loaded
  * into a database that has no feed, and lasts while the retention gate is closed.
- * The gate alone would not do: inserting any stream by hand closes it.
+ * The gate alone would not do: inserting any stream by hand closes it.  And since
+ * the gate stays closed after a restore, a statement is part of one only if it is
+ * a dump's, or fills an empty table.
  */
 #include "postgres.h"
 
@@ -20,8 +22,12 @@
 #include "shmem/databases.h"
 #include "stream/append_lock.h"
 #include "stream/entries.h"
+#include "stream/logical_copy.h"
 #include "stream/retention_gate.h"
 #include "xact/transaction.h"
+
+/* Could the last INSERT or COPY that this backend began on each table be part of a restore? */
+static bool may_be_restore[NUM_TABLES];
 
 static bool
 is_table_of_feeds(TableId table)
@@ -65,8 +71,13 @@ void
 feed_guards_loading(TableId table)
 {
 	LOCKTAG id_lock;
+	bool is_dump;
 
-	if (!is_table_of_feeds(table) || (retention_gate_is_open() && !retention_gate_begin_restore()) || feed_catalog_all_with_open() != NIL)
+	if (!is_table_of_feeds(table) && table != TABLE_CATALOG && table != TABLE_ENTRIES)
+		return;
+	is_dump = retention_gate_begin_restore();
+	may_be_restore[table] = is_dump || (!retention_gate_is_open() && rows_table_is_empty(table, LATEST));
+	if (!is_table_of_feeds(table) || !may_be_restore[table] || feed_catalog_all_with_open() != NIL)
 		return;
 	id_lock_acquire(&id_lock);
 	if (retention_gate_is_open())
@@ -89,18 +100,27 @@ has_entries(int64 stream_id)
 	return found;
 }
 
-/* Returns the name of the stream to which a row of the catalog or of the entries gives entries, or NULL. */
+/*
+ * Returns the name of a stream that a feed covers, and to which this row of the
+ * catalog or of the entries gives entries; or NULL.  The two can be loaded at the
+ * same time, so each looks at the other's open rows too.
+ */
 static const char *
-stream_given_entries(TableId table, TupleTableSlot *row)
+covered_stream(TableId table, TupleTableSlot *row)
 {
-	Stream stream;
+	const char *found = NULL;
+	ScanKeyData key;
+	RowScan rows;
+	int64 id;
 
 	slot_getallattrs(row);
-	if (table == TABLE_ENTRIES)
-		return catalog_find_id(DatumGetInt64(row->tts_values[ENTRIES_STREAM_ID]), LATEST, &stream) ? stream.name : NULL;
-	if (row->tts_isnull[CATALOG_NAME] || !has_entries(DatumGetInt64(row->tts_values[CATALOG_ID])))
-		return NULL;
-	return TextDatumGetCString(row->tts_values[CATALOG_NAME]);
+	id = DatumGetInt64(row->tts_values[table == TABLE_ENTRIES ? ENTRIES_STREAM_ID : CATALOG_ID]);
+	key_int64(&key, 1, BTEqualStrategyNumber, id);
+	rows_begin_unvacuumed(&rows, INDEX_CATALOG_ID, 1, &key);
+	while (found == NULL && rows_next(&rows, ForwardScanDirection))
+		found = rows.nulls[CATALOG_NAME] ? NULL : TextDatumGetCString(rows.values[CATALOG_NAME]);
+	rows_end(&rows);
+	return found != NULL && feed_list_covering(found) != NIL && (table == TABLE_ENTRIES || has_entries(id)) ? found : NULL;
 }
 
 /* The callback for each row that SQL has inserted. */
@@ -109,7 +129,7 @@ feed_guards_row_loaded(TableId table, TupleTableSlot *row)
 {
 	const char *stream;
 
-	if (is_table_of_feeds(table) && !is_restoring())
+	if (is_table_of_feeds(table) && !(may_be_restore[table] && is_restoring()))
 		ereport(ERROR,
 				errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("cannot insert into a table of feeds in a database that is in use"),
@@ -122,15 +142,39 @@ feed_guards_row_loaded(TableId table, TupleTableSlot *row)
 				errdetail("Entries that were appended under its prefix during the restore are not in the feed."),
 				errhint("If there are any, drop the feed and create it again."));
 
-	if ((table != TABLE_ENTRIES && table != TABLE_CATALOG) || feed_list_is_empty() || is_restoring())
+	if ((table != TABLE_ENTRIES && table != TABLE_CATALOG) || feed_list_is_empty() || (may_be_restore[table] && is_restoring()))
 		return;
-	stream = stream_given_entries(table, row);
-	if (stream != NULL && feed_list_covering(stream) != NIL)
+	stream = covered_stream(table, row);
+	if (stream != NULL)
 		ereport(ERROR,
 				errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("cannot insert entries of stream \"%s\", which a feed covers", stream),
 				errdetail("The feed's readers would miss them."),
 				errhint("Use stream_append, or drop the feed and create it again after the load."));
+}
+
+/*
+ * The callback for a subscription.  Its entries have links only in the publisher's
+ * feeds, and only if it brings those links.  So it must not begin beside a feed of
+ * this database, nor go on without the links.
+ */
+void
+feed_guards_replicated(TableId table, TupleTableSlot *row)
+{
+	bool unlinked;
+
+	if (feed_list_is_empty())
+		return;
+	if (row == NULL)
+		unlinked = table == TABLE_FEEDS;
+	else
+		unlinked = (table == TABLE_ENTRIES || table == TABLE_CATALOG) && !logical_copy_covers(TABLE_LINKS) && covered_stream(table, row) != NULL;
+	if (unlinked)
+		ereport(ERROR,
+				errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("cannot replicate streams into a database that has feeds of its own"),
+				errdetail("The feeds would lack the replicated entries."),
+				errhint("Call stream_drop_feed here. Publish the feeds' tables too, or create the feeds after DROP SUBSCRIPTION."));
 }
 
 static bool

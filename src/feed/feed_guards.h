@@ -9,6 +9,7 @@
 
 extern void feed_guards_loading(TableId table);
 extern void feed_guards_row_loaded(TableId table, TupleTableSlot *row);
+extern void feed_guards_replicated(TableId table, TupleTableSlot *row);
 extern void feed_guards_table_changed(TableId table, TableChange change);
 extern void feed_guards_end_restore(void);
 

@@ -33,42 +33,47 @@
 /* A move over more links than this looks at the prefix's streams instead. */
 #define MAX_RELEASE_STEPS 100000
 
-/* A search for the first link of a stream from "first_seq" on. */
-typedef struct LinkSearch
+/* The question whether a consumer has yet to get one entry, and the answer once it is found. */
+typedef struct LagSearch
 {
 	const Feed *feed;
 	const Stream *stream;
-	int64 first_seq;
-
-	/* Of the link that was found. */
-	int64 feed_seq;
 	int64 seq;
-} LinkSearch;
+	int64 checkpoint;
+	bool behind;
+} LagSearch;
 
-/* Scans at most "steps" links, committed or open, forward from above "number" or backward from it. */
-static RowSearch
-scan_links(LinkSearch *search, int64 number, ScanDirection direction, int64 steps)
+/*
+ * Scans at most "steps" links, committed or open, forward from above "number" or
+ * backward from it.  Returns true if that has answered the question.
+ *
+ * A stream's links are in the order of its seqs.  So one beyond the checkpoint
+ * that is no later than the entry answers it, and so does one up to the checkpoint
+ * that is no earlier.  A scan from the checkpoint is answered by the stream's first
+ * link, or by there being none.
+ */
+static bool
+scan_links(LagSearch *search, int64 number, ScanDirection direction, int64 steps)
 {
+	bool from_checkpoint = ScanDirectionIsForward(direction) && number == search->checkpoint;
 	StrategyNumber strategy = ScanDirectionIsForward(direction) ? BTGreaterStrategyNumber : BTLessEqualStrategyNumber;
-	RowSearch result = SEARCH_GAVE_UP;
+	bool answered = false;
+	bool more = true;
 	ScanKeyData keys[2];
 	RowScan rows;
 
 	rows_begin_unvacuumed(&rows, links_keys(keys, search->feed, search->stream->name, strategy, number), 2, keys);
-	while (result == SEARCH_GAVE_UP && steps-- > 0)
+	while (!answered && steps-- > 0 && (more = rows_next(&rows, direction)))
 	{
-		if (!rows_next(&rows, direction))
-			result = SEARCH_NO_ROW;
-		else if (link_int64(&rows, LINKS_STREAM_ID) == search->stream->id && link_int64(&rows, LINKS_SEQ) >= search->first_seq &&
-				 link_int64(&rows, LINKS_FEED_ID) == search->feed->id)
-		{
-			search->feed_seq = link_int64(&rows, LINKS_FEED_SEQ);
-			search->seq = link_int64(&rows, LINKS_SEQ);
-			result = SEARCH_FOUND;
-		}
+		bool beyond = link_int64(&rows, LINKS_FEED_SEQ) > search->checkpoint;
+
+		if (link_int64(&rows, LINKS_STREAM_ID) != search->stream->id || link_int64(&rows, LINKS_FEED_ID) != search->feed->id)
+			continue;
+		search->behind = beyond && link_int64(&rows, LINKS_SEQ) <= search->seq;
+		answered = from_checkpoint || search->behind || (!beyond && link_int64(&rows, LINKS_SEQ) >= search->seq);
 	}
 	rows_end(&rows);
-	return result;
+	return answered || (from_checkpoint && !more);
 }
 
 /* Returns a number behind which the links reach the moment, if they are in the order of their times. */
@@ -96,29 +101,34 @@ bisect_by_time(const Feed *feed, TimestampTz moment)
 	return low;
 }
 
-/* Has a consumer at this checkpoint yet to get the entry "last"? */
+/* Looks at the links around the first that reaches the moment. */
 static bool
-is_behind(const Feed *feed, const Stream *stream, const LastEntry *last, int64 checkpoint)
+scan_near(LagSearch *search, TimestampTz moment)
 {
-	LinkSearch search = {feed, stream, last->seq};
-	RowSearch result;
-	int64 near;
+	int64 near = bisect_by_time(search->feed, moment);
 
-	if (last->kind == ENTRY_NONE || checkpoint == PG_INT64_MAX)
+	return scan_links(search, near, ForwardScanDirection, NEIGHBOURS) || scan_links(search, near, BackwardScanDirection, NEIGHBOURS);
+}
+
+/*
+ * Has a consumer at this checkpoint yet to get this entry?
+ *
+ * The entries of a batch share their time, so we look at both ends of that moment.
+ * If the checkpoint lies within the batch, the scan from there soon meets it.
+ */
+static bool
+is_behind(const Feed *feed, const Stream *stream, const LastEntry *entry, int64 checkpoint)
+{
+	LagSearch search = {feed, stream, entry->seq, checkpoint};
+
+	if (entry->kind == ENTRY_NONE)
 		return false;
 	if (checkpoint <= feed->start_seq || (feed->building && checkpoint < feed->history_end))
 		return true;
-
-	result = scan_links(&search, checkpoint, ForwardScanDirection, SHORT_SCAN);
-	if (result != SEARCH_GAVE_UP)
-		return result == SEARCH_FOUND;
-
-	near = bisect_by_time(feed, last->created_at);
-	if ((scan_links(&search, near, ForwardScanDirection, NEIGHBOURS) == SEARCH_FOUND ||
-		 scan_links(&search, near, BackwardScanDirection, NEIGHBOURS) == SEARCH_FOUND) &&
-		search.seq == last->seq)
-		return search.feed_seq > checkpoint;
-	return scan_links(&search, checkpoint, ForwardScanDirection, PG_INT64_MAX) == SEARCH_FOUND;
+	if (!scan_links(&search, checkpoint, ForwardScanDirection, SHORT_SCAN) && !scan_near(&search, entry->created_at) &&
+		(TIMESTAMP_NOT_FINITE(entry->created_at) || !scan_near(&search, entry->created_at + 1)))
+		(void) scan_links(&search, checkpoint, ForwardScanDirection, PG_INT64_MAX);
+	return search.behind;
 }
 
 /* Returns the feeds that cover the stream.  One whose creation is open comes as it was first inserted. */
@@ -149,7 +159,7 @@ feed_lag_of_stream(const Stream *stream, int64 last_seq)
 
 	foreach(cell, covering_feeds(stream))
 	{
-		bool changing = false;
+		bool changing;
 		int64 checkpoint = feed_checkpoints_lowest(lfirst(cell), stream->name, &changing);
 		LastEntry last;
 
@@ -184,22 +194,28 @@ feed_lag_held_by(const Stream *stream, int64 last_seq)
 	return names;
 }
 
-/*
- * Returns the last seq of the stream that a consumer at this checkpoint has passed.
- * The last entry is found first, so that its link is there when we scan.
- */
+/* Returns the last seq of the stream that a consumer at this checkpoint has passed, by bisection. */
 static int64
 last_passed(const Feed *feed, const Stream *stream, int64 checkpoint)
 {
-	LinkSearch search = {feed, stream, stream->trimmed_seq + 1};
-	LastEntry last;
+	int64 passed = stream->trimmed_seq;
+	LastEntry entry;
+	int64 high;
 
-	if (checkpoint <= feed->start_seq || (feed->building && checkpoint < feed->history_end))
-		return stream->trimmed_seq;
-	entries_last_visible(stream, LATEST, &last);
-	if (is_behind(feed, stream, &last, checkpoint) && scan_links(&search, checkpoint, ForwardScanDirection, PG_INT64_MAX) == SEARCH_FOUND)
-		return search.seq - 1;
-	return last.seq;
+	entries_last_visible(stream, LATEST, &entry);
+	if (!is_behind(feed, stream, &entry, checkpoint))
+		return entry.seq;
+	for (high = entry.seq - 1; passed < high;)
+	{
+		int64 middle = high - (high - passed) / 2;
+
+		entries_last_visible_up_to(stream, LATEST, middle, &entry);
+		if (is_behind(feed, stream, &entry, checkpoint))
+			high = entry.seq - 1;
+		else
+			passed = middle;
+	}
+	return passed;
 }
 
 /* The callback for stream_trim_finished. */
@@ -211,7 +227,8 @@ feed_lag_finished_seq(const Stream *stream)
 
 	foreach(cell, covering_feeds(stream))
 	{
-		int64 checkpoint = feed_checkpoints_lowest(lfirst(cell), stream->name, NULL);
+		bool changing;
+		int64 checkpoint = feed_checkpoints_lowest(lfirst(cell), stream->name, &changing);
 		int64 seq = checkpoint == PG_INT64_MAX ? PG_INT64_MAX : last_passed(lfirst(cell), stream, checkpoint);
 
 		finished = Min(finished, seq);
@@ -284,11 +301,14 @@ release_links(const Feed *feed, const char *prefix, Snapshot snapshot, int64 fro
 
 	link_targets_begin(&targets, snapshot);
 	links_begin(&walk, feed, prefix, snapshot, from);
+
+	/* An open link's stream has not expired, and no sweep has passed it. */
+	walk.passes_unseen = true;
 	while (walk.passed < to && walk.steps < MAX_RELEASE_STEPS && links_next(&walk) && walk.feed_seq <= to)
 	{
 		const LinkedStream *stream = link_targets_stream(&targets, &walk.rows);
 
-		if (!stream->exists || link_int64(&walk.rows, LINKS_SEQ) <= stream->trimmed_seq)
+		if (link_is_gone(&walk.rows, stream))
 			gone++;
 		if (stream->exists && stream->id != requested && may_be_waiting(stream, &walk.rows, now))
 			(void) rechecks_request(requested = stream->id);
@@ -298,7 +318,7 @@ release_links(const Feed *feed, const char *prefix, Snapshot snapshot, int64 fro
 
 	if (gone > 0)
 		feed_changes_count_removals(feed->id, gone);
-	return walk.passed >= to || (walk.steps < MAX_RELEASE_STEPS && (walk.held_at == 0 || walk.held_at > to));
+	return walk.passed >= to || (walk.steps < MAX_RELEASE_STEPS && walk.held_at == 0);
 }
 
 /*

@@ -30,6 +30,9 @@
 /* The creator numbers a history of up to so many entries itself, in about 100 ms. */
 #define SHORT_HISTORY 10000
 
+/* So many streams are looked at to size a history's range, in some 10 ms, for which appends to them wait. */
+#define MAX_STREAMS_SIZED 1000
+
 /* The feeds that overlap a prefix. */
 typedef struct Overlap
 {
@@ -88,9 +91,38 @@ lock_list(const char *prefix, LOCKTAG *lock)
 }
 
 /*
+ * Returns a bound on the number of entries under the prefix, open ones included.
+ * That is the sum of the streams' lengths or, if they are too many, what the table
+ * has room for.  The latter alone would let many small feeds in a large database
+ * drive the counter far ahead of the clock; see feed_counter.c.
+ */
+static int64
+history_bound(const char *prefix, Relation entries)
+{
+	int64 room = (int64) RelationGetNumberOfBlocks(entries) * MaxHeapTuplesPerPage;
+	int64 sum = 0;
+	ScanKeyData key;
+	RowScan rows;
+
+	key_text(&key, 1, BTGreaterEqualStrategyNumber, prefix);
+	rows_begin_unvacuumed(&rows, INDEX_CATALOG_NAME, 1, &key);
+	for (int count = 0; sum < room && rows_next(&rows, ForwardScanDirection); count++)
+	{
+		Stream stream;
+
+		catalog_read_row(&rows, &stream);
+		if (!has_prefix(stream.name, prefix))
+			break;
+		sum += count == MAX_STREAMS_SIZED ? room : Min(rows_highest_id(INDEX_ENTRIES_SEQ, stream.id, stream.trimmed_seq) - stream.trimmed_seq, room);
+	}
+	rows_end(&rows);
+	return Min(sum, room);
+}
+
+/*
  * Inserts the feed's row, tells the writers, and draws the range for its history.
- * An entry that gets no link is in the table before they are told, so the table's
- * size after that bounds the history.
+ * An entry that gets no link is in the table before they are told, so a count
+ * after that bounds the history.
  *
  * A backend that happens to read the list can find the row at once.  The feed's
  * lock keeps it from linking below the range, and before all others know of the
@@ -108,7 +140,7 @@ publish(Feed *feed, Relation entries)
 	(void) append_lock_acquire(&lock, feed_name(feed->id), true);
 	feed_catalog_store(feed);
 	feed_list_publish();
-	room = (int64) RelationGetNumberOfBlocks(entries) * MaxHeapTuplesPerPage;
+	room = history_bound(feed->prefix, entries);
 	feed->start_seq = feed->horizon = feed->swept_seq = feed_counter_draw(1 + room);
 	feed->history_end = feed->start_seq + room;
 	brief_lock_release(&lock);
@@ -203,7 +235,7 @@ wait_for_history(const char *prefix)
 static void
 begin_history(Feed *feed)
 {
-	History *history = history_plan(feed, SHORT_HISTORY);
+	History *history = history_plan(feed, SHORT_HISTORY, NULL);
 
 	feed->building = history == NULL || !history_number(history, SHORT_HISTORY);
 	if (feed->building)
@@ -234,6 +266,7 @@ SQL_FUNCTION(stream_create_feed)
 	access_require(PRIVILEGE_MANAGE, feed.prefix);
 	transaction_begin_write("stream_create_feed()");
 	entries = tables_open(TABLE_ENTRIES, RowShareLock);
+	table_close(tables_open(TABLE_CATALOG, AccessShareLock), NoLock);
 	table_close(tables_open(TABLE_FEEDS, RowExclusiveLock), NoLock);
 	feed_catalog_refuse_logical_copy();
 	retention_gate_note_write();
@@ -256,6 +289,9 @@ SQL_FUNCTION(stream_create_feed)
 		PG_RETURN_BOOL(false);
 
 	wait_for_history(feed.prefix);
+
+	/* A load that we have waited for may have kept the gate closed, and with it the worker out. */
+	retention_gate_note_write();
 	begin_history(&feed);
 	PG_RETURN_BOOL(true);
 }

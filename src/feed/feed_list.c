@@ -87,20 +87,19 @@ current_version(void)
 	return *published + tables_version(TABLE_FEEDS) + tables_version(TABLE_CATALOG);
 }
 
+/* One load is enough, however often the version moves: it shows all that was published before we looked. */
 static inline void
 refresh(void)
 {
-	uint64 version;
+	uint64 version = current_version();
 
-	while (unlikely((version = current_version()) != listed_version))
-	{
-		CHECK_FOR_INTERRUPTS();
-		listed_version = PG_UINT64_MAX;
-		num_listed = 0;
-		if (tables_have(TABLE_FEEDS))
-			load();
-		listed_version = version;
-	}
+	if (likely(version == listed_version))
+		return;
+	listed_version = PG_UINT64_MAX;
+	num_listed = 0;
+	if (tables_have(TABLE_FEEDS))
+		load();
+	listed_version = version;
 }
 
 /*

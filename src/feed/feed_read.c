@@ -20,13 +20,14 @@
 #include "feed/feed_read.h"
 #include "feed/link_targets.h"
 #include "feed/links.h"
+#include "stream/retention_gate.h"
 
 /* A call keeps about 100 bytes per prefix for as long as it lasts. */
 #define MAX_PREFIXES 1000000
 
 /*
  * In a reply for several prefixes, each row counts for this much besides its
- * payload, so that small rows cannot make the reply grow with the prefixes.
+ * payload, name and prefix, so that small rows cannot make the reply grow with the prefixes.
  */
 #define ROW_OVERHEAD 64
 
@@ -38,7 +39,8 @@ typedef struct FeedReading
 {
 	ReadResult *result;
 	bool skip_removed;
-	int row_overhead;
+	int row_overhead; /* 0 if only payloads count */
+	bool may_remove;  /* refuse_half_restored() has passed */
 	LinkTargets targets;
 	Datum entry_kind;
 	Datum removed_kind;
@@ -116,8 +118,8 @@ feed_check_cursor(const Feed *feed, const char *prefix, int64 after, bool skip_r
 				errcode(ERRCODE_CURSOR_TRIMMED),
 				errmsg("cursor %lld is too old for prefix \"%s\"", (long long) after, prefix),
 				after < feed->start_seq ? errdetail("It is from before the feed was created.") :
-								   errdetail("The feed has forgotten removed entries that came after it."),
-				errhint("Start again with after => NULL and skip_removed => true, or from stream_feed_head."));
+										  errdetail("The feed has forgotten removed entries that came after it."),
+				errhint("Take stream_feed_head and go on from there. To get what is kept up to it, page with skip_removed => true."));
 	if (feed_cursor_is_unknown(feed, after))
 		ereport(ERROR,
 				errcode(ERRCODE_STREAM_GONE),
@@ -126,16 +128,44 @@ feed_check_cursor(const Feed *feed, const char *prefix, int64 after, bool skip_r
 				errhint("Pass the feed_seq of the last row read, or start again with after => NULL."));
 }
 
+/* Raises 55000 if a read from this cursor would wait for a history that nobody is going to number. */
+void
+feed_check_building(const Feed *feed, const char *prefix, int64 after)
+{
+	if (feed->building && after < feed->history_end && !RecoveryInProgress() && retention_gate_awaits_write())
+		ereport(ERROR,
+				errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("the history of prefix \"%s\" is not numbered yet", prefix),
+				errdetail("After a restore, the numbering goes on only once a function has written to the database."),
+				errhint("Append to any stream, or call stream_create_feed again."));
+}
+
 static void
 begin_reading(FeedReading *reading, ReadResult *result, Snapshot snapshot, bool skip_removed)
 {
 	reading->result = result;
 	reading->skip_removed = skip_removed;
 	reading->row_overhead = 0;
+	reading->may_remove = false;
 	reading->entry_kind = CStringGetTextDatum("entry");
 	reading->removed_kind = CStringGetTextDatum("removed");
 	reading->deleted_kind = CStringGetTextDatum("deleted");
 	link_targets_begin(&reading->targets, snapshot);
+}
+
+/*
+ * Raises an error if entries may only seem removed, because a restore has loaded
+ * their links and not yet them.  This goes by the tables, so a standby knows too.
+ */
+static void
+refuse_half_restored(Snapshot snapshot)
+{
+	if (!retention_gate_is_open() && (rows_table_is_empty(TABLE_CATALOG, snapshot) || rows_table_is_empty(TABLE_ENTRIES, snapshot)))
+		ereport(ERROR,
+				errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("cannot tell whether a feed's entries are removed or still to be restored"),
+				errdetail("The tables have been loaded or emptied, and hold no streams or no entries."),
+				errhint("Try again when the restore has ended. If there is none, write to any stream first."));
 }
 
 /* Adds the row for the link that a scan is at.  Returns false if it is to be skipped. */
@@ -144,8 +174,13 @@ add_row(FeedReading *reading, const RowScan *link)
 {
 	bool deleted = DatumGetBool(link->values[LINKS_DELETED]);
 	Datum extra[MAX_EXTRA_COLUMNS] = {link->values[LINKS_FEED_SEQ], reading->entry_kind};
+	bool kept = !deleted && link_targets_find_entry(&reading->targets, link);
 
-	if (!deleted && link_targets_find_entry(&reading->targets, link))
+	if (!kept && !reading->may_remove)
+		refuse_half_restored(reading->targets.snapshot);
+	reading->may_remove |= !kept;
+
+	if (kept)
 		read_result_add_entry(reading->result, link->values[LINKS_STREAM], &reading->targets.entry, extra);
 	else if (deleted || !reading->skip_removed)
 	{
@@ -155,7 +190,8 @@ add_row(FeedReading *reading, const RowScan *link)
 	}
 	else
 		return false;
-	reading->result->bytes += reading->row_overhead;
+	if (reading->row_overhead > 0)
+		reading->result->bytes += reading->row_overhead + VARSIZE_ANY_EXHDR(DatumGetPointer(link->values[LINKS_STREAM]));
 	return true;
 }
 
@@ -205,6 +241,7 @@ SQL_FUNCTION(stream_read_feed)
 	access_require(PRIVILEGE_READ, prefix);
 	feed_catalog_require(prefix, GetActiveSnapshot(), &feed);
 	feed_check_cursor(&feed, prefix, after, reading.skip_removed);
+	feed_check_building(&feed, prefix, after);
 	read_prefix(&reading, &feed, prefix, after, MAX_RESULT_BYTES);
 	link_targets_end(&reading.targets);
 	return (Datum) 0;
@@ -226,7 +263,6 @@ SQL_FUNCTION(stream_read_feeds)
 	ReadResult result;
 
 	begin_call(&reading, &result, fcinfo);
-	reading.row_overhead = ROW_OVERHEAD;
 	caller = MemoryContextSwitchTo(scratch);
 	for (int i = 0; i < cursors.count; i++, MemoryContextReset(scratch))
 	{
@@ -237,7 +273,9 @@ SQL_FUNCTION(stream_read_feeds)
 		access_require(PRIVILEGE_READ, prefix);
 		feed_find_for_reading(prefix, GetActiveSnapshot(), feed);
 		feed_check_cursor(feed, prefix, cursors.after[i], reading.skip_removed);
+		feed_check_building(feed, prefix, cursors.after[i]);
 		result.leading = CStringGetTextDatum(prefix);
+		reading.row_overhead = ROW_OVERHEAD + (int) strlen(prefix);
 		if (room > 0)
 			read_prefix(&reading, feed, prefix, cursors.after[i], result.bytes + Max(room / Min(cursors.count - i, MAX_SHARES), 1));
 	}

@@ -22,6 +22,7 @@ extern void feed_find_for_reading(const char *prefix, Snapshot snapshot, Feed *f
 extern bool feed_cursor_is_forgotten(const Feed *feed, int64 after, bool skip_removed);
 extern bool feed_cursor_is_unknown(const Feed *feed, int64 after);
 extern void feed_check_cursor(const Feed *feed, const char *prefix, int64 after, bool skip_removed);
+extern void feed_check_building(const Feed *feed, const char *prefix, int64 after);
 extern void feed_read_into(ReadResult *result, const Feed *feed, const char *prefix, Snapshot snapshot, int64 after);
 
 #endif /* STREAMS_FEED_READ_H */

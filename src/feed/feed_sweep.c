@@ -38,6 +38,7 @@ typedef struct StreamCheckpoint
 {
 	int64 stream_id;
 	int64 lowest;
+	bool changing;
 } StreamCheckpoint;
 
 /* The sweep of one feed in one transaction. */
@@ -51,7 +52,10 @@ typedef struct Sweep
 	int64 *budget;
 } Sweep;
 
-/* Has every consumer that covers the current link's stream passed the link? */
+/*
+ * Has every consumer that covers the current link's stream passed the link?  A
+ * change that is open may free the link without counting it, so that is done here.
+ */
 static bool
 consumers_have_passed(Sweep *sweep, const LinkWalk *walk)
 {
@@ -63,7 +67,12 @@ consumers_have_passed(Sweep *sweep, const LinkWalk *walk)
 		return true;
 	checkpoint = hash_search(sweep->checkpoints, &stream_id, HASH_ENTER, &known);
 	if (!known)
-		checkpoint->lowest = feed_checkpoints_lowest(&sweep->feed, TextDatumGetCString(walk->rows.values[LINKS_STREAM]), NULL);
+		checkpoint->lowest = feed_checkpoints_lowest(&sweep->feed, TextDatumGetCString(walk->rows.values[LINKS_STREAM]), &checkpoint->changing);
+	if (checkpoint->lowest < walk->feed_seq && checkpoint->changing)
+	{
+		sweep->feed.removals++;
+		transaction_schedule_retention(sweep->now);
+	}
 	return checkpoint->lowest >= walk->feed_seq;
 }
 
@@ -108,7 +117,7 @@ sweep_forward(Sweep *sweep)
 	for (; *sweep->budget > 0 && next_old_link(&walk, feed, sweep->now); --*sweep->budget)
 	{
 		feed->swept_seq = walk.feed_seq;
-		if (link_targets_is_gone(&sweep->targets, &walk.rows) && consumers_have_passed(sweep, &walk) && try_delete(&walk.rows))
+		if (link_is_gone(&walk.rows, link_targets_stream(&sweep->targets, &walk.rows)) && consumers_have_passed(sweep, &walk) && try_delete(&walk.rows))
 			feed->horizon = Max(feed->horizon, walk.feed_seq);
 		else
 			feed->swept_links++;
@@ -179,9 +188,9 @@ has_work(const Feed *feed, TimestampTz now)
 
 /*
  * Adds the removals to a feed's row, and sweeps the feed as far as the budget goes.
- * The sweep lock is kept until commit.
+ * The sweep lock is kept until commit.  Returns the horizon if it has risen, or 0.
  */
-static void
+static int64
 sweep_feed(Feed *seen, int64 removals, int64 *budget)
 {
 	Sweep sweep = {.now = GetCurrentTimestamp(), .budget = budget};
@@ -192,11 +201,11 @@ sweep_feed(Feed *seen, int64 removals, int64 *budget)
 	seen->removals += removals;
 	sweeps = *budget > 0 && has_work(seen, sweep.now);
 	if (!sweeps && !counts)
-		return;
+		return 0;
 	if (!feed_catalog_lock(seen->id, false, &sweep.feed))
 	{
 		feed_changes_count_removals(seen->id, removals);
-		return;
+		return 0;
 	}
 
 	sweep.feed.removals = Min(sweep.feed.removals + removals, ALL_LINKS);
@@ -208,10 +217,8 @@ sweep_feed(Feed *seen, int64 removals, int64 *budget)
 	else if (sweeps)
 		transaction_schedule_retention(sweep.now);
 
-	/* A waiter whose cursor lies below the new horizon is ready now. */
-	if (sweep.feed.horizon > seen->horizon)
-		changes_note_numbers(waiters_key(FEED_LIST_NAME, NULL), 1, sweep.feed.horizon - 1, false);
 	feed_catalog_store(&sweep.feed);
+	return sweep.feed.horizon > seen->horizon ? sweep.feed.horizon : 0;
 }
 
 /* Returns the lowest feed id above "after" in an index that begins with it, or 0. */
@@ -293,6 +300,7 @@ feed_sweep_all(void)
 	int64 removals[NUM_REMOVAL_COUNTS];
 	int64 budget = SWEEP_BUDGET;
 	int64 budget_for_remains = SWEEP_BUDGET / 2;
+	int64 horizon = 0;
 	List *feeds;
 
 	/* The counts come first, so that every snapshot below shows what they count. */
@@ -302,13 +310,19 @@ feed_sweep_all(void)
 	for (int i = 0; i < list_length(feeds); i++)
 	{
 		Feed *feed = list_nth(feeds, (int) ((turn + i) % list_length(feeds)));
+		int64 risen = 0;
 
 		CHECK_FOR_INTERRUPTS();
 		if (feed->building)
 			feed_changes_want_history_worker();
 		else
-			sweep_feed(feed, removals[feed_removals_place(feed->id)], &budget);
+			risen = sweep_feed(feed, removals[feed_removals_place(feed->id)], &budget);
+		horizon = Max(horizon, risen);
 	}
+
+	/* A waiter whose cursor lies below a new horizon is ready now. */
+	if (horizon > 0)
+		changes_note_numbers(waiters_key(FEED_LIST_NAME, NULL), 1, horizon - 1, false);
 	sweep_remains(INDEX_FEED_CHECKPOINTS, &budget_for_remains);
 	sweep_remains(INDEX_LINKS, &budget_for_remains);
 	return budget <= 0 || budget_for_remains <= 0;

@@ -42,26 +42,24 @@ SQL_FUNCTION(stream_get_feeds)
 }
 
 /*
- * Returns the age of the first committed row under the prefix behind the
- * checkpoint, or zero.  One that waits behind an open entry counts too.
+ * Sets *age to that of the first committed row under the prefix behind the
+ * checkpoint, or to zero.  One that waits behind an open entry counts too.
+ * Returns false if that is not known, since the history is not numbered yet.
  */
-static Datum
-lag_time(const Feed *feed, const char *prefix, int64 checkpoint)
+static bool
+lag_time(const Feed *feed, const char *prefix, int64 checkpoint, Datum *age)
 {
 	TimestampTz now = GetCurrentTimestamp();
 	TimestampTz oldest = now;
-	Feed built = *feed;
 	LinkWalk walk;
-	bool found;
 
-	built.building = false;
-	links_begin(&walk, &built, prefix, GetActiveSnapshot(), checkpoint);
-	while (!(found = links_next(&walk)) && walk.held_at != 0)
-		walk.held_at = 0;
-	if (found)
+	links_begin(&walk, feed, prefix, GetActiveSnapshot(), checkpoint);
+	walk.passes_unseen = true;
+	if (links_next(&walk))
 		oldest = Min(DatumGetTimestampTz(walk.rows.values[LINKS_CREATED_AT]), now);
 	links_end(&walk);
-	return DirectFunctionCall2(timestamp_mi, TimestampTzGetDatum(now), TimestampTzGetDatum(TIMESTAMP_NOT_FINITE(oldest) ? 0 : oldest));
+	*age = DirectFunctionCall2(timestamp_mi, TimestampTzGetDatum(now), TimestampTzGetDatum(TIMESTAMP_NOT_FINITE(oldest) ? 0 : oldest));
+	return walk.held_at == 0;
 }
 
 static void
@@ -73,7 +71,7 @@ add_consumer(ReturnSetInfo *result, const Feed *feed, const RowScan *rows)
 
 	if (!has_prefix(prefix, feed->prefix) || !access_may_monitor(prefix))
 		return;
-	values[3] = lag_time(feed, prefix, DatumGetInt64(rows->values[FEED_CHECKPOINTS_FEED_SEQ]));
+	nulls[3] = !lag_time(feed, prefix, DatumGetInt64(rows->values[FEED_CHECKPOINTS_FEED_SEQ]), &values[3]);
 	tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
 }
 

@@ -55,6 +55,7 @@ has_rows(FeedWait *wait, int i, const Feed *feed, int64 after, ReadAttempt *atte
 	LinkWalk walk;
 	bool found;
 
+	feed_check_building(feed, wait->cursors.prefixes[i], after);
 	links_begin(&walk, feed, wait->cursors.prefixes[i], attempt->snapshot, after == awaited->empty_from ? Max(after, awaited->empty_to) : after);
 	found = links_next(&walk);
 	links_end(&walk);

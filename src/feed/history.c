@@ -46,6 +46,7 @@ struct History
 	Feed feed;
 	int64 last_number;
 	int64 rows_left; /* that the plan may still read */
+	void (*now_and_then)(void);
 	TimestampTz planned_at;
 	binaryheap *streams;
 };
@@ -62,6 +63,15 @@ compare_streams(Datum left, Datum right, void *arg)
 	return (a->id < b->id) - (a->id > b->id);
 }
 
+/* Counts a row that the plan reads, and returns false if that is one too many. */
+static bool
+may_read_row(History *history)
+{
+	if (history->now_and_then != NULL && history->rows_left % 4096 == 0)
+		history->now_and_then();
+	return --history->rows_left >= 0;
+}
+
 /* Returns a table of LinkedSeqs, and sets history->last_number. */
 static HTAB *
 read_links(History *history, Snapshot snapshot)
@@ -73,7 +83,7 @@ read_links(History *history, Snapshot snapshot)
 
 	key_int64(&key, 1, BTEqualStrategyNumber, history->feed.id);
 	rows_begin(&rows, INDEX_LINKS, snapshot, 1, &key);
-	while (rows_next(&rows, ForwardScanDirection) && --history->rows_left >= 0)
+	while (rows_next(&rows, ForwardScanDirection) && may_read_row(history))
 	{
 		int64 stream_id = link_int64(&rows, LINKS_STREAM_ID);
 		bool known;
@@ -167,7 +177,7 @@ plan_streams(History *history, HTAB *linked, Snapshot snapshot)
 		char *name = TextDatumGetCString(catalog.values[CATALOG_NAME]);
 		HistoryStream *stream;
 
-		if (!has_prefix(name, history->feed.prefix) || --history->rows_left < 0)
+		if (!has_prefix(name, history->feed.prefix) || !may_read_row(history))
 			break;
 		stream = plan_stream(&catalog, name, linked, &entries.rows);
 		if (stream != NULL)
@@ -182,10 +192,11 @@ plan_streams(History *history, HTAB *linked, Snapshot snapshot)
 /*
  * Works out what is left of a feed's history, in the current memory context.
  * Returns NULL if that takes reading more than max_rows links and streams.  Every
- * transaction of the history must have ended, or be our own.
+ * transaction of the history must have ended, or be our own.  A long plan calls
+ * "now_and_then", unless that is NULL.
  */
 History *
-history_plan(const Feed *feed, int64 max_rows)
+history_plan(const Feed *feed, int64 max_rows, void (*now_and_then)(void))
 {
 	History *history = palloc(sizeof(History));
 	Snapshot snapshot = rows_register_latest();
@@ -193,7 +204,7 @@ history_plan(const Feed *feed, int64 max_rows)
 	ListCell *cell;
 	HTAB *linked;
 
-	*history = (History){*feed, feed->start_seq, max_rows, GetCurrentTimestamp()};
+	*history = (History){*feed, feed->start_seq, max_rows, now_and_then, GetCurrentTimestamp()};
 	history->feed.prefix = pstrdup(feed->prefix);
 	linked = read_links(history, snapshot);
 	streams = plan_streams(history, linked, snapshot);

@@ -10,7 +10,7 @@
 /* What is left to number of one feed's history. */
 typedef struct History History;
 
-extern History *history_plan(const Feed *feed, int64 max_rows);
+extern History *history_plan(const Feed *feed, int64 max_rows, void (*now_and_then)(void));
 extern bool history_number(History *history, int64 max_links);
 
 #endif /* STREAMS_HISTORY_H */

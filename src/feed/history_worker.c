@@ -27,35 +27,80 @@ typedef struct HistoryWorker
 	MemoryContext plan_context;
 	int64 feed_id; /* the feed that is being numbered, or 0 */
 	History *history;
-	bool done; /* nothing is left that this worker can do */
+	int64 last_taken;		/* the feeds are taken in the order of their ids, each once */
+	TimestampTz busy_until; /* by then, we have numbered for as long as the plan took */
+	bool done;				/* nothing is left that this worker can do */
 } HistoryWorker;
 
-/* Makes the plan for a feed that is building, if there is one. */
 static void
-take_next_feed(HistoryWorker *worker)
+want_another(DatabaseSlot *slot)
 {
-	ListCell *cell;
+	AssertRegistryExclusive();
+	slot->feeds.history_since = GetCurrentTimestamp();
+}
 
-	foreach(cell, feed_catalog_all(LATEST))
-	{
-		const Feed *feed = lfirst(cell);
-		MemoryContext caller;
+/* Exits if a command such as DROP DATABASE needs us gone, which cannot wait for a long plan. */
+static void
+give_way_to_commands(void)
+{
+	bool barred;
 
-		if (!feed->building)
-			continue;
-		MemoryContextReset(worker->plan_context);
-		caller = MemoryContextSwitchTo(worker->plan_context);
-		worker->history = history_plan(feed, PG_INT64_MAX);
-		worker->feed_id = feed->id;
-		MemoryContextSwitchTo(caller);
-		return;
-	}
-	worker->done = true;
+	worker_handle_interrupts();
+	registry_lock(LW_EXCLUSIVE);
+	barred = registry_bars_workers(MyDatabaseId);
+	if (barred)
+		want_another(registry_find(MyDatabaseId));
+	registry_unlock();
+	if (barred)
+		proc_exit(0);
 }
 
 /*
- * Opens the history to readers, and has it swept.  If the feed's row is locked, as
- * by a drop, maintenance will want another worker.
+ * Finds the next feed that is building, and returns false if there is none.  One
+ * whose row another transaction holds, as a drop does, is left for later.
+ */
+static bool
+find_next_feed(HistoryWorker *worker, Feed *feed)
+{
+	bool found = false;
+	ScanKeyData key;
+	RowScan rows;
+
+	key_int64(&key, 1, BTGreaterStrategyNumber, worker->last_taken);
+	rows_begin(&rows, INDEX_FEEDS, LATEST, 1, &key);
+	while (!found && rows_next(&rows, ForwardScanDirection))
+	{
+		feed_catalog_read_row(&rows, feed);
+		worker->last_taken = feed->id;
+		found = feed->building && !rows_is_locked(&rows);
+		if (feed->building && !found)
+			transaction_schedule_retention(GetCurrentTimestamp());
+	}
+	rows_end(&rows);
+	return found;
+}
+
+static void
+take_next_feed(HistoryWorker *worker)
+{
+	TimestampTz started = GetCurrentTimestamp();
+	MemoryContext caller;
+	Feed feed;
+
+	worker->done = !find_next_feed(worker, &feed);
+	if (worker->done)
+		return;
+	worker->feed_id = feed.id;
+	MemoryContextReset(worker->plan_context);
+	caller = MemoryContextSwitchTo(worker->plan_context);
+	worker->history = history_plan(&feed, PG_INT64_MAX, give_way_to_commands);
+	MemoryContextSwitchTo(caller);
+	worker->busy_until = 2 * GetCurrentTimestamp() - started;
+}
+
+/*
+ * Opens the history to readers, and has it swept.  If the feed's row is locked,
+ * maintenance will want another worker.
  */
 static void
 finish_feed(HistoryWorker *worker)
@@ -69,8 +114,6 @@ finish_feed(HistoryWorker *worker)
 		feed.building = false;
 		feed_catalog_store(&feed);
 	}
-	else
-		worker->done = true;
 	worker->feed_id = 0;
 }
 
@@ -103,11 +146,29 @@ run_transaction(void *arg)
 	worker_commit_transaction();
 }
 
-static void
-want_another(DatabaseSlot *slot)
+/*
+ * A feed whose numbering fails holds up no other, and a later worker tries it
+ * again.  Returns false if there was an error.
+ */
+static bool
+number_all(HistoryWorker *worker)
 {
-	AssertRegistryExclusive();
-	slot->feeds.history_since = GetCurrentTimestamp();
+	bool succeeded = true;
+
+	do
+	{
+		give_way_to_commands();
+		if (!worker_try(run_transaction, worker))
+		{
+			succeeded = false;
+			worker->done |= worker->feed_id == 0;
+			worker->feed_id = 0;
+		}
+		(void) pgstat_report_stat(false);
+
+		/* If we gave way as soon as we were asked, workers might do little else than plan. */
+	} while (!worker->done && (GetCurrentTimestamp() < worker->busy_until || !worker_should_yield()));
+	return succeeded;
 }
 
 void
@@ -121,13 +182,8 @@ streams_history_main(Datum dbid)
 	slot->feeds.history_since = 0;
 	registry_unlock();
 
-	do
-	{
-		worker_handle_interrupts();
-		if (!worker_try(run_transaction, &worker))
-			proc_exit(1);
-		(void) pgstat_report_stat(false);
-	} while (!worker.done && !worker_should_yield());
+	if (!number_all(&worker))
+		proc_exit(1);
 
 	registry_lock(LW_EXCLUSIVE);
 	slot->workers[WORKER_HISTORY].failures = 0;

@@ -17,7 +17,7 @@
 #include "feed/link_targets.h"
 #include "feed/links.h"
 
-/* A stream's place is its id modulo this.  Each takes 64 bytes. */
+/* A stream's place is its id modulo this.  Each takes 80 bytes. */
 #define NUM_STREAMS 4096
 
 /* A restore or VACUUM FULL has moved all entries.  After so many wrong TIDs in a row, a read tries no more. */
@@ -29,12 +29,16 @@
 static LinkedStream *streams = NULL;
 static uint64 last_number = 0;
 
-/* The scans are opened when they are first needed, in the current memory context. */
+/*
+ * The scans are opened when they are first needed, in the current memory context.
+ * But stream_entries is locked now, before any other table, as by writers.
+ */
 void
 link_targets_begin(LinkTargets *targets, Snapshot snapshot)
 {
 	if (streams == NULL)
 		streams = MemoryContextAllocZero(TopMemoryContext, NUM_STREAMS * sizeof(LinkedStream));
+	targets->entries = tables_open(TABLE_ENTRIES, AccessShareLock);
 	targets->snapshot = snapshot;
 	targets->number = ++last_number;
 	targets->catalog_open = targets->entries_open = false;
@@ -77,6 +81,7 @@ copy_catalog_row(LinkedStream *known, const RowScan *rows)
 	known->exists = !rows->nulls[CATALOG_NAME];
 	known->name_hash = known->exists ? hash_text(rows->values[CATALOG_NAME]) : 0;
 	known->trimmed_seq = DatumGetInt64(rows->values[CATALOG_TRIMMED_SEQ]);
+	known->created_at = DatumGetTimestampTz(rows->values[CATALOG_CREATED_AT]);
 	known->ttl = rows->nulls[CATALOG_TTL] ? 0 : interval_microseconds(DatumGetIntervalP(rows->values[CATALOG_TTL]));
 	known->touched_at = DatumGetTimestampTz(rows->values[CATALOG_TOUCHED_AT]);
 	known->due_at = rows->nulls[CATALOG_DUE_AT] ? NEVER : DatumGetTimestampTz(rows->values[CATALOG_DUE_AT]);
@@ -89,6 +94,7 @@ copy_stream(LinkedStream *known, const Stream *stream)
 	known->exists = stream->name != NULL;
 	known->name_hash = known->exists ? hash_text(CStringGetTextDatum(stream->name)) : 0;
 	known->trimmed_seq = stream->trimmed_seq;
+	known->created_at = stream->created_at;
 	known->ttl = interval_microseconds(&stream->settings.ttl);
 	known->touched_at = stream->touched_at;
 	known->due_at = stream->due_at;
@@ -129,22 +135,27 @@ link_targets_stream(LinkTargets *targets, const RowScan *link)
 
 /* Has the link's entry been trimmed, or its stream deleted? */
 bool
-link_targets_is_gone(LinkTargets *targets, const RowScan *link)
+link_is_gone(const RowScan *link, const LinkedStream *stream)
 {
-	const LinkedStream *stream = link_targets_stream(targets, link);
-
 	return !stream->exists || link_int64(link, LINKS_SEQ) <= stream->trimmed_seq;
 }
 
-/* Moves targets->entry to the link's entry.  Returns false if that has been removed. */
+/*
+ * Moves targets->entry to the link's entry.  Returns false if that has been removed.
+ *
+ * If both the stream and the entry are younger than the link, SQL has emptied the
+ * tables and set the ids back, and they are not the link's.
+ */
 bool
 link_targets_find_entry(LinkTargets *targets, const RowScan *link)
 {
 	ItemPointerData hint = *(const ItemPointerData *) DatumGetPointer(link->values[LINKS_ENTRY]);
+	const LinkedStream *stream = link_targets_stream(targets, link);
+	TimestampTz linked_at = DatumGetTimestampTz(link->values[LINKS_CREATED_AT]);
 	MemoryContext caller;
 	bool found;
 
-	if (link_targets_is_gone(targets, link))
+	if (link_is_gone(link, stream))
 		return false;
 
 	caller = MemoryContextSwitchTo(targets->context);
@@ -156,7 +167,7 @@ link_targets_find_entry(LinkTargets *targets, const RowScan *link)
 	found = entries_look_up(&targets->entry, link_int64(link, LINKS_STREAM_ID), link_int64(link, LINKS_SEQ), hint);
 	targets->misses = found && memcmp(&targets->entry.rows.tid, &hint, sizeof(hint)) == 0 ? 0 : Min(targets->misses + 1, MAX_MISSES);
 	MemoryContextSwitchTo(caller);
-	return found;
+	return found && (stream->created_at <= linked_at || DatumGetTimestampTz(targets->entry.rows.values[ENTRIES_CREATED_AT]) <= linked_at);
 }
 
 void
@@ -166,4 +177,5 @@ link_targets_end(LinkTargets *targets)
 		rows_end(&targets->catalog);
 	if (targets->entries_open)
 		entries_end(&targets->entry);
+	table_close(targets->entries, AccessShareLock);
 }

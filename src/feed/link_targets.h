@@ -13,6 +13,7 @@ typedef struct LinkedStream
 	int64 id;
 	bool exists; /* with the link's name; if not, nothing below is set */
 	int64 trimmed_seq;
+	TimestampTz created_at;
 	int64 ttl; /* in microseconds, or 0 */
 	TimestampTz touched_at;
 	TimestampTz due_at;
@@ -31,6 +32,7 @@ typedef struct LinkTargets
 	/* Private. */
 	Snapshot snapshot;
 	uint64 number;
+	Relation entries;
 	RowScan catalog;
 	bool catalog_open;
 	bool entries_open;
@@ -40,7 +42,7 @@ typedef struct LinkTargets
 
 extern void link_targets_begin(LinkTargets *targets, Snapshot snapshot);
 extern const LinkedStream *link_targets_stream(LinkTargets *targets, const RowScan *link);
-extern bool link_targets_is_gone(LinkTargets *targets, const RowScan *link);
+extern bool link_is_gone(const RowScan *link, const LinkedStream *stream);
 extern bool link_targets_find_entry(LinkTargets *targets, const RowScan *link);
 extern void link_targets_end(LinkTargets *targets);
 

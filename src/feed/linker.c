@@ -6,10 +6,17 @@
  * numbers, inserts the links into the table and both indexes, and unlocks at
  * once.  That gives the invariant that readers rest on: when a link is inserted,
  * every lower one that can ever commit is in the indexes already.
+ *
+ * A call that writes to many streams would take the feed's lock for each, and
+ * such calls would mostly sleep on it.  So it may leave links pending, for as long
+ * as it keeps their streams' locks, and insert them together.
  */
 #include "postgres.h"
 
+#include "access/genam.h"
+#include "access/xact.h"
 #include "utils/builtins.h"
+#include "utils/memutils.h"
 
 #include "feed/feed_changes.h"
 #include "feed/feed_counter.h"
@@ -17,6 +24,7 @@
 #include "feed/feed_names.h"
 #include "feed/feed_writers.h"
 #include "feed/linker.h"
+#include "rel/row_writer.h"
 #include "stream/append_lock.h"
 #include "stream/changes.h"
 #include "wait/waiters.h"
@@ -30,15 +38,29 @@
  */
 #define LINKS_PER_MARK 16
 
-/* The links of one call's entries in one feed. */
-typedef struct Linking
+/* A link that lacks only its number and marks. */
+typedef struct PendingLink
 {
-	const KnownFeed *feed;
-	const InsertedEntries *entries;
 	uint64 part_key; /* the feed's key if the stream is in no part */
+	ItemPointerData entry;
 	Datum values[LINKS_COLUMNS];
 	bool nulls[LINKS_COLUMNS];
-} Linking;
+} PendingLink;
+
+/* The linking for one call. */
+typedef struct Linker
+{
+	DeferredWork work; /* must be first */
+	Relation table;
+	Relation seq_index;
+	Relation part_index;
+	bool other_indexes; /* users have added indexes to the table */
+
+	/* The pending links, which are all of one feed, and their memory. */
+	KnownFeed feed;
+	List *pending;
+	MemoryContext context;
+} Linker;
 
 /* Fills in the columns that all links of a stream's entries share, and leaves the marks NULL. */
 void
@@ -55,82 +77,188 @@ linker_fill_row(Datum *values, bool *nulls, int64 feed_id, const char *stream, i
 	nulls[LINKS_MARK] = nulls[LINKS_PART_MARK] = true;
 }
 
-/* Chooses by a hash, since a part or a feed may get only every other number. */
-static void
-set_marks(Linking *linking, int64 number)
+/*
+ * Gives a link its number, publishes that it is open, and returns its row.  The
+ * caller holds the feed's lock.  A hash chooses the links that get marks, since a
+ * part or a feed may get only every other number.
+ */
+static HeapTuple
+number_link(Linker *linker, PendingLink *link, int64 number)
 {
-	bool marked = murmurhash32((uint32) number) % LINKS_PER_MARK == 0;
-	FeedMarks marks = marked ? feed_writers_marks(number, linking->feed->key, linking->part_key) : (FeedMarks){0};
+	feed_writers_note(number, linker->feed.key, link->part_key);
+	link->values[LINKS_FEED_SEQ] = Int64GetDatum(number);
+	if (murmurhash32((uint32) number) % LINKS_PER_MARK == 0)
+	{
+		FeedMarks marks = feed_writers_marks(number, linker->feed.key, link->part_key);
 
-	linking->values[LINKS_MARK] = Int64GetDatum(marks.feed);
-	linking->values[LINKS_PART_MARK] = Int64GetDatum(marks.part);
-	linking->nulls[LINKS_MARK] = !marked;
-	linking->nulls[LINKS_PART_MARK] = !marked || linking->nulls[LINKS_PART];
+		link->values[LINKS_MARK] = Int64GetDatum(marks.feed);
+		link->values[LINKS_PART_MARK] = Int64GetDatum(marks.part);
+		link->nulls[LINKS_MARK] = false;
+		link->nulls[LINKS_PART_MARK] = link->nulls[LINKS_PART];
+	}
+	return heap_form_tuple(RelationGetDescr(linker->table), link->values, link->nulls);
 }
 
-/* Links "count" of the entries, from the one at "offset" on, under one hold of the feed's lock. */
+/* Inserts into our two indexes.  The counter makes the key unique, and btinsert() does not use its IndexInfo. */
 static void
-link_some(Linking *linking, int64 offset, int count)
+index_link(Linker *linker, const PendingLink *link, ItemPointer tid)
 {
-	const InsertedEntries *entries = linking->entries;
-	const KnownFeed *feed = linking->feed;
+	Datum key[2] = {link->values[LINKS_FEED_ID], link->values[LINKS_FEED_SEQ]};
+	bool nulls[2] = {false, false};
+
+	index_insert(linker->seq_index, key, nulls, tid, linker->table, UNIQUE_CHECK_NO, false, NULL);
+	key[0] = link->values[LINKS_PART];
+	if (!link->nulls[LINKS_PART])
+		index_insert(linker->part_index, key, nulls, tid, linker->table, UNIQUE_CHECK_NO, false, NULL);
+}
+
+/* Inserts the pending links, numbered from "first" on.  The caller holds the feed's lock. */
+static void
+insert_links(Linker *linker, int64 first)
+{
+	int count = list_length(linker->pending);
+	TupleTableSlot *slots[LINKS_PER_LOCK];
+	TupleDesc desc;
+
+	if (count == 1 && !linker->other_indexes)
+	{
+		HeapTuple tuple = number_link(linker, linitial(linker->pending), first);
+
+		heap_insert(linker->table, tuple, GetCurrentCommandId(true), 0, NULL);
+		index_link(linker, linitial(linker->pending), &tuple->t_self);
+		return;
+	}
+
+	/* A copy is not reference-counted, so the slots need only be freed. */
+	desc = CreateTupleDescCopy(RelationGetDescr(linker->table));
+	for (int i = 0; i < count; i++)
+		slots[i] = ExecStoreHeapTuple(number_link(linker, list_nth(linker->pending, i), first + i),
+									  MakeSingleTupleTableSlot(desc, &TTSOpsHeapTuple), true);
+	heap_multi_insert(linker->table, slots, count, GetCurrentCommandId(true), 0, NULL);
+
+	if (linker->other_indexes)
+		rows_index(linker->table, slots, count, UPDATE_ALL_INDEXES);
+	else
+		for (int i = 0; i < count; i++)
+			index_link(linker, list_nth(linker->pending, i), &slots[i]->tts_tid);
+}
+
+/* Records whom the end of this transaction must wake for the pending links. */
+static void
+note_changes(const Linker *linker, int64 first)
+{
+	int64 last = first + list_length(linker->pending) - 1;
+	uint64 noted = linker->feed.key;
+	ListCell *cell;
+
+	changes_note_numbers(linker->feed.key, first, last, false);
+	foreach(cell, linker->pending)
+	{
+		uint64 key = ((const PendingLink *) lfirst(cell))->part_key;
+
+		if (key != noted && key != linker->feed.key)
+			changes_note_numbers(noted = key, first, last, false);
+	}
+}
+
+/* Inserts the pending links under one hold of the feed's lock.  The caller holds their streams' locks. */
+static void
+flush(DeferredWork *work)
+{
+	Linker *linker = (Linker *) work;
+	MemoryContext caller = MemoryContextSwitchTo(linker->context);
 	LOCKTAG lock;
 	int64 first;
 
-	(void) append_lock_acquire(&lock, feed->name, true);
-	first = feed_counter_draw(count);
-
-	/* This comes first, so that a failure halfway still wakes readers held up by us. */
-	changes_note_numbers(feed->key, first, first + count - 1, false);
-	if (linking->part_key != feed->key)
-		changes_note_numbers(linking->part_key, first, first + count - 1, false);
-	feed_writers_note(first, feed->key, linking->part_key);
-
-	for (int i = 0; i < count; i++)
+	if (linker->pending != NIL)
 	{
-		ItemPointerData tid;
+		feed_counter_prepare();
+		(void) append_lock_acquire(&lock, linker->feed.name, true);
+		first = feed_counter_draw(list_length(linker->pending));
 
-		linking->values[LINKS_FEED_SEQ] = Int64GetDatum(first + i);
-		linking->values[LINKS_SEQ] = Int64GetDatum(entries->first_seq + offset + i);
-		linking->values[LINKS_ENTRY] = PointerGetDatum(&entries->tids[offset + i]);
-		set_marks(linking, first + i);
-		row_writer_insert(entries->kept->writer, INDEX_LINKS, linking->values, linking->nulls, &tid);
+		/* This comes first, so that a failure halfway still wakes readers held up by us. */
+		note_changes(linker, first);
+		insert_links(linker, first);
+		brief_lock_release(&lock);
 	}
-	brief_lock_release(&lock);
+	MemoryContextSwitchTo(caller);
+	MemoryContextReset(linker->context);
+	linker->pending = NIL;
+	work->is_pending = false;
 }
 
 static void
-link_to_feed(const KnownFeed *feed, const InsertedEntries *entries)
+end(DeferredWork *work)
 {
-	int part_length = feed_part_length(entries->stream, feed->prefix_length);
-	Linking linking = {feed, entries, feed->key};
+	Linker *linker = (Linker *) work;
 
-	if (part_length > 0)
-		linking.part_key = waiters_key(feed_part_name(entries->stream, part_length), NULL);
-	linker_fill_row(linking.values, linking.nulls, feed->id, entries->stream, part_length, entries->stream_id);
-	linking.values[LINKS_CREATED_AT] = TimestampTzGetDatum(entries->created_at);
-	linking.values[LINKS_DELETED] = BoolGetDatum(entries->tombstone);
-
-	for (int64 offset = 0; offset < entries->count; offset += LINKS_PER_LOCK)
-	{
-		CHECK_FOR_INTERRUPTS();
-		link_some(&linking, offset, (int) Min(entries->count - offset, LINKS_PER_LOCK));
-	}
-	if (entries->tombstone)
-		feed_changes_count_removals(feed->id, entries->first_seq);
+	Assert(linker->pending == NIL);
+	index_close(linker->part_index, NoLock);
+	index_close(linker->seq_index, NoLock);
+	table_close(linker->table, NoLock);
+	MemoryContextDelete(linker->context);
 }
 
 /* Opens the table and its indexes, which may wait, and so must not happen under a feed's lock. */
-static void
-open_links(KeptWriter *kept)
+static DeferredWork *
+begin(MemoryContext context)
 {
-	MemoryContext caller = MemoryContextSwitchTo(kept->context);
-	RowWriter *writer = palloc(sizeof(RowWriter));
+	Linker *linker = MemoryContextAlloc(context, sizeof(Linker));
 
-	row_writer_open(writer, TABLE_LINKS);
-	row_writer_open_indexes(writer);
-	kept->writer = writer;
+	linker->work = (DeferredWork){.flush = flush, .end = end};
+	linker->table = tables_open_after_entries(TABLE_LINKS, RowExclusiveLock);
+	linker->seq_index = tables_open_index(INDEX_LINKS, RowExclusiveLock);
+	linker->part_index = tables_open_index(INDEX_LINKS_PART, RowExclusiveLock);
+	linker->other_indexes = tables_has_other_indexes(TABLE_LINKS);
+	linker->pending = NIL;
+	linker->context = AllocSetContextCreate(context, "streams links", ALLOCSET_DEFAULT_SIZES);
+	return &linker->work;
+}
+
+/* Makes pending as many of the entries' links, from "offset" on, as have room.  Returns how many. */
+static int
+add_links(Linker *linker, const InsertedEntries *entries, int64 offset)
+{
+	MemoryContext caller = MemoryContextSwitchTo(linker->context);
+	int count = (int) Min(entries->count - offset, LINKS_PER_LOCK - list_length(linker->pending));
+	int part_length = feed_part_length(entries->stream, linker->feed.prefix_length);
+	PendingLink *links = palloc(count * sizeof(PendingLink));
+
+	links[0].part_key = part_length > 0 ? waiters_key(feed_part_name(entries->stream, part_length), NULL) : linker->feed.key;
+	linker_fill_row(links[0].values, links[0].nulls, linker->feed.id, entries->stream, part_length, entries->stream_id);
+	links[0].values[LINKS_CREATED_AT] = TimestampTzGetDatum(entries->created_at);
+	links[0].values[LINKS_DELETED] = BoolGetDatum(entries->tombstone);
+
+	for (int i = 0; i < count; i++)
+	{
+		if (i > 0)
+			links[i] = links[0];
+		links[i].entry = entries->tids[offset + i];
+		links[i].values[LINKS_ENTRY] = PointerGetDatum(&links[i].entry);
+		links[i].values[LINKS_SEQ] = Int64GetDatum(entries->first_seq + offset + i);
+		linker->pending = lappend(linker->pending, &links[i]);
+	}
+	linker->work.is_pending = true;
 	MemoryContextSwitchTo(caller);
+	return count;
+}
+
+static void
+link_to_feed(Linker *linker, const KnownFeed *feed, const InsertedEntries *entries)
+{
+	if (linker->pending != NIL && linker->feed.id != feed->id)
+		flush(&linker->work);
+	linker->feed = *feed;
+
+	for (int64 offset = 0; offset < entries->count;)
+	{
+		CHECK_FOR_INTERRUPTS();
+		offset += add_links(linker, entries, offset);
+		if (list_length(linker->pending) == LINKS_PER_LOCK)
+			flush(&linker->work);
+	}
+	if (entries->tombstone)
+		feed_changes_count_removals(feed->id, entries->first_seq);
 }
 
 /* The callback for appends.  The entries must be inserted by now; see feed_list_covering(). */
@@ -143,10 +271,9 @@ linker_link(const InsertedEntries *entries)
 	if (feeds == NIL)
 		return;
 	changes_note_linked();
-	if (entries->kept->writer == NULL)
-		open_links(entries->kept);
-	feed_counter_prepare();
+	if (*entries->deferred == NULL)
+		*entries->deferred = begin(entries->call_context);
 	foreach(cell, feeds)
-		link_to_feed(lfirst(cell), entries);
+		link_to_feed((Linker *) *entries->deferred, lfirst(cell), entries);
 	list_free_deep(feeds);
 }

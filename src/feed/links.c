@@ -48,6 +48,7 @@ links_begin(LinkWalk *walk, const Feed *feed, const char *prefix, Snapshot snaps
 	walk->after = walk->feed_seq = walk->passed = Max(after, feed->start_seq);
 	walk->held_at = feed->building && walk->after < feed->history_end ? walk->after + 1 : 0;
 	walk->steps = 0;
+	walk->passes_unseen = false;
 	rows_begin_unvacuumed(&walk->rows, links_keys(keys, feed, prefix, BTGreaterStrategyNumber, walk->after), 2, keys);
 }
 
@@ -76,10 +77,10 @@ links_next(LinkWalk *walk)
 		bool wanted = is_under_prefix(walk);
 
 		walk->steps++;
-		if (number > walk->feed->ceiling)
+		if (number > walk->feed->ceiling && !walk->passes_unseen)
 			walk->held_at = walk->feed->ceiling + 1;
 		else if (fate == FATE_INSERTED_LATER)
-			walk->held_at = wanted ? number : 0;
+			walk->held_at = wanted && !walk->passes_unseen ? number : 0;
 		else if (link_int64(&walk->rows, LINKS_FEED_ID) == walk->feed->id)
 		{
 			walk->passed = number;

@@ -12,9 +12,10 @@ typedef struct LinkWalk
 {
 	RowScan rows; /* the current link's columns */
 	int64 feed_seq;
-	int64 passed;  /* the last visible link of any name that the walk has come to, or where it began */
-	int64 held_at; /* the number that stopped the walk, or 0 */
-	int64 steps;   /* links looked at */
+	int64 passed;		/* the last visible link of any name that the walk has come to, or where it began */
+	int64 held_at;		/* the number that stopped the walk, or 0 */
+	int64 steps;		/* links looked at */
+	bool passes_unseen; /* may be set after links_begin(), by a caller that gives out no cursor */
 
 	/* Private. */
 	const Feed *feed;

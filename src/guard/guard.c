@@ -50,11 +50,11 @@ static const uint32 updatable[NUM_TABLES] = {
  */
 typedef struct GuardStatement
 {
-	bool deleted_rows;	/* after_rows_deleted() has run */
-	bool copied_stream; /* a COPY has loaded a catalog row */
-	bool found_entries; /* one of the copied streams has entries already */
-	int64 empty_from;	/* no stream with an id from here ... */
-	int64 empty_to;		/* ... to just below here has entries */
+	bool deleted_rows;	  /* after_rows_deleted() has run */
+	bool copied_stream;	  /* a COPY has loaded a catalog row */
+	bool found_entries;	  /* one of the copied streams has entries already */
+	int64 empty_from;	  /* no stream with an id from here ... */
+	int64 empty_to;		  /* ... to just below here has entries */
 	int64 highest_linked; /* the highest stream id in the links loaded so far */
 } GuardStatement;
 
@@ -63,18 +63,6 @@ int64_column(TupleTableSlot *row, int column)
 {
 	slot_getallattrs(row);
 	return DatumGetInt64(row->tts_values[column]);
-}
-
-static bool
-catalog_is_empty(void)
-{
-	RowScan rows;
-	bool found;
-
-	rows_begin(&rows, INDEX_CATALOG_ID, LATEST, 0, NULL);
-	found = rows_next(&rows, ForwardScanDirection);
-	rows_end(&rows);
-	return !found;
 }
 
 static bool
@@ -280,7 +268,7 @@ after_rows_deleted(TableId id)
 	features_table_changed(id, ROWS_DELETED);
 	if (id != TABLE_CATALOG)
 		stream_repair_reschedule();
-	else if (catalog_is_empty())
+	else if (rows_table_is_empty(TABLE_CATALOG, LATEST))
 		retention_gate_close(); /* a restore may follow, with triggers disabled */
 }
 
@@ -353,7 +341,7 @@ after_statement(TableId id, TriggerEvent event)
 	else if (TRIGGER_FIRED_BY_TRUNCATE(event) && id == TABLE_ENTRIES)
 	{
 		features_table_changed(id, ROWS_DELETED);
-		if (has_catalog_locked() && !catalog_is_empty())
+		if (has_catalog_locked() && !rows_table_is_empty(TABLE_CATALOG, LATEST))
 			ereport(ERROR,
 					errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 					errmsg("cannot truncate stream_entries alone while stream_catalog is locked"),
@@ -377,6 +365,11 @@ after_replicated_change(TableId id, const TriggerData *trigger)
 		sequences_skip_id(int64_column(trigger->tg_trigslot, CATALOG_ID));
 	else if (id == TABLE_LINKS && TRIGGER_FIRED_FOR_ROW(trigger->tg_event) && TRIGGER_FIRED_BY_INSERT(trigger->tg_event))
 		sequences_skip_id(int64_column(trigger->tg_trigslot, LINKS_STREAM_ID));
+
+	if (TRIGGER_FIRED_BY_INSERT(trigger->tg_event) && TRIGGER_FIRED_FOR_ROW(trigger->tg_event))
+		features_replicated(id, trigger->tg_trigslot);
+	else if (TRIGGER_FIRED_BY_INSERT(trigger->tg_event) && TRIGGER_FIRED_BEFORE(trigger->tg_event))
+		features_replicated(id, NULL);
 }
 
 /*

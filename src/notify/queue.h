@@ -37,10 +37,10 @@ typedef struct Wakeup
 /* What a notifier is to send.  Valid until queue_finish(). */
 typedef struct NotifyBatch
 {
-	List *wakeups;	  /* of const Wakeup */
-	List *messages;	  /* of Message, in commit order */
-	List *ids;		  /* of IdRange: streams whose names must be looked up */
-	IdRange overflow; /* more such streams; may be of any size */
+	List *wakeups;	   /* of const Wakeup */
+	List *messages;	   /* of Message, in commit order */
+	List *ids;		   /* of IdRange: streams whose names must be looked up */
+	IdRange overflow;  /* more such streams; may be of any size */
 	bool all_prefixes; /* see queue_add_all_prefixes() */
 } NotifyBatch;
 

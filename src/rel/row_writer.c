@@ -25,14 +25,6 @@ row_writer_open(RowWriter *writer, TableId id)
 	writer->slot = table_slot_create(writer->table, NULL);
 }
 
-/* Opens the table's own indexes now, for a caller that must not wait for their locks later. */
-void
-row_writer_open_indexes(RowWriter *writer)
-{
-	for (IndexId id = tables_first_index(writer->id); id < NUM_INDEXES && tables_table_of(id) == writer->id; id++)
-		writer->indexes[id] = tables_open_index(id, RowExclusiveLock);
-}
-
 void
 row_writer_close(RowWriter *writer)
 {

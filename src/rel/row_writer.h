@@ -28,7 +28,6 @@ typedef enum RowLockResult
 } RowLockResult;
 
 extern void row_writer_open(RowWriter *writer, TableId id);
-extern void row_writer_open_indexes(RowWriter *writer);
 extern void row_writer_insert(RowWriter *writer, IndexId unchecked, const Datum *values, const bool *nulls, ItemPointer tid);
 extern bool row_writer_try_insert(RowWriter *writer, const Datum *values, const bool *nulls, ItemPointer tid);
 extern bool row_writer_update(RowWriter *writer, const Datum *values, const bool *nulls, ItemPointer tid, bool wait);

@@ -393,6 +393,19 @@ rows_end(RowScan *rows)
 		UnregisterSnapshot(rows->latest);
 }
 
+/* Does the snapshot, or LATEST, show no row of the table?  Its first index must have them all. */
+bool
+rows_table_is_empty(TableId table, Snapshot snapshot)
+{
+	RowScan rows;
+	bool found;
+
+	rows_begin(&rows, tables_first_index(table), snapshot, 0, NULL);
+	found = rows_next(&rows, ForwardScanDirection);
+	rows_end(&rows);
+	return !found;
+}
+
 /*
  * Returns the highest id above "last" that any version of a row has, or else "last".
  * The id is the index's first column or, if "prefix" is not 0, the one after that value.

@@ -109,6 +109,7 @@ extern bool rows_may_be_deleted(const RowScan *rows);
 extern TransactionId rows_raw_xmin(const RowScan *rows);
 extern XLogRecPtr rows_page_lsn(const RowScan *rows);
 extern void rows_end(RowScan *rows);
+extern bool rows_table_is_empty(TableId table, Snapshot snapshot);
 extern int64 rows_highest_id(IndexId index, int64 prefix, int64 last);
 
 #endif /* STREAMS_ROWS_H */

@@ -456,11 +456,17 @@ open_checked(TableId id, LOCKMODE mode)
 Relation
 tables_open(TableId id, LOCKMODE mode)
 {
-	Relation table;
-
 	if (mode > AccessShareLock && id != TABLE_ENTRIES)
 		table_close(open_checked(TABLE_ENTRIES, RowShareLock), NoLock);
-	table = open_checked(id, mode);
+	return tables_open_after_entries(id, mode);
+}
+
+/* Is tables_open() for a writer that has stream_entries open already. */
+Relation
+tables_open_after_entries(TableId id, LOCKMODE mode)
+{
+	Relation table = open_checked(id, mode);
+
 	if (mode >= RowExclusiveLock && known_tables[id].checks.obstacle != NULL)
 		raise_altered(table_shapes[id].name, known_tables[id].checks.obstacle);
 	return table;

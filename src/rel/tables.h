@@ -348,6 +348,7 @@ extern bool tables_have(TableId id);
 extern bool tables_have_index(IndexId id);
 extern Oid tables_find_member(const char *name);
 extern Relation tables_open(TableId id, LOCKMODE mode);
+extern Relation tables_open_after_entries(TableId id, LOCKMODE mode);
 extern Relation tables_open_index(IndexId id, LOCKMODE mode);
 extern IndexId tables_first_index(TableId id);
 extern TableId tables_table_of(IndexId id);

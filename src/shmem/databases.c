@@ -54,13 +54,13 @@ databases_try_free(DatabaseSlot *slot)
 	return true;
 }
 
-/* When does the database next need retention or have a scheduled entry due? */
+/* When does the database next need retention, or have a scheduled entry due or a history to number? */
 static TimestampTz
 next_work(const DatabaseSlot *slot)
 {
 	TimestampTz scheduled = due_ranges_start(slot->scheduled.pending);
 
-	return Min(slot->retention_due, scheduled);
+	return Min(Min(slot->retention_due, scheduled), slot->feeds.history_since != 0 ? slot->feeds.history_since : NEVER);
 }
 
 /*

@@ -156,6 +156,7 @@ typedef struct DatabaseSlot
 	TimestampTz last_retry_at; /* furthest that a failing stream was postponed */
 	uint64 settings_version;   /* advanced by ALTER DATABASE or ROLE ... SET */
 
+	bool wrote_behind_gate; /* see retention_gate_met_write(); needs no lock */
 	FeedState feeds;
 
 	/* For stream_status. */

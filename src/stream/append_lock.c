@@ -172,6 +172,14 @@ append_lock_acquire(LOCKTAG *tag, const char *name, bool queue)
 	return acquire(tag, queue);
 }
 
+/* Take a stream's append lock if it is free. */
+bool
+append_lock_try(LOCKTAG *tag, const char *name)
+{
+	set_append_tag(tag, name);
+	return try_acquire(tag);
+}
+
 /* As append_lock_acquire() without "queue", but gives up on a holder after FIRST_SLEEP_MS. */
 bool
 append_lock_acquire_in_hurry(LOCKTAG *tag, const char *name)

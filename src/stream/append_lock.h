@@ -12,6 +12,7 @@ extern void append_lock_shmem_attach(void *area, bool initialize);
 
 extern bool append_lock_acquire(LOCKTAG *tag, const char *name, bool queue);
 extern bool append_lock_acquire_in_hurry(LOCKTAG *tag, const char *name);
+extern bool append_lock_try(LOCKTAG *tag, const char *name);
 extern void id_lock_acquire(LOCKTAG *tag);
 extern void brief_lock_release(const LOCKTAG *tag);
 extern bool append_lock_is_held(const char *name);

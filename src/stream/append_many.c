@@ -19,6 +19,9 @@
 /* This bounds memory: an element takes about 150 bytes besides its payload. */
 #define MAX_ELEMENTS 1000000
 
+/* An element up to this size is inserted quickly, without TOAST. */
+#define SMALL_PAYLOAD_BYTES 1500
+
 /* The columns of the result. */
 enum
 {
@@ -77,6 +80,15 @@ check_element(ManyCall *call, int i)
 	element->error = append_check(&args, call->raise_errors, &element->stream, &element->append);
 }
 
+static bool
+are_small(const AppendRequest *appends, int count)
+{
+	for (int i = 0; i < count; i++)
+		if (VARSIZE_ANY(DatumGetPointer(appends[i].entries.values[0])) > SMALL_PAYLOAD_BYTES)
+			return false;
+	return true;
+}
+
 /*
  * Append one stream's elements, up to the first that is invalid or refused.
  * The elements behind that one get its error too, so that none is appended out
@@ -93,6 +105,10 @@ append_to_stream(ManyCall *call, Tail *tail, ManyElement **elements, int count)
 
 	for (; valid < count && elements[valid]->error == 0; valid++)
 		appends[valid] = elements[valid]->append;
+
+	/* The streams before this one stay locked only over an append that is quick. */
+	if (tail->num_kept > 0 && (valid > MAX_KEPT_LOCKS || !are_small(appends, valid)))
+		tail_flush(tail);
 	if (valid > 0)
 		accepted = appender_run(tail, elements[0]->stream, appends, valid, call->wait_policy, &refusal);
 
@@ -143,6 +159,7 @@ append_all(ManyCall *call)
 	qsort_interruptible(sorted, count, sizeof(ManyElement *), compare_elements, NULL);
 
 	tail_begin(&tail, NULL, ANY_STREAM_ID);
+	tail.may_defer = true;
 	old_context = MemoryContextSwitchTo(scratch);
 	for (int first = 0, end = 0; first < count; first = end)
 	{

@@ -167,6 +167,13 @@ features_row_loaded(TableId table, TupleTableSlot *row)
 }
 
 void
+features_replicated(TableId table, TupleTableSlot *row)
+{
+	foreach_feature(feature, replicated)
+		feature->replicated(table, row);
+}
+
+void
 features_table_changed(TableId table, TableChange change)
 {
 	foreach_feature(feature, table_changed)

@@ -8,7 +8,9 @@
 #include "nodes/pg_list.h"
 
 #include "base/common.h"
-#include "rel/row_writer.h"
+#include "executor/tuptable.h"
+#include "rel/tables.h"
+#include "storage/itemptr.h"
 
 struct ReadAttempt;
 struct Stream;
@@ -39,12 +41,17 @@ typedef struct Erasure
 	int64 last_seq;				 /* for "erased": later entries of "stream" have stayed as they were */
 } Erasure;
 
-/* A table that a feature keeps open from one stream of a call to the next.  tail_end() closes it. */
-typedef struct KeptWriter
+/*
+ * What a feature has yet to do for entries that a call has inserted.  Their
+ * streams stay locked until it is flushed, and nobody waits for a transaction or
+ * for another stream's lock before that.
+ */
+typedef struct DeferredWork
 {
-	RowWriter *writer;	   /* or NULL */
-	MemoryContext context; /* in which to open it */
-} KeptWriter;
+	bool is_pending;
+	void (*flush)(struct DeferredWork *work);
+	void (*end)(struct DeferredWork *work); /* called by tail_end(), with nothing pending */
+} DeferredWork;
 
 /* Consecutive entries that one call has just inserted. */
 typedef struct InsertedEntries
@@ -56,7 +63,10 @@ typedef struct InsertedEntries
 	TimestampTz created_at;
 	bool tombstone;
 	ItemPointer tids; /* one for each entry */
-	KeptWriter *kept;
+
+	/* The call's deferred work, which is NULL until a feature makes it in the call's context. */
+	DeferredWork **deferred;
+	MemoryContext call_context;
 } InsertedEntries;
 
 /* The callbacks of one feature.  Any may be NULL.  None runs after commit, so all may raise an error. */
@@ -120,6 +130,9 @@ typedef struct Feature
 	void (*loading)(TableId table);
 	void (*row_loaded)(TableId table, TupleTableSlot *row);
 
+	/* A subscription is about to copy a table, or with "row" has inserted that.  It may be refused. */
+	void (*replicated)(TableId table, TupleTableSlot *row);
+
 	/* A statement has changed a table behind the back of the functions. */
 	void (*table_changed)(TableId table, TableChange change);
 
@@ -149,6 +162,7 @@ extern int64 features_finished_seq(const struct Stream *stream);
 extern bool features_maintain(void);
 extern void features_loading(TableId table);
 extern void features_row_loaded(TableId table, TupleTableSlot *row);
+extern void features_replicated(TableId table, TupleTableSlot *row);
 extern void features_table_changed(TableId table, TableChange change);
 extern int64 features_highest_stream_id(int64 last);
 extern bool features_consume(void *call, struct ReadAttempt *attempt);

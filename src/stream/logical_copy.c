@@ -29,16 +29,16 @@ on_subscription_invalidation(Datum arg, int cache, uint32 hash)
 	subscriptions_version++;
 }
 
-/* Looks for stream_entries in pg_subscription_rel. */
-static bool
-find_subscription(void)
+/* Does a subscription cover this table? */
+bool
+logical_copy_covers(TableId id)
 {
-	Relation entries = tables_open(TABLE_ENTRIES, AccessShareLock);
-	CatCList *subscriptions = SearchSysCacheList1(SUBSCRIPTIONRELMAP, ObjectIdGetDatum(RelationGetRelid(entries)));
+	Relation table = tables_open(id, AccessShareLock);
+	CatCList *subscriptions = SearchSysCacheList1(SUBSCRIPTIONRELMAP, ObjectIdGetDatum(RelationGetRelid(table)));
 	bool found = subscriptions->n_members > 0;
 
 	ReleaseSysCacheList(subscriptions);
-	table_close(entries, AccessShareLock);
+	table_close(table, AccessShareLock);
 	return found;
 }
 
@@ -66,7 +66,7 @@ logical_copy_is_subscribed(void)
 	version = subscriptions_version + tables_version(TABLE_ENTRIES);
 	if (known_at_version != version)
 	{
-		subscribed = find_subscription();
+		subscribed = logical_copy_covers(TABLE_ENTRIES);
 		known_at_version = version;
 	}
 	return subscribed;

@@ -10,6 +10,7 @@
 /* The SQLSTATE of a read that has reached a gap. */
 #define ERRCODE_GAP_IN_COPY ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE
 
+extern bool logical_copy_covers(TableId id);
 extern bool logical_copy_is_subscribed(void);
 
 NORETURN extern void logical_copy_raise_gap(const char *stream, int64 after, int64 next_seq);

@@ -107,11 +107,20 @@ retention_gate_others_are_loading(void)
 	return another_session_holds(LOAD_LOCK) || another_session_holds(RESTORE_LOCK);
 }
 
-/* Has a function written since this restore last loaded a stream? */
+/* Has a function written during a load or restore, since the gate was last open? */
 bool
 retention_gate_met_write(void)
 {
-	return sequences_activation() == GATE_OPENS_AFTER_RESTORE;
+	return shmem_is_preloaded() && databases_my_slot()->wrote_behind_gate;
+}
+
+/* Does the gate stay closed until a function writes? */
+bool
+retention_gate_awaits_write(void)
+{
+	int64 state = sequences_activation();
+
+	return state != GATE_OPEN && state != GATE_OPENS_AFTER_RESTORE;
 }
 
 /*
@@ -138,6 +147,7 @@ try_to_open(bool by_write)
 	if (state != before)
 	{
 		sequences_set_activation(state);
+		databases_my_slot()->wrote_behind_gate = state != GATE_OPEN;
 		databases_schedule_retention(GetCurrentTimestamp());
 	}
 	LockRelease(&lock, OPENING_MODE, false);
@@ -171,6 +181,8 @@ retention_gate_note_write(void)
 		open_at_version = version;
 		open_at_generation = generation;
 	}
+	else
+		databases_my_slot()->wrote_behind_gate = true;
 }
 
 /*

@@ -11,6 +11,7 @@ extern bool retention_gate_allows_work(void);
 extern void retention_gate_wait_for_loads(void);
 extern bool retention_gate_others_are_loading(void);
 extern bool retention_gate_met_write(void);
+extern bool retention_gate_awaits_write(void);
 
 /* For src/guard, which sees rows being loaded. */
 extern bool retention_gate_begin_restore(void);

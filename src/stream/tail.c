@@ -45,17 +45,32 @@ tail_begin(Tail *tail, const char *name, int64 required_id)
 	tail->given = (GivenSettings){0};
 	tail->default_ttl = streams_default_ttl;
 	insert_begin(&tail->inserter);
-	tail->kept = (KeptWriter){.context = CurrentMemoryContext};
+	tail->may_defer = false;
+	tail->deferred = NULL;
+	tail->num_kept = 0;
 	retention_gate_note_write();
 	tail->catalog_stamp = tables_stamp(TABLE_CATALOG);
 	tail->entries_stamp = tables_stamp(TABLE_ENTRIES);
 }
 
+/* Do the work that a feature has deferred, and release the locks that were kept for it. */
+void
+tail_flush(Tail *tail)
+{
+	if (tail->deferred != NULL && tail->deferred->is_pending)
+		tail->deferred->flush(tail->deferred);
+	while (tail->num_kept > 0)
+		brief_lock_release(&tail->kept_locks[--tail->num_kept]);
+}
+
 void
 tail_end(Tail *tail)
 {
-	if (tail->kept.writer != NULL)
-		row_writer_close(tail->kept.writer);
+	if (tail->deferred != NULL)
+	{
+		tail_flush(tail);
+		tail->deferred->end(tail->deferred);
+	}
 	insert_end(&tail->inserter);
 }
 
@@ -222,6 +237,21 @@ find_tail(Tail *tail, int options, TransactionId *wait_for)
 	return TAIL_FOUND;
 }
 
+/* Take the append lock.  Whoever has kept other streams' locks lets go of them before it waits. */
+static inline bool
+acquire_lock(Tail *tail, int options)
+{
+	if (tail->num_kept > 0)
+	{
+		if (append_lock_try(&tail->lock, tail->name))
+			return true;
+		tail_flush(tail);
+	}
+	if (options & TAIL_HURRY)
+		return append_lock_acquire_in_hurry(&tail->lock, tail->name);
+	return append_lock_acquire(&tail->lock, tail->name, !(options & TAIL_NO_QUEUE));
+}
+
 /*
  * Take the append lock and find the stream's end, in the latest state at any
  * isolation level.  This waits for a transaction that is creating or deleting
@@ -241,10 +271,7 @@ tail_lock(Tail *tail, int options)
 		TailSearch result;
 
 		CHECK_FOR_INTERRUPTS();
-		if (options & TAIL_HURRY)
-			tail->gave_up = !append_lock_acquire_in_hurry(&tail->lock, tail->name);
-		else
-			tail->gave_up = !append_lock_acquire(&tail->lock, tail->name, !(options & TAIL_NO_QUEUE));
+		tail->gave_up = !acquire_lock(tail, options);
 		if (tail->gave_up)
 			return false;
 		take_hint(tail);
@@ -288,6 +315,10 @@ tail_keep_hint(Tail *tail)
 /*
  * Put the hint back into the tail cache, and then release the append lock.  The
  * features hear of a close only now, since they can take long over it.
+ *
+ * With "may_defer", the lock is kept while a feature has work pending, until a
+ * later call on this Tail.  The caller must then not wait or do anything slow
+ * without tail_flush().
  */
 void
 tail_unlock(Tail *tail)
@@ -295,7 +326,14 @@ tail_unlock(Tail *tail)
 	Assert(append_lock_is_held(tail->name));
 	if (tail->hint.stream_id != ANY_STREAM_ID)
 		tail_cache_put(tail->name, &tail->hint);
-	brief_lock_release(&tail->lock);
+	if (likely(tail->deferred == NULL))
+		brief_lock_release(&tail->lock);
+	else
+	{
+		tail->kept_locks[tail->num_kept++] = tail->lock;
+		if (!tail->may_defer || !tail->deferred->is_pending || tail->num_kept == MAX_KEPT_LOCKS)
+			tail_flush(tail);
+	}
 	if (unlikely(tail->has_closed))
 		features_closed(tail->stream_id);
 }
@@ -305,6 +343,7 @@ void
 tail_unlock_and_wait(Tail *tail, TransactionId xid)
 {
 	tail_unlock(tail);
+	tail_flush(tail);
 	if (TransactionIdIsValid(xid))
 		XactLockTableWait(xid, NULL, NULL, XLTW_None);
 }
@@ -322,7 +361,8 @@ insert_and_report(Tail *tail, const NewEntries *calls, int ncalls, int64 count, 
 		.created_at = now,
 		.tombstone = calls->values == NULL,
 		.tids = count == 1 ? &only : palloc(count * sizeof(ItemPointerData)),
-		.kept = &tail->kept,
+		.deferred = &tail->deferred,
+		.call_context = tail->inserter.context,
 	};
 
 	insert_entries(&tail->inserter, tail->stream_id, inserted.first_seq, now, calls, ncalls, inserted.tids);

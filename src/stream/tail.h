@@ -20,6 +20,12 @@
 #define TAIL_HURRY 0x20	   /* as TAIL_NO_QUEUE, but give up within milliseconds */
 
 /*
+ * With "may_defer", so many streams stay locked for their deferred work.  More
+ * would keep their other writers waiting longer, and save little.
+ */
+#define MAX_KEPT_LOCKS 32
+
+/*
  * A writer's handle on the end of a stream.  Between tail_begin() and
  * tail_end() it can be locked and unlocked any number of times, also for
  * different streams.
@@ -31,6 +37,7 @@ typedef struct Tail
 	int64 required_id;
 	GivenSettings given;  /* for a new stream; these override its prefix's settings */
 	Interval default_ttl; /* for a new stream that gets no ttl from either */
+	bool may_defer;		  /* tail_unlock() may keep the lock; see there */
 	Inserter inserter;
 
 	/* Set by tail_lock(). */
@@ -50,7 +57,11 @@ typedef struct Tail
 	bool committed;	 /* the stream's creation has committed */
 	bool limited;	 /* retention must hear of appends, and may not have */
 	int32 grace_ms;	 /* see late_commits.c */
-	KeptWriter kept;
+
+	/* Work that a feature has deferred, or NULL; and the locks of the streams that it is for. */
+	DeferredWork *deferred;
+	LOCKTAG kept_locks[MAX_KEPT_LOCKS];
+	int num_kept;
 } Tail;
 
 /* Has the locked stream a ttl or an idle_timeout? */
@@ -68,6 +79,7 @@ extern int64 tail_append_end(Tail *tail, const char *status);
 extern void tail_append_tombstone(Tail *tail);
 extern void tail_keep_hint(Tail *tail);
 extern void tail_unlock(Tail *tail);
+extern void tail_flush(Tail *tail);
 extern void tail_unlock_and_wait(Tail *tail, TransactionId xid);
 extern void tail_end(Tail *tail);
 

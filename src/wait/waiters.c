@@ -30,9 +30,9 @@
 
 /*
  * Room is reserved for this many watches per backend, so that a wait for one
- * stream never needs the log.
+ * stream or prefix never needs the log.
  */
-#define FEW_WATCHES 2
+#define FEW_WATCHES 3
 
 /*
  * Watches linked or unlinked per acquisition of the lock.  More would keep

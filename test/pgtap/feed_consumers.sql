@@ -77,6 +77,8 @@ UPDATE stream_entries SET created_at = created_at + CASE WHEN stream_id = (SELEC
 WHERE data = 'x';
 SELECT is((TABLE held), 'o/late', 'also if the entries'' times are wrong');
 SELECT is(stream_trim_finished('o/early') || ' ' || stream_trim_finished('o/late'), '1 0', 'stream_trim_finished agrees');
+SELECT stream_seek_feed('c', 'o/', number_of('o/filler', 1700)) \gset
+SELECT is(stream_trim_finished('o/filler'), 1700::bigint, 'also in the middle of a batch');
 
 -- Dropping the feed
 SELECT stream_feed_head('o/') AS head \gset

@@ -41,6 +41,7 @@ SELECT is(feed('u/'), 'u/1/a=1:(removed) u/1/a=2:B', 'a deleted entry is removed
 DELETE FROM stream_catalog WHERE name = 'u/1/a';
 SELECT is(feed('u/'), 'u/1/a=1:(removed) u/1/a=2:(removed)', 'and so are those of a stream whose row is deleted');
 TRUNCATE stream_catalog, stream_entries, stream_checkpoints;
+SELECT raises($$stream_read_feed('u/')$$, '55000', 'links without any stream look like half of a restore');
 ALTER SEQUENCE stream_last_id RESTART;
 SELECT stream_append('u/1/a', 'new') \gset
 SELECT is(feed('u/'), 'u/1/a=1:(removed) u/1/a=2:(removed) u/1/a=1:new', 'a new stream inherits no link');

@@ -58,6 +58,13 @@ SELECT raises($$stream_read_feed('u/', 9223372036854775807)$$, 'ST004');
 SELECT is(ready('{u/,u/7/,u/8/}', ARRAY[:head + 2, :head, 0]), '{u/,u/8/}', 'a wait is ready for rows and for ST004');
 
 -- Every way of writing
+SELECT count(*) FROM stream_append_many(ARRAY(SELECT 'u/m/' || n % 70 FROM generate_series(1, 400) n),
+	ARRAY(SELECT CASE n WHEN 33 THEN repeat('x', 9000) ELSE 'x' END FROM generate_series(1, 400) n)) \gset
+SELECT results_eq($$SELECT stream, seq FROM stream_read_feed('u/m/')$$,
+	$$SELECT l.stream, r.seq FROM stream_list('u/m/') l, stream_read(l.stream) r$$, 'stream_append_many links many streams together');
+SELECT is((SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid()), 0::bigint, 'and keeps no lock')
+FROM (SELECT count(*) FROM stream_append_many('{u/m/1,u/m/2}', '{x,x}')) call;
+SELECT stream_feed_head('u/') AS head \gset
 CREATE TABLE things (id int);
 CREATE TRIGGER capture AFTER INSERT ON things FOR EACH ROW EXECUTE FUNCTION stream_capture('u/c/things');
 SELECT stream_append_batch('u/1/a', '{x,y}') \gset
@@ -106,6 +113,7 @@ SELECT results_eq($$SELECT prefix, stream, seq, kind FROM stream_read_feeds('{u/
 SELECT is(fed($$stream_read_feeds('{u/7/,u/8/}', max_entries => 1)$$), 'u/7/a=1:(removed) u/8/a=1:B', 'max_entries is per prefix');
 SELECT is(fed($$stream_read_feeds('{u/7/a}', skip_removed => true)$$), 'u/7/a=2:changed', 'it skips too');
 SELECT is(fed($$stream_read_feeds('{}')$$), '', 'no prefixes give no rows');
+SELECT is(ready('{}'), '{}', 'nor is any ready');
 SELECT raises($$stream_read_feeds('{u/7/,v/}')$$, '42704');
 
 -- Size
@@ -133,6 +141,8 @@ COMMIT;
 SELECT is(feed('h/'), 'h/b=1:1 h/a=1:2 h/a=2:5 h/b=2:3 h/x/c=1:4 h/trimmed=2:6 h/b=3:7 h/a=3:8',
 	'the history comes first, by time as far as each stream''s order allows');
 SELECT is(feed('h/x/'), 'h/x/c=1:4', 'and has its parts');
+SELECT cmp_ok((SELECT history_end - start_seq FROM stream_feed_catalog WHERE prefix = 'h/'), '<', 20::bigint,
+	'a history takes about as many numbers as it has entries');
 
 -- Dropping
 SELECT stream_feed_head('h/') AS head \gset

@@ -67,4 +67,25 @@ costs_ok(40, 'once that has committed', @heads);
 $db->run(q{SELECT count(stream_append('v/' || n % 100, 'x')) FROM generate_series(1, 1000) n});
 costs_ok(150, 'over a hundred streams', q{stream_read_feed('v/')});
 
+# Whether a consumer has passed a stream is found without a walk over its backlog.
+$db->run(q{SELECT stream_create_feed('t/'), stream_set_defaults('t/', ttl => '1 day')});
+fill($db, 't/passed', 5000);
+$db->run(q{SELECT stream_seek_feed('c', 't/', stream_feed_head('t/'))});
+fill($db, 't/backlog', 200000);
+fill($db, 't/pending', 5000);
+is($db->text(q{SELECT stream, held_by::text FROM stream_usage('t/p')}), "t/passed|{}\nt/pending|{c}", 'one stream is held');
+costs_ok(900, 'behind a backlog', q{stream_usage('t/p')});
+cmp_ok(buffers($db, q{stream_trim_finished('t/pending')}), '<=', 2500, 'and so is how far');
+
+$slow->run(q{BEGIN; SELECT stream_append('t/open', 'x')});
+$db->run(q{SELECT count(stream_create('t/many/' || n)), stream_seek_feed('brief', 't/', stream_feed_head('t/')) FROM generate_series(1, 20000) n});
+my $plan = $db->text(q{EXPLAIN (ANALYZE, BUFFERS) SELECT stream_drop_feed_consumer('brief', 't/')});
+cmp_ok(($plan =~ /shared hit=(\d+)/)[0], '<=', 100, 'dropping a consumer beside an open entry does not visit every stream');
+$slow->run('ROLLBACK');
+
+$db->run(q{SELECT count(stream_create_feed('many/' || n || '/')) FROM generate_series(1, 300) n});
+my $cursor = $db->value(q{SELECT stream_feed_head('u/')});
+$primary->restart;
+cmp_ok(buffers(session($primary), "stream_read_feed('u/mine/', $cursor)"), '<=', 40, 'after a start, a cursor does not cost every feed');
+
 done_testing();

@@ -28,6 +28,7 @@ step append_new		{ SELECT stream_append('u/new', 'open'); }
 step append_outside	{ SELECT stream_append('t', 'open'), stream_append('v', 'open'); }
 step insert			{ INSERT INTO stream_entries (stream_id, seq, created_at, data) SELECT stream_id, 2, now(), 'by hand' FROM stream_info('u/a'); }
 step delete			{ SELECT stream_delete('u/a'); }
+step load_stream	{ INSERT INTO stream_catalog VALUES (999999, now(), now(), 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'u/loaded'); }
 step commit			{ COMMIT; }
 step rollback		{ ROLLBACK; }
 
@@ -36,6 +37,7 @@ step meanwhile		{ SELECT stream_append('u/a', 'meanwhile'); }
 step create_same	{ SELECT stream_create_feed('u/'); }
 step create_wider	{ SELECT stream_create_feed('u'); }
 step create_apart	{ SELECT stream_create_feed('v/'); }
+step load_entry		{ INSERT INTO stream_entries (stream_id, seq, created_at, data) VALUES (999999, 1, now(), 'loaded'); }
 step drop_same		{ SELECT stream_drop_feed('u/'); }
 step read			{ SELECT feed(); }
 step head			{ INSERT INTO cursor SELECT stream_feed_head('u/'); }
@@ -52,6 +54,9 @@ permutation begin append_outside create created commit read
 # An entry that is appended after the creation is no history, whenever it commits.
 permutation create begin append meanwhile created head read commit resume
 permutation create meanwhile abandon create_same read
+
+# Two loaders cannot get an entry in without a link.
+permutation created create_same begin load_stream load_entry rollback
 
 # Two creators
 permutation create create_apart create_same created

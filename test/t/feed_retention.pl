@@ -47,6 +47,9 @@ wait_gone($db, 't/1/b');
 $db->run(q{SELECT stream_create('t/3/a', ttl => '0', idle_timeout => '1 ms')});
 ok(wait_feed('t/3/', 'abandoned'), 'retention\'s end entries are in the feed');
 
+$db->run(q{SELECT stream_create('t/5/a', ttl => '0'), stream_schedule('t/5/a', 'later', now())});
+ok(wait_feed('t/5/', 'later'), 'and so are scheduled ones');
+
 seek_to('c', 't/', head('t/'));
 $db->run(q{SELECT stream_append('t/4/a', 'a')});
 retention_pass($db);
@@ -71,6 +74,7 @@ $db->run(q{SELECT stream_append_batch('k/3/a', '{c,d}'), stream_trim('k/3/a', 3)
 retention_pass($db);
 is(feed('k/', $start), 'kept removed removed removed removed', 'removed rows stay for keep');
 
+$db->run(q{UPDATE stream_entries SET created_at = created_at - interval '2 hours' WHERE data = 'kept'});
 $db->run('ALTER TABLE stream_feed_links DISABLE TRIGGER USER');
 $db->run(q{UPDATE stream_feed_links SET created_at = created_at - interval '2 hours' WHERE feed_seq <= $1}, $old);
 $db->run('ALTER TABLE stream_feed_links ENABLE TRIGGER USER');
@@ -99,6 +103,25 @@ wait_links('c/2/', 0);
 is(feed('c/'), 'kept removed deleted', 'a seek that is open does not count');
 $other->run('COMMIT');
 ok(wait_feed('c/', 'kept'), 'one that has committed does');
+
+# A checkpoint that is only being created holds rows too, and its end must free them.
+$other->run(q{BEGIN; SELECT stream_seek_feed('brief', 'c/5/', NULL)});
+$db->run(q{SELECT stream_append('c/5/a', 'a'), stream_delete('c/5/a')});
+retention_pass($db);
+is(feed('c/5/'), 'removed deleted', 'a consumer counts before it has committed');
+$other->run('ROLLBACK');
+ok(wait_links('c/5/', 0), 'and no more after its rollback');
+
+my $checkpoint = $db->value(q{SELECT checkpoint FROM stream_feed_consumers WHERE consumer = 'c'});
+is($db->sqlstate(q{SELECT stream_seek_feed('c', 'c/1/', stream_feed_head('c/')), stream_seek_feed('c', 'c/1/', $1)}, $checkpoint),
+	'00000', 'a consumer can take back a seek, though the horizon is beyond its checkpoint');
+
+$db->run(q{SELECT stream_append('c/6/a', 'stale')});
+$other->run('BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1');
+$db->run(q{SELECT stream_delete('c/6/a')});
+wait_links('c/6/', 0);
+is($other->sqlstate(q{SELECT stream_claim_feed('new', 'c/6/')}), '40001', 'a new consumer gets no entry whose deletion is forgotten');
+$other->run('ROLLBACK');
 
 # An open entry
 $other->run(q{BEGIN; SELECT stream_append('c/3/open', 'open')});

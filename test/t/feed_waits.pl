@@ -11,7 +11,7 @@ my $node = start_node('main', conf => $FAST_RETENTION);
 my ($db, $writer, $waiter) = map { session($node) } 1 .. 3;
 my $listener = listener($node, ['streams']);
 
-$db->run(q{SELECT stream_create_feed('u/', keep => '0'), stream_create_feed('v/')});
+$db->run(q{SELECT stream_create_feed('u/', keep => '0'), stream_create_feed('v/', keep => '0')});
 
 sub head { return $db->value(q{SELECT stream_feed_head('u/')}); }
 
@@ -89,6 +89,16 @@ start_waiting(['u/quiet/'], head());
 $db->run(q{SELECT stream_append('u/2/a', 'x'), stream_trim('u/2/a', 2)});
 is(ready(), 'u/quiet/', 'a prefix becomes ready when its cursor gets too old');
 
+# Sweeps begin with each feed in turn.
+for my $turn (1 .. 2)
+{
+	$db->run(q{SELECT stream_append('v/a', 'x'), stream_append('u/2/a', 'x')});
+	start_waiting(['u/quiet/'], head());
+	$db->run(q{SELECT stream_append('u/2/a', 'x'), stream_trim('u/2/a', 99), stream_trim('v/a', 99)});
+	is(ready(), 'u/quiet/', "also if one transaction sweeps another feed less far, $turn");
+}
+$db->wait_for(q{SELECT count(*) = 0 FROM stream_feed_links WHERE stream = 'v/a'});
+
 # Dropping
 my $before = head();
 $writer->run(q{BEGIN; SELECT stream_drop_feed('u/'), stream_create_feed('u/')});
@@ -107,6 +117,14 @@ $listener->heard;
 $db->run(q{SELECT stream_drop_feed('u')});
 is($waiter->outcome->{state}, '42704', 'or dropped');
 ok(announced_all(), 'and so does a listener');
+
+$writer->run(q{BEGIN; SELECT stream_create_feed('w/')});
+$listener->heard;
+$writer->run('SAVEPOINT p; ROLLBACK TO p');
+$db->run(q{SELECT stream_append('probe', 'x')});
+is(scalar(grep { $_->{payload} eq '' } @{ $listener->notifications_until('streams', 'probe') }),
+	0, 'a later savepoint\'s rollback announces nothing');
+$writer->run('ROLLBACK');
 
 # Callers that go away
 $db->run(q{CREATE ROLE visitor; SELECT stream_grant('visitor', 'read', 'v/')});

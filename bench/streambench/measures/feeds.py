@@ -1,7 +1,7 @@
 """Measures of feeds."""
 
 import time
-from dataclasses import replace
+from concurrent.futures import ThreadPoolExecutor
 
 from ..loadgen import Metrics
 from ..processes import MB
@@ -9,7 +9,6 @@ from ..trials import PAYLOAD_SQL, Trial, under_load
 from .calls import time_query
 from .groups import frequent_autovacuum
 from .sessions import check, connect, scalar
-from .writing import NEW_STREAMS_PER_SECOND
 
 PART_ENTRIES = 100
 
@@ -87,19 +86,28 @@ def bytes_added(trial: Trial) -> Metrics:
 
 def steady_sizes(trial: Trial) -> Metrics:
     """A new stream for each entry.  Compares the peaks of the middle and the last third."""
-    def sample() -> Metrics:
-        peaks: list[Metrics] = [{}, {}, {}]
+    total = round(trial.load.rate * trial.window.seconds / 10) * 10
+    name = f"'{trial.contender.prefix}' || n || '{trial.contender.suffix}'"
+    peaks: list[Metrics] = [{}, {}, {}]
+    with frequent_autovacuum(trial), ThreadPoolExecutor() as pool, connect(trial.database) as session:
         started = time.monotonic()
-        with connect(trial.database) as session:
-            while (third := int((time.monotonic() - started) / trial.window.seconds * 3.1)) < 3:
-                sizes = session.execute(_SIZES_SQL).fetchall()[0]
-                for name, size in zip(("tables", "indexes"), sizes):
-                    peaks[third][name] = max(peaks[third].get(name, 0), size)
-                time.sleep(trial.window.seconds / 100)
-        _, middle, last = peaks
-        return ({f"{name}_mb": size / MB for name, size in last.items()}
-                | {f"{name}_growth": size / middle[name] for name, size in last.items()})
-
-    streams = max(NEW_STREAMS_PER_SECOND, round(2 * trial.load.rate * trial.window.seconds))
-    with frequent_autovacuum(trial):
-        return under_load(replace(trial, load=replace(trial.load, streams=streams)), sample)
+        writer = pool.submit(trial.database.run, f"""
+            DO $$ DECLARE
+                began timestamptz := clock_timestamp();
+            BEGIN
+                FOR i IN 1..{total} BY 10 LOOP
+                    PERFORM pg_sleep_until(began + i * interval '1 s' / {trial.load.rate});
+                    PERFORM stream_append({name}, {PAYLOAD_SQL}) FROM generate_series(i, i + 9) n;
+                    COMMIT;
+                END LOOP;
+            END $$""")
+        while (third := int((time.monotonic() - started) / trial.window.seconds * 3)) < 3:
+            for kind, size in zip(("tables", "indexes"), session.execute(_SIZES_SQL).fetchall()[0]):
+                peaks[third][kind] = max(peaks[third].get(kind, 0), size)
+            time.sleep(trial.window.seconds / 100)
+        writer.result()
+        rate = total / (time.monotonic() - started)
+    _, middle, last = peaks
+    return ({f"{kind}_mb": size / MB for kind, size in last.items()}
+            | {f"{kind}_growth": size / middle[kind] for kind, size in last.items()}
+            | {"written_per_s": rate})

@@ -93,7 +93,7 @@ SCENARIOS = (
         measure=feeds.bytes_added, rounds=1),
     Scenario(
         "feed-level", "A feed's sizes under 1,000 new streams a second, with a ttl of 5 s",
-        cases(Load(writers=8, rate=1000, readers=1, create_first=False), _EXPIRING),
+        cases(replace(NO_LOAD, rate=1000), _EXPIRING),
         ("tables_mb", "indexes_mb", "written_per_s"),
         measure=feeds.steady_sizes, stretch=45, rounds=1, needs_own_server=True),
 )

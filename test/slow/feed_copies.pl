@@ -1,0 +1,77 @@
+# No copy of a database serves a feed that lacks entries, or gives a number out again.
+
+use strict;
+use warnings;
+
+use PostgreSQL::Test::Cluster;
+use PostgreSQL::Test::Utils qw(slurp_file);
+use StreamsTest;
+use StreamsTest::Operations;
+use Test::More;
+
+my $node = start_node('main', init => { allows_streaming => 'logical' }, conf => "wal_writer_delay = 10s\nmax_wal_senders = 10");
+my $db = session($node);
+
+# The very first numbers
+$db->run('CHECKPOINT; SET synchronous_commit = off');
+$db->run(q{SELECT stream_create_feed('u/'), stream_append('u/a', 'lost')});
+my $given = $db->value(q{SELECT stream_feed_head('u/')});
+$node->stop('immediate');
+$node->start;
+$db = session($node);
+$db->run(q{SELECT stream_drop_feed('u/'), stream_delete('u/a'), stream_create_feed('u/'), stream_append_batch('u/a', '{a,b}')});
+is($db->sqlstate(q{SELECT stream_read_feed('u/', $1)}, $given), 'ST003', 'a crash that loses the first feed does not bring its numbers back');
+
+# Tables that are restored one by one, beside a standby
+my $folder = PostgreSQL::Test::Utils::tempdir;
+my @tables = qw(stream_feed_catalog stream_feed_links stream_catalog stream_entries);
+$node->safe_psql('postgres', "\\copy $_ TO '$folder/$_'") for @tables;
+create_database($node, $_) for qw(restored written);
+$node->backup('base');
+my $standby = PostgreSQL::Test::Cluster->new('standby');
+$standby->init_from_backup($node, 'base', has_streaming => 1);
+$standby->start;
+my ($restored, $replica) = map { session($_, dbname => 'restored') } $node, $standby;
+my $read = q{SELECT string_agg(data, ' ') FROM stream_read_feed('u/')};
+
+for my $table (@tables)
+{
+	$node->safe_psql('restored', "\\copy $table FROM '$folder/$table'");
+	$node->wait_for_catchup($standby, 'replay', $node->lsn('flush'));
+	next unless $table eq 'stream_feed_links' || $table eq 'stream_catalog';
+	is($_->sqlstate($read), '55000', "after $table, entries that are still to come are not called removed") for $restored, $replica;
+}
+is($_->value($read), 'a b', 'and then they are read') for $restored, $replica;
+is($restored->sqlstate(q{INSERT INTO stream_entries (stream_id, seq, created_at, data) SELECT stream_id, 3, now(), 'x' FROM stream_info('u/a')}),
+	'55000', 'the restore is no excuse for a later entry without a link');
+
+my ($loader, $writer) = map { session($node, dbname => 'written') } 1 .. 2;
+$loader->run(q{BEGIN; INSERT INTO stream_catalog VALUES (900, now(), now(), 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'loaded')});
+$writer->run(q{SELECT stream_append('u/early', 'x')});
+$loader->run(q{INSERT INTO stream_feed_catalog VALUES (1, 2, 2, 2, 2, 0, 0, '1 day', false, 'u/')});
+like("@{ $loader->notices }", qr/written to meanwhile/, 'a restore warns of appends that it has met');
+$loader->run('COMMIT; BEGIN; INSERT INTO stream_feed_links SELECT * FROM stream_feed_links');
+is($writer->sqlstate($read), '55000', 'and its feeds are not read while it loads');
+$loader->run('COMMIT');
+
+# Subscribers with a feed of their own
+$db->run(q{SELECT stream_drop_feed('u/')});
+$db->run('CREATE PUBLICATION everything FOR ALL TABLES; CREATE PUBLICATION entries FOR TABLE stream_catalog, stream_entries');
+for my $publication (qw(everything entries))
+{
+	my $subscriber = start_node($publication, conf => 'wal_retrieve_retry_interval = 100ms');
+	my $copy       = session($subscriber);
+
+	$copy->run(q{SELECT stream_create_feed('u/')});
+	$copy->run("CREATE SUBSCRIPTION $publication CONNECTION \$\$" . $node->connstr('postgres') . "\$\$ PUBLICATION $publication");
+	ok(wait_until('the refusal', sub { slurp_file($subscriber->logfile) =~ /cannot replicate streams into a database that has feeds/ }),
+		"a subscription to $publication stops at the copy's own feed");
+	$copy->run(q{SELECT stream_drop_feed('u/')});
+	$subscriber->wait_for_subscription_sync($node, $publication);
+	$copy->run("DROP SUBSCRIPTION $publication");
+	$copy->run(q{SELECT stream_create_feed('u/')});
+	is($copy->value($read), 'a b', 'and goes on once that is dropped');
+	$subscriber->stop;
+}
+
+done_testing();
