@@ -1,10 +1,11 @@
 /*
  * Loads for the Node client, each beside its baseline.  Prints "name value" lines.
  *
- *   node node_load.mjs producers|single|answers|work|followers --postgres URL
- *        [--redis SOCKET|URL] [--seconds 3] [--count N] [--port N --token TOKEN]
+ *   node node_load.mjs LOAD --postgres URL
+ *        [--redis SOCKET|URL] [--seconds 3] [--count N] [--batch N] [--port N --token TOKEN]
  *
- * The database needs the extension.  A load fails if an entry is lost or doubled.
+ * The loads are listed at the end.  The database needs the extension.
+ * A load fails if an entry is lost or doubled.
  */
 import assert from "node:assert/strict";
 import { fork } from "node:child_process";
@@ -32,6 +33,7 @@ const { values: options, positionals } = parseArgs({
     count: text,
     port: text,
     token: text,
+    batch: text,
     seconds: { ...text, default: "3" },
   },
   allowPositionals: true,
@@ -142,15 +144,33 @@ async function answers(count = 1000) {
   report("connections", await value(connections, [run]));
 }
 
-/** Entries per second for draining a new backlog of 1,000 streams. */
-async function drainRate(kind, count, drain) {
+/** Entries per second for a drain, which gives the number that it has handled. */
+async function rateOf(count, drain) {
+  const start = performance.now();
+  assert.equal(await drain(), count);
+  return count / ((performance.now() - start) / 1000);
+}
+
+/** Let two ways take turns, and report their median rates.  The first round warms up. */
+async function compareRates(ours, baseline) {
+  const rates = [[], []];
+  for (let round = 0; round < 4; round++) {
+    rates[1].push(await baseline(round));
+    rates[0].push(await ours(round));
+  }
+  const [rate, baselineRate] = rates.map((each) => percentile(each.slice(1), 0.5));
+  report("entries_per_s", rate);
+  report("baseline_entries_per_s", baselineRate);
+  report("ratio", rate / baselineRate);
+}
+
+/** Entries per second for draining a group's new backlog, which is spread over so many streams. */
+async function drainRate(kind, count, drain, streamCount = 1000) {
   const group = `${run}/${kind}`;
   await pool.query("SELECT stream_create_group($1, $1)", [group]);
   const fill = "SELECT count(stream_append_batch(name, $2)) FROM unnest($1::text[]) name";
-  await pool.query(fill, [namesOf(kind, 1000), Array(count / 1000).fill(PAYLOAD)]);
-  const start = performance.now();
-  assert.equal(await drain(group), count);
-  const rate = count / ((performance.now() - start) / 1000);
+  await pool.query(fill, [namesOf(kind, streamCount), Array(count / streamCount).fill(PAYLOAD)]);
+  const rate = await rateOf(count, () => drain(group));
   await pool.query("SELECT stream_drop_group($1)", [group]);
   return rate;
 }
@@ -170,9 +190,9 @@ async function bareLoop(group) {
   return handled;
 }
 
-async function packageLoop(group) {
+async function packageLoop(group, settings = { batch: BATCH }) {
   let handled = 0;
-  const worker = streams.work(group, { batch: BATCH, concurrency: WORKERS }, (entries) => {
+  const worker = streams.work(group, { ...settings, concurrency: WORKERS }, (entries) => {
     handled += entries.length;
   });
   await worker.drain();
@@ -180,17 +200,114 @@ async function packageLoop(group) {
   return handled;
 }
 
-/** The two take turns, and the medians count; the first round warms up. */
-async function work(count = 50_000) {
-  const [ours, bare] = [[], []];
-  for (let round = 0; round < 4; round++) {
-    bare.push(await drainRate(`bare${round}`, count, bareLoop));
-    ours.push(await drainRate(`ours${round}`, count, packageLoop));
+const work = (count = 50_000) =>
+  compareRates(
+    (round) => drainRate(`ours${round}`, count, packageLoop),
+    (round) => drainRate(`bare${round}`, count, bareLoop),
+  );
+
+/**
+ * Jobs per second for pg-boss, with its options for throughput: a table for the queue,
+ * batches, several workers, and no pause while batches come back full.
+ */
+async function bossRate(boss, queue, count, batchSize) {
+  await boss.createQueue(queue, { partition: true });
+  for (let n = 0; n < count; n += 1000) {
+    await boss.insert(queue, Array(1000).fill({ data: { text: PAYLOAD } }));
   }
-  const [rate, bareRate] = [ours, bare].map((rates) => percentile(rates.slice(1), 0.5));
-  report("entries_per_s", rate);
-  report("bare_entries_per_s", bareRate);
-  report("ratio", rate / bareRate);
+  const { table } = await boss.getQueue(queue);
+  await pool.query(`ANALYZE boss${run}.${table}`);
+  const rate = await rateOf(count, async () => {
+    const settings = { batchSize, localConcurrency: WORKERS, burstWhenBatchFull: true };
+    let handled = 0;
+    await new Promise((resolve) =>
+      boss.work(queue, { ...settings, pollingIntervalSeconds: 0.5 }, async (jobs) => {
+        handled += jobs.length;
+        if (handled >= count) resolve();
+      }),
+    );
+    await boss.offWork(queue, { wait: true });
+    return handled;
+  });
+  const completed = `SELECT count(*) FROM boss${run}.${table} WHERE state = 'completed'`;
+  assert.equal(await value(completed), count);
+  await boss.deleteQueue(queue);
+  return rate;
+}
+
+/** Independent jobs, so each has a stream of its own.  Neither side opens a transaction for them. */
+async function peer(count = 20_000) {
+  const { PgBoss } = await import("pg-boss");
+  const batch = Number(options.batch ?? BATCH);
+  const boss = await new PgBoss({
+    connectionString: options.postgres,
+    schema: `boss${run}`,
+  }).start();
+  const drain = (group) => packageLoop(group, { batch, transaction: false });
+  await compareRates(
+    (round) => drainRate(`jobs${round}`, count, drain, count),
+    (round) => bossRate(boss, `jobs${round}`, count, batch),
+  );
+  await boss.stop();
+  await pool.query(`DROP SCHEMA boss${run} CASCADE`);
+}
+
+/** Rebuild a read model from a feed of 1,000 streams.  A batch is applied with one statement. */
+async function project(count = 100_000) {
+  const prefix = `${run}/orders/`;
+  const fill = "SELECT count(stream_append(name, $2)) FROM unnest($1::text[]) name";
+  await streams.createFeed(prefix);
+  for (let n = 0; n < count; n += 1000) await pool.query(fill, [namesOf("orders", 1000), PAYLOAD]);
+  await pool.query(`CREATE TABLE totals${run} (consumer text PRIMARY KEY, total bigint)`);
+  const apply = (tx, consumer, entries) =>
+    tx.query(
+      `INSERT INTO totals${run} AS t VALUES ($1, $2)
+       ON CONFLICT (consumer) DO UPDATE SET total = t.total + excluded.total`,
+      [consumer, entries.filter(({ data }) => data === PAYLOAD).length],
+    );
+  const bare = async (consumer) => {
+    const client = await pool.connect();
+    const key = [consumer, prefix];
+    for (let more = true; more; await client.query("COMMIT")) {
+      await client.query("BEGIN");
+      const { rows } = await client.query("SELECT * FROM stream_claim_feed($1, $2)", key);
+      more = rows.length > 0;
+      if (!more) continue;
+      await apply(client, consumer, rows);
+      await client.query("SELECT stream_seek_feed($1, $2, $3)", [...key, rows.at(-1).feed_seq]);
+    }
+    client.release();
+  };
+  const ours = async (consumer) => {
+    const handler = (entries, { tx }) => apply(tx, consumer, entries);
+    const projection = streams.project(consumer, { prefix }, handler);
+    await projection.drain();
+    await projection.stop();
+  };
+  const total = `SELECT total FROM totals${run} WHERE consumer = $1`;
+  const timed = (loop) => (round) => {
+    const consumer = loop.name + round;
+    return rateOf(count, () => loop(consumer).then(() => value(total, [consumer])));
+  };
+  await compareRates(timed(ours), timed(bare));
+}
+
+/**
+ * Follow parts of the feed "stream:" that nobody writes, from the line "ready" until the
+ * input ends.  Then each gets an entry, to show that it was following.
+ */
+async function idle(count = 10_000) {
+  const parts = Array.from({ length: count }, (_, n) => `stream:${run}-${n}/`);
+  const head = await value("SELECT stream_feed_head('stream:')");
+  const firsts = parts.map((prefix) => streams.follow({ prefix }, head).next());
+  // Followers are served in their order, so the others have been read when this one has.
+  const last = `stream:${run}/`;
+  await Promise.all([streams.follow({ prefix: last }, head).next(), streams.append(last, "")]);
+  console.log("ready");
+  await once(process.stdin.resume(), "end");
+  await pool.query("SELECT count(stream_append(unnest, '')) FROM unnest($1::text[])", [parts]);
+  const entries = await Promise.all(firsts);
+  report("delivered", entries.filter(({ value }, n) => value.stream === parts[n]).length);
 }
 
 /** Followers start together, each before one large entry in a stream of its own. */
@@ -213,7 +330,8 @@ async function followers(count = 2000) {
   report("seconds", (performance.now() - start) / 1000);
 }
 
-const load = { producers, single, answers, work, followers }[positionals[0]];
-assert.ok(load, "name a load: producers, single, answers, work or followers");
+const LOADS = { producers, single, answers, work, peer, project, idle, followers };
+const load = LOADS[positionals[0]];
+assert.ok(load, `name a load: ${Object.keys(LOADS).join(", ")}`);
 await load(options.count && Number(options.count));
 await Promise.all([streams.close(), pool.end()]);

@@ -8,9 +8,9 @@ from pathlib import Path
 from psycopg.conninfo import conninfo_to_dict
 
 from ..loadgen import Metrics
-from ..processes import BenchError
+from ..processes import BenchError, running
 from ..servers import flush_delay, fresh_redis
-from ..trials import Trial
+from ..trials import Trial, under_load
 
 NODE, PYTHON = "Node", "Python"
 REPO = Path(__file__).parents[3]
@@ -34,14 +34,19 @@ def _interpreter(language: str) -> str:
     return _output([str(REPO / "bench/clients/interpreter"), language.lower()], {}).strip()
 
 
-def _load(trial: Trial, *arguments: object) -> Metrics:
-    """The programs check their entries themselves, and print "name value" lines."""
+def _program(trial: Trial, *arguments: object) -> tuple[list[str], dict[str, str]]:
+    """The command and the environment of a load program."""
     language = NODE if trial.contender.name.startswith(NODE) else PYTHON
     command = [_interpreter(language), str(REPO / "bench/clients" / PROGRAMS[language]),
                *map(str, arguments), f"--seconds={trial.window.seconds}"]
     address = conninfo_to_dict(trial.database.conninfo)
-    env = {"PGPORT": address["port"], "PGDATABASE": address["dbname"],
-           "PYTHONPATH": str(REPO / "clients/python/src")}
+    return command, {"PGPORT": address["port"], "PGDATABASE": address["dbname"],
+                     "PYTHONPATH": str(REPO / "clients/python/src")}
+
+
+def _load(trial: Trial, *arguments: object) -> Metrics:
+    """The programs check their entries themselves, and print "name value" lines."""
+    command, env = _program(trial, *arguments)
     with flush_delay(trial.disk.delay_us):
         lines = _output(command, env, 120 + 10 * trial.window.seconds).splitlines()
     return {name: float(value) for name, value in map(str.split, lines)}
@@ -85,12 +90,39 @@ def answers(trial: Trial, *node_options: str) -> Metrics:
     return metrics | {"read_per_s": rate, "to_offered": rate / trial.x / TOKENS_PER_SECOND}
 
 
+def _node_rates(trial: Trial, thousands: int, *arguments: object) -> Metrics:
+    """Drain so many thousand entries for each of the window's seconds, and so the baseline."""
+    count = 1000 * max(1, round(thousands * trial.window.seconds))
+    both = _load(trial, *arguments, "--count", count)
+    return _beside("read_per_s", both["entries_per_s"], both["baseline_entries_per_s"])
+
+
 def work(trial: Trial) -> Metrics:
     if trial.contender.name.startswith(NODE):
-        both = _load(trial, "work", "--count", 1000 * max(1, round(50 * trial.window.seconds)))
-        return _beside("read_per_s", both["entries_per_s"], both["bare_entries_per_s"])
+        return _node_rates(trial, 50, "work")
     return _beside("read_per_s", *(_python(trial, "work", way)["rate"]
                                    for way in ("client", "bare")))
+
+
+def beside_pg_boss(trial: Trial) -> Metrics:
+    return _node_rates(trial, 20, "peer", "--batch", trial.x)
+
+
+def project(trial: Trial) -> Metrics:
+    return _node_rates(trial, 100, "project")
+
+
+def appends_beside_idle(trial: Trial) -> Metrics:
+    """The load generator appends, while one process has trial.x followers of other parts."""
+    if trial.x == 0:
+        return under_load(trial)
+    with running(*_program(trial, "idle", "--count", trial.x)) as process:
+        assert process.stdout
+        metrics = under_load(trial) if process.stdout.readline() == "ready\n" else {}
+        output, complaint = process.communicate(timeout=60)
+    if output.split() != ["delivered", str(trial.x)]:
+        raise BenchError(complaint.strip() or f"not all followers got their entry: {output}")
+    return metrics
 
 
 def followers(trial: Trial) -> Metrics:

@@ -28,7 +28,7 @@ SUITES = (
     Suite("schedule", 3, schedule.SCENARIOS, schedule.TARGETS),
     Suite("http", 3, http.SCENARIOS, http.TARGETS),
     Suite("http-soak", 10, http.SOAK_SCENARIOS, http.SOAK_TARGETS),
-    Suite("clients", 2, clients.SCENARIOS, clients.TARGETS),
+    Suite("clients", 4, clients.SCENARIOS, clients.TARGETS),
 )
 
 GROUPS = {suite.name: tuple(map(with_earlier_version, suite.scenarios)) for suite in SUITES}
