@@ -1,7 +1,7 @@
 /* What a worker's claims share, and what a claim needs of the handler's transaction. */
 import type pg from "pg";
 import type { Database } from "../database/database.js";
-import type { Send, Statement } from "../database/tx.js";
+import type { Statement } from "../database/tx.js";
 import type { ClaimedEntry, Group } from "./group.js";
 import type { WorkSettings } from "./options.js";
 import type { TxHandle } from "./tx-handle.js";
@@ -34,10 +34,13 @@ export interface Failure {
   timedOut?: boolean;
 }
 
+/** Runs a SELECT in the handler's transaction.  Its numbers may come as numbers or as text. */
+export type Select = <R>(columns: string, from: Statement) => Promise<R[]>;
+
 /** One call of a handler. */
 export interface Attempt {
   /** Get the work, in the transaction.  If this gives false, there is none, and no more is run. */
-  claim?(send: Send): Promise<boolean>;
+  claim?(select: Select): Promise<boolean>;
   /** Run the handler.  Returns its failure, and throws if the claim is interrupted. */
   handle(tx?: TxHandle): Promise<Failure | undefined>;
   /** The expression that acknowledges the handler's entries.  It is read after the handler. */

@@ -1,9 +1,10 @@
 /* The SQL of one consumer of a feed. */
 import type pg from "pg";
 import { type Database, waitSql } from "../database/database.js";
-import type { Send, Statement } from "../database/tx.js";
+import type { Statement } from "../database/tx.js";
 import { sqlstateOf } from "../errors.js";
 import { type EntryRow, FEED_COLUMNS, type FeedEntry, feedEntryOf } from "../read/entry.js";
+import type { Select } from "./context.js";
 
 export class FeedConsumer {
   #database: Database;
@@ -44,18 +45,10 @@ export class FeedConsumer {
     return Number(head);
   }
 
-  /**
-   * Lock the checkpoint until the end of the transaction, and give the entries behind it.
-   * They come as one text, since that is all that the transactions of libraries give alike.
-   */
-  async claim(send: Send, entries: number): Promise<FeedEntry[]> {
-    const json = await send({
-      text: `SELECT json_agg(json_build_array(${FEED_COLUMNS}))::text AS value
-               FROM ${this.#claimSql(entries)}`,
-      values: this.#key,
-    });
-    const rows: EntryRow[] = JSON.parse(json) ?? [];
-    return rows.map(feedEntryOf);
+  /** Lock the checkpoint until the end of the transaction, and give the entries behind it. */
+  async claim(select: Select, entries: number): Promise<FeedEntry[]> {
+    const from = { text: this.#claimSql(entries), values: this.#key };
+    return (await select<EntryRow>(FEED_COLUMNS, from)).map(feedEntryOf);
   }
 
   /** The expression that moves the checkpoint. */

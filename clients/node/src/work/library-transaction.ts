@@ -9,7 +9,7 @@
 import { checkTx, driverOf, isPgClient, type Send, unwrap } from "../database/tx.js";
 import { isFromServer, sqlstateOf } from "../errors.js";
 import { abortable, within } from "../timing.js";
-import type { Attempt, Failure, HandlerContext, HandlerTransactions } from "./context.js";
+import type { Attempt, Failure, HandlerContext, HandlerTransactions, Select } from "./context.js";
 import { isHandlersFault, Limits, overrun, SETTINGS_SQL } from "./limits.js";
 import { ENDED_BY_HANDLER } from "./nesting.js";
 import type { TransactionFunction } from "./options.js";
@@ -31,6 +31,14 @@ const CANCEL_MS = 1000;
 function isConnectionLoss(error: unknown): boolean {
   const { code, message } = Object(error);
   return LOST_CODE.test(code) || LOST_MESSAGE.test(message);
+}
+
+/** Rows come as one text, since that is all that the libraries give alike. */
+function selectWith(send: Send): Select {
+  return async (columns, { text, values }) => {
+    const value = `coalesce(json_agg(json_build_array(${columns})), '[]')::text AS value`;
+    return JSON.parse(await send({ text: `SELECT ${value} FROM ${text}`, values }));
+  };
 }
 
 const ignore = () => {};
@@ -123,7 +131,7 @@ class LibraryTransaction {
   async #work(tx: object, send: Send): Promise<void> {
     const { claim, handle, signal } = this.#attempt;
     const limits = await this.#begin(send);
-    if (claim && !(await claim(send))) {
+    if (claim && !(await claim(selectWith(send)))) {
       this.#state = "acknowledged";
       return;
     }

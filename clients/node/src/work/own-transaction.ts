@@ -1,10 +1,10 @@
 /* Handlers' transactions on a pg connection that the worker holds for one claim. */
 import type pg from "pg";
 import { pidOf, socketOf } from "../database/database.js";
-import { inline, type Send } from "../database/tx.js";
+import { inline } from "../database/tx.js";
 import { isFromServer, sqlstateOf } from "../errors.js";
 import { abortable } from "../timing.js";
-import type { Attempt, Failure, HandlerContext, HandlerTransactions } from "./context.js";
+import type { Attempt, Failure, HandlerContext, HandlerTransactions, Select } from "./context.js";
 import { isHandlersFault, Limits, overrun } from "./limits.js";
 import { ENDED_BY_HANDLER } from "./nesting.js";
 import { handleFor, isBusy } from "./tx-handle.js";
@@ -65,10 +65,12 @@ export class OwnTransactions implements HandlerTransactions {
     const sets = changes.map(([name, ms]) => `SET LOCAL ${name} = ${ms}`);
     const beganAt = performance.now();
     await this.#query(["BEGIN", ...sets].join("; "), signal);
-    const send: Send = async ({ text, values }) =>
-      (await this.#query(text, signal, undefined, values))[0][0];
-    if (attempt.claim && !(await attempt.claim(send)))
-      return void (await this.#query("ROLLBACK", signal));
+    const select: Select = (columns, { text, values }) =>
+      this.#query(`SELECT ${columns} FROM ${text}`, signal, undefined, values);
+    if (attempt.claim && !(await attempt.claim(select))) {
+      await this.#query("ROLLBACK", signal);
+      return undefined;
+    }
     let failure: Failure | undefined;
     try {
       failure = (await attempt.handle(handleFor(this.#client))) ?? (await this.#commit(attempt));
@@ -83,8 +85,8 @@ export class OwnTransactions implements HandlerTransactions {
     return failure;
   }
 
-  #query(sql: string, signal: AbortSignal, timeoutMs?: number, values?: unknown[]) {
-    return abortable(this.#context.database.query(this.#client, sql, values, timeoutMs), signal);
+  #query<R>(sql: string, signal: AbortSignal, timeoutMs?: number, values?: unknown[]) {
+    return abortable(this.#context.database.query<R>(this.#client, sql, values, timeoutMs), signal);
   }
 
   /** Acknowledge and commit.  Returns a failure if the handler has made that impossible. */

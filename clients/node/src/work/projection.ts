@@ -216,9 +216,9 @@ export class Projection {
     const calls = new HandlerCalls(timeLimitMs);
     let entries: FeedEntry[] = [];
     const attempt: Attempt = {
-      claim: async (send) => {
+      claim: async (select) => {
         if (this.#stopping.signal.aborted) return false;
-        entries = await consumer.claim(send, this.#batch);
+        entries = await consumer.claim(select, this.#batch);
         // The handler may change the entries, so the seek is made ready now.
         attempt.ack = consumer.seek(entries.at(-1)?.feedSeq ?? 0);
         return entries.length > 0;
