@@ -174,8 +174,11 @@ export class Database {
   async connect(pool: pg.Pool, signal = this.closed): Promise<pg.PoolClient> {
     // A pool that has ended refuses without saying that it is for good, and forgets its queue.
     if (pool.ending) throw new PermanentError(undefined, "the connections are closed");
+    const hasIdle = pool.idleCount > pool.waitingCount;
     const connecting = pool.connect();
     try {
+      // An idle connection comes in the next tick, which is not worth a listener on the signal.
+      if (hasIdle && !signal.aborted) return await connecting;
       return await abortable(connecting, signal);
     } catch (error) {
       connecting.then((client) => client.release()).catch(() => {});

@@ -75,10 +75,12 @@ interface Queue {
 
 export const APPEND = "append to stream";
 
-/** While one call waits for the disk, the other is being filled or run. */
-const CALLS = 2;
-/** Enough to spread the cost of a commit.  More is quicker in two calls, side by side. */
+/** While one call waits for the disk, another is being run, and a third filled or answered. */
+const CALLS = 3;
+/** Enough to spread the cost of a commit.  More is quicker in several calls, side by side. */
 const CALL_ENTRIES = 512;
+/** With fewer streams than this to carry, the last call would add a flush and gain nothing. */
+const FEW_STREAMS = 128;
 /** The bytes of memory that a queued entry takes beside its payload. */
 const OVERHEAD = 512;
 const SWEEP_MS = 100;
@@ -106,8 +108,15 @@ function isCausedByAValue(error: unknown): boolean {
 
 /** An array parameter, or null if it would hold nothing else. */
 function column<T>(items: Item[], pick: (item: Item) => T | undefined): (T | undefined)[] | null {
-  const values = items.map(pick);
-  return values.some((value) => value !== undefined) ? values : null;
+  return items.some((item) => pick(item) !== undefined) ? items.map(pick) : null;
+}
+
+/** The same for text, as a literal.  pg would build it piece by piece, at three times the cost. */
+function textColumn(items: Item[], pick: (item: Item) => string | undefined) {
+  const texts = column(items, pick);
+  if (!texts || texts.includes(undefined)) return texts;
+  const escaped = (text = "") => (/["\\]/.test(text) ? text.replace(/["\\]/g, "\\$&") : text);
+  return `{"${texts.map(escaped).join('","')}"}`;
 }
 
 export class Appender {
@@ -222,12 +231,16 @@ export class Appender {
 
   /** Send at the end of this turn of the event loop, with whatever else the turn brings. */
   #schedule(): void {
-    if (this.#scheduled || this.#ready.size === 0 || this.#calls === CALLS) return;
+    if (this.#scheduled || !this.#mayCall) return;
     this.#scheduled = true;
     setImmediate(() => {
       this.#scheduled = false;
-      while (this.#ready.size > 0 && this.#calls < CALLS) this.#call();
+      while (this.#mayCall) this.#call();
     });
+  }
+
+  get #mayCall(): boolean {
+    return this.#calls < CALLS && this.#ready.size >= (this.#calls < CALLS - 1 ? 1 : FEW_STREAMS);
   }
 
   async #call(): Promise<void> {
@@ -259,8 +272,10 @@ export class Appender {
     const queues: Queue[] = [];
     const items: Item[] = [];
     let room = this.#options.maxQueueBytes / CALLS;
+    // A call that took more than its share of the streams would leave another with none.
+    const share = Math.max(this.#queues.size / CALLS, 2 * FEW_STREAMS);
     for (const queue of this.#ready) {
-      if (room <= 0 || items.length >= CALL_ENTRIES) break;
+      if (room <= 0 || items.length >= CALL_ENTRIES || queues.length >= share) break;
       this.#ready.delete(queue);
       queues.push(queue);
       const end = items.length + (queue.lockedTries > 0 ? 1 : queue.window);
@@ -314,20 +329,22 @@ export class Appender {
     let answers: string;
     for (const item of items) item.unanswered++;
     try {
-      // One value for the whole call is much cheaper to parse than a row for each entry.
-      [[answers]] = await this.#database.query(
+      // One value is much cheaper to parse than a row for each entry, but slower to plan.
+      const columns =
+        items.length === 1 ? "seq, error" : "string_agg(coalesce('!' || error, seq::text), ' ')";
+      const [[answer, error]] = await this.#database.query(
         client,
-        `SELECT string_agg(coalesce('!' || error, seq::text), ' ')
-           FROM ${schema}.stream_append_many($1, $2, $3, $4, $5, $6, false, true)`,
+        `SELECT ${columns} FROM ${schema}.stream_append_many($1, $2, $3, $4, $5, $6, false, true)`,
         [
-          items.map((item) => item.queue.stream),
-          column(items, ({ payload }) => (typeof payload === "string" ? payload : undefined)),
+          textColumn(items, (item) => item.queue.stream),
+          textColumn(items, ({ payload }) => (typeof payload === "string" ? payload : undefined)),
           column(items, ({ payload }) => (typeof payload === "string" ? undefined : payload)),
-          items.map((item) => item.key),
+          textColumn(items, (item) => item.key),
           column(items, (item) => item.expectedSeq),
           column(items, (item) => item.streamId),
         ],
       );
+      answers = error ? `!${error}` : answer;
     } catch (error) {
       if (isPermanent(error)) for (const item of items) item.unanswered--;
       throw error;
