@@ -56,12 +56,19 @@ check_origin(Request *request, Access access)
 static bool
 is_known(const KnownToken *known, Slice text)
 {
-	unsigned char difference = 0;
+	uint64_t difference = 0;
+	size_t at = 0;
 
 	if (known->token == NULL || known->text.length != text.length)
 		return false;
-	for (size_t i = 0; i < text.length; i++)
-		difference |= known->text.data[i] ^ text.data[i];
+	for (uint64_t one, other; at + sizeof(one) <= text.length; at += sizeof(one))
+	{
+		memcpy(&one, known->text.data + at, sizeof(one));
+		memcpy(&other, text.data + at, sizeof(other));
+		difference |= one ^ other;
+	}
+	for (; at < text.length; at++)
+		difference |= (unsigned char) (known->text.data[at] ^ text.data[at]);
 	return difference == 0;
 }
 

@@ -91,6 +91,39 @@ static Statement heads = {
 	.fail = request_job_failed,
 };
 
+static void
+bind_history_ends(Job **jobs, int count, Parameters *parameters)
+{
+	Array *prefixes = parameters_add_array(parameters, SQL_TEXT);
+	Array *ends = parameters_add_array(parameters, SQL_BIGINT);
+
+	for (int i = 0; i < count; i++)
+	{
+		const Request *request = container_of(jobs[i], Request, job);
+
+		array_add_text(prefixes, request->name);
+		array_add_bigint(ends, true, ((const FeedEvents *) request->state)->start.until);
+	}
+}
+
+static void
+start_reading(Job *job, const PGresult *result)
+{
+	Live *live = container_of(job, Request, job)->state;
+
+	reader_follow(&live->reader, READ_NOW);
+}
+
+/* This raises an error for a head that the feed never had, which its reader would wait to reach for ever. */
+static Statement history_ends = {
+	.sql = "SELECT count(*) FROM unnest($1, $2) AS cursors (prefix, head), @extschema@.stream_read_feed(prefix, head, 1, true)",
+	.lane = &lookup_lane,
+	.max_jobs = 64,
+	.bind = bind_history_ends,
+	.answer = start_reading,
+	.fail = request_job_failed,
+};
+
 /* Returns what is wrong with the query or the Last-Event-ID, or NULL. */
 static const char *
 parse_events(const Request *request, FeedEvents *events)
@@ -123,6 +156,8 @@ run_events(Request *request)
 	events->live.reader.position = events->start;
 	if (events->from_now || (events->start.after == 0 && events->start.until == 0))
 		job_submit(&request->job, &heads);
+	else if (events->start.until != 0)
+		job_submit(&request->job, &history_ends);
 	else
 		reader_follow(&events->live.reader, READ_NOW);
 }

@@ -24,7 +24,7 @@ static const struct
 	{"database_connections", "gauge", &counters.database_connections, "Open connections to the database."},
 	{"database_reads_total", "counter", &counters.database_reads, "Statements that read entries."},
 	{"database_writes_total", "counter", &counters.database_writes, "Statements that created, appended to or closed streams."},
-	{"listening", "gauge", &counters.listening, "1 if news comes by LISTEN, and 0 if by waiting in SQL."},
+	{"listening", "gauge", &counters.listening, "1 if news comes by LISTEN; 0 if by waiting in SQL, or nobody waits."},
 };
 
 static void

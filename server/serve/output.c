@@ -133,8 +133,12 @@ output_send(Output *output, Slice before, Chunk *chunk, Slice after)
 		{(void *) after.data, after.length},
 	};
 	struct msghdr message = {.msg_iov = parts, .msg_iovlen = lengthof(parts)};
-	ssize_t sent = output_is_backed_up(output) ? 0 : sendmsg(output->socket, &message, MSG_NOSIGNAL);
+	ssize_t sent = 0;
 
+	if (!output_is_backed_up(output) && parts[1].iov_len + after.length == 0)
+		sent = send(output->socket, before.data, before.length, MSG_NOSIGNAL);
+	else if (!output_is_backed_up(output))
+		sent = sendmsg(output->socket, &message, MSG_NOSIGNAL);
 	if (sent < 0 && errno != EAGAIN && errno != EINTR)
 		output_break(output);
 	if (output->broken)

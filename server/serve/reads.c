@@ -89,7 +89,7 @@ answer_with_body(Request *request, Page *page)
 			 (long long) offset_of(read).after, body->bytes.length, page->closed ? ":c" : (page->up_to_date ? "" : ":more"));
 	begin_response(request, !read->from_now && known != NULL && (strstr(known, tag) != NULL || strcmp(known, "*") == 0) ? 304 : 200, page);
 	if (!read->from_now)
-		response_header("ETag", tag);
+		response_tag(tag);
 	response_send(request, request->stream.content_type, body);
 }
 

@@ -35,6 +35,7 @@ static const struct
 /* The head of the response that is being built. */
 static Buffer head;
 static int head_status;
+static bool head_has_tag;
 
 static const char *
 reason_of(int status)
@@ -111,10 +112,18 @@ response_offset(Position position)
 }
 
 void
+response_tag(const char *tag)
+{
+	response_header("ETag", tag);
+	head_has_tag = true;
+}
+
+void
 response_begin(Request *request, int status)
 {
 	head.length = 0;
 	head_status = status;
+	head_has_tag = false;
 	buffer_add_text(&head, "HTTP/1.1 ");
 	buffer_add_number(&head, status);
 	buffer_add_text(&head, " ");
@@ -149,23 +158,14 @@ end_head(Request *request)
 	buffer_add_text(&head, "\r\n");
 }
 
-/* Only a reply with an ETag may be kept, by that client alone, which must ask again before each use. */
-static void
-add_cache_control(void)
-{
-	if (memmem(head.data, head.length, "\r\nETag:", strlen("\r\nETag:")) != NULL)
-		response_header("Cache-Control", "private, no-cache");
-	else
-		response_header("Cache-Control", "no-store");
-}
-
 /* End the response and the request.  The type and the body may be NULL. */
 void
 response_send(Request *request, const char *content_type, Chunk *body)
 {
 	bool has_body = head_status != 204 && head_status != 304 && request->method != HTTP_HEAD;
 
-	add_cache_control();
+	/* Only a reply with an ETag may be kept, by that client alone, which must ask again before each use. */
+	response_header("Cache-Control", head_has_tag ? "private, no-cache" : "no-store");
 	if (content_type != NULL)
 		add_content_type(content_type);
 	if (has_body)

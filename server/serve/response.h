@@ -14,6 +14,7 @@ extern void response_begin(Request *request, int status);
 extern void response_header(const char *name, const char *value);
 extern void response_number(const char *name, int64_t value);
 extern void response_offset(Position position);
+extern void response_tag(const char *tag);
 
 extern void response_send(Request *request, const char *content_type, Chunk *body);
 extern void response_explain(Request *request, const char *format, ...) attribute_printf(2, 3);

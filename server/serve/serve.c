@@ -2,7 +2,7 @@
  * serve.c
  *		"pg_streams serve": its options, its start and its end.
  *
- * README.md in this folder follows a request through the other files.
+ * ../README.md follows a request through the other files.
  */
 #include <ctype.h>
 #include <signal.h>

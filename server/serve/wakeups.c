@@ -4,7 +4,8 @@
  *
  * Where it can, the server listens on the shared channel, which costs nothing
  * per stream.  It cannot through a pooler, on a copy or without the grant,
- * and then it calls stream_wait and stream_wait_feed.
+ * and then it calls stream_wait and stream_wait_feed.  A server without readers
+ * does neither, since each notification costs every listener's backend some work.
  *
  * A running wait cannot take in another stream, and starting one costs a look at
  * each.  So watches that have just become idle share short waits, and those that
@@ -76,6 +77,7 @@ static Lane listen_lane;
 static Job listen_job = {.patient = true};
 static Statement probe;
 static Statement listen_statement;
+static bool had_watches; /* since the last probe */
 static char *listen_sql; /* the last that was tried on this connection */
 
 static int
@@ -203,6 +205,9 @@ watch_set_idle(Watch *watch, bool idle)
 		return;
 	watch->idle_since = monotonic_ms();
 	start_wait(watch->tier, 0);
+	had_watches = true;
+	if (listen_job.state == JOB_IDLE)
+		job_submit(&listen_job, &probe);
 }
 
 /* A watch changes its tier only here, as the wait that has it begins, so that it is never in neither. */
@@ -295,7 +300,8 @@ on_listen_lane_lost(void)
 	for (Watch *watch; (watch = TAILQ_FIRST(&tiers[LONG_STREAMS].watches)) != NULL;)
 		watch_set_idle(watch, true);
 	set_listening(false, false);
-	job_submit(&listen_job, &probe);
+	if (topics != NULL && listen_job.state == JOB_IDLE)
+		job_submit(&listen_job, &probe);
 }
 
 static void
@@ -307,6 +313,13 @@ answer_probe(Job *job, const PGresult *result)
 	bool possible = *channel != '\0' && listen_lane.link.direct && !field_boolean(result, 0, 1);
 
 	free(quoted);
+	if (topics == NULL && !had_watches && listen_lane.link.state == LINK_IDLE)
+	{
+		free(sql);
+		link_close(&listen_lane.link);
+		return;
+	}
+	had_watches = false;
 	if (possible && (listen_sql == NULL || strcmp(sql, listen_sql) != 0))
 	{
 		free(listen_sql);
@@ -383,5 +396,4 @@ wakeups_start(void)
 
 	listen_lane.link.notified = on_notification;
 	listen_lane.link.lost = on_listen_lane_lost;
-	job_submit(&listen_job, &probe);
 }

@@ -14,13 +14,13 @@ async function newFeed() {
 test("readers of a prefix at different positions share their reads", async () => {
   const server = await gateway(database.config);
   const feed = await newFeed();
-  await eventually(() => server.metric("listening"));
   const readers = [];
   for (const _ of range(20)) {
     await database.append(`${feed}8/a`, "not ours");
     readers.push(await server.follow(`/v1/events?prefix=${feed}7/&after=now`));
   }
   await eventually(() => readers.every(({ events }) => events.length === 1));
+  await eventually(() => server.metric("listening"));
   assert.equal(new Set(readers.map(({ events }) => events[0].id)).size, 20);
 
   const before = await server.metric("database_reads_total");
@@ -37,6 +37,9 @@ test("a reader from the start gets what is kept, and then is told of what is not
   await database.append(`${feed}a`, "trimmed", ...entries);
   await database.append(`${feed}b`, "trimmed last");
   await database.rows("SELECT stream_trim($1 || 'a', 2), stream_trim($1 || 'b', 2)", feed);
+  const forged = await server.follow(`/v1/events?prefix=${feed}&last_event_id=0:${2 ** 53 - 1}`);
+  await forged.ended;
+  assert.ok(forged.status === 204 || forged.of("gone").length === 1);
   const readers = await Promise.all(range(3).map(() => server.follow(`/v1/events?prefix=${feed}`)));
   await eventually(() => readers.every((reader) => texts(reader).length === 700));
   await database.rows("SELECT stream_append($1, 'x'), stream_trim($1, 3)", `${feed}b`);

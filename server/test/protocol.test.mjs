@@ -236,9 +236,9 @@ test("readers of one stream share each read", async () => {
   const server = await gateway(database.config);
   const stream = unique();
   await server.put(stream);
-  await eventually(() => server.metric("listening"));
   const paths = [`/v1/stream/${stream}?offset=-1&live=sse`, `/v1/events?stream=${stream}`];
   const readers = await Promise.all(range(60).map((n) => server.follow(paths[n % 2])));
+  await eventually(() => server.metric("listening"));
   await database.append(stream, " first\n line");
   await eventually(() => readers.every(({ events }) => events.at(-1)?.data && events.length > 1));
 

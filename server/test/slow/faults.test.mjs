@@ -295,11 +295,20 @@ slowTest("on a logical copy, which sends no notifications, readers are woken", a
 slowTest("a reader that listens learns of a revoked grant, which nothing announces", async () => {
   const config = await database.role("", "read");
   const server = await gateway(config);
-  await eventually(() => server.metric("listening"));
   const reader = await server.follow("/v1/events?stream=never");
-  await eventually(() => reader.events.length > 0);
+  await eventually(() => server.metric("listening"));
+  await sleep(200);
   await database.rows("SELECT stream_revoke($1, 'read', '')", config.user);
   await eventually(() => reader.of("gone").length > 0);
+
+  // Without readers it stops listening, and begins again for the next.
+  await database.rows("SELECT stream_grant($1, 'read', '')", config.user);
+  await sleep(5000);
+  await eventually(async () => (await server.metric("listening")) === 0);
+  const next = await server.follow("/v1/events?stream=never");
+  await eventually(() => server.metric("listening"));
+  await database.append("never", "after all");
+  await eventually(() => next.of("message").length > 0);
 });
 
 slowTest("a server that has come to a standby finds its primary again", async () => {
