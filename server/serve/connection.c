@@ -82,9 +82,11 @@ typedef struct Connection
 
 	KnownToken known_token;
 	Request request;
-	LIST_ENTRY(Connection) entry;
+	LIST_ENTRY(Connection)
+	entry;
 	bool is_arriving;
-	TAILQ_ENTRY(Connection) arrival;
+	TAILQ_ENTRY(Connection)
+	arrival;
 } Connection;
 
 static const char *const header_names[NUM_HEADERS] = {

@@ -136,7 +136,7 @@ cursor_begin_read(Job *job)
 
 	if (cursor->woken)
 		TAILQ_FOREACH(reader, &cursor->readers, entry)
-			reader->skips_read = false;
+	reader->skips_read = false;
 	cursor->woken = false;
 	return cursor;
 }

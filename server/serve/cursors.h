@@ -25,7 +25,8 @@ struct Reader
 	/* Private. */
 	Cursor *cursor;
 	bool skips_read; /* the cursor's read in progress is too old for it */
-	TAILQ_ENTRY(Reader) entry;
+	TAILQ_ENTRY(Reader)
+	entry;
 };
 
 typedef enum Freshness

@@ -15,7 +15,7 @@ typedef struct FeedEvents
 	Live live;
 	bool from_now;
 	bool has_started;
-	Position start;		   /* what the first "start" event says */
+	Position start;			/* what the first "start" event says */
 	int64_t refreshed_from; /* the position that the request's job is moving up */
 } FeedEvents;
 

@@ -135,14 +135,14 @@ on_unreachable(Link *link)
 	int count = 0;
 
 	TAILQ_FOREACH(statement, &lane->waiting, turn)
-		TAILQ_FOREACH(job, &statement->queue, entry)
-			count++;
+	TAILQ_FOREACH(job, &statement->queue, entry)
+	count++;
 	jobs = xmalloc(count * sizeof(Job *));
 	count = 0;
 	TAILQ_FOREACH(statement, &lane->waiting, turn)
-		TAILQ_FOREACH(job, &statement->queue, entry)
-			if (!job->patient)
-				jobs[count++] = job;
+	TAILQ_FOREACH(job, &statement->queue, entry)
+	if (!job->patient)
+		jobs[count++] = job;
 
 	for (int i = 0; i < count; i++)
 	{

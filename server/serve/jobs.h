@@ -18,7 +18,8 @@ typedef struct Lane
 	Link link;
 
 	/* Private. */
-	TAILQ_HEAD(, Statement) waiting;
+	TAILQ_HEAD(, Statement)
+	waiting;
 	struct event *dispatch;
 	Statement *running;
 	Job **batch;
@@ -60,8 +61,10 @@ struct Statement
 	void (*fail)(Job *job, const Failure *failure);
 
 	/* Private. */
-	TAILQ_HEAD(JobQueue, Job) queue;
-	TAILQ_ENTRY(Statement) turn;
+	TAILQ_HEAD(JobQueue, Job)
+	queue;
+	TAILQ_ENTRY(Statement)
+	turn;
 	bool is_waiting;
 };
 
@@ -86,7 +89,8 @@ struct Job
 	/* Private. */
 	int max_batch;
 	Job **place;
-	TAILQ_ENTRY(Job) entry;
+	TAILQ_ENTRY(Job)
+	entry;
 	struct event *timer;
 };
 

@@ -39,7 +39,7 @@ struct Link
 	void (*lost)(void);
 
 	LinkState state;
-	bool direct;		   /* no pooler is in between, so the session is ours */
+	bool direct; /* no pooler is in between, so the session is ours */
 	int64_t connected_at;
 	Parameters parameters; /* of the next statement */
 

@@ -50,7 +50,8 @@ typedef struct Remembered
 	const char *content_type;
 	int64_t id;
 	int64_t valid_until;
-	TAILQ_ENTRY(Remembered) entry;
+	TAILQ_ENTRY(Remembered)
+	entry;
 	char texts[];
 } Remembered;
 

@@ -20,7 +20,8 @@ struct Output
 	/* Private. */
 	struct evbuffer *queue; /* NULL while nothing is queued */
 	struct event *writable;
-	TAILQ_ENTRY(Output) stalled;
+	TAILQ_ENTRY(Output)
+	stalled;
 };
 
 extern void output_send(Output *output, Slice before, Chunk *chunk, Slice after);

@@ -42,7 +42,7 @@ typedef struct StreamState
 	int64_t head; /* the last payload that a read reaches */
 	bool closed;
 	int64_t sliding_ttl_us; /* 0 unless it was set over HTTP */
-	bool read_only; /* the database is, as on a standby */
+	bool read_only;			/* the database is, as on a standby */
 	bool has_deadline;
 	int64_t deadline_us;   /* since 1970 */
 	int64_t expires_in_ms; /* or NEVER */

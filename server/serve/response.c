@@ -10,8 +10,8 @@
 #include <stdarg.h>
 #include <time.h>
 
-#define EXPOSED_HEADERS                                                                                        \
-	"Stream-Next-Offset, Stream-Up-To-Date, Stream-Cursor, Stream-Closed, Stream-TTL, Stream-Expires-At, "     \
+#define EXPOSED_HEADERS                                                                                      \
+	"Stream-Next-Offset, Stream-Up-To-Date, Stream-Cursor, Stream-Closed, Stream-TTL, Stream-Expires-At, "   \
 	"Stream-SSE-Data-Encoding, Producer-Epoch, Producer-Seq, Producer-Expected-Seq, Producer-Received-Seq, " \
 	"ETag, Location, Retry-After"
 
@@ -176,7 +176,7 @@ response_send(Request *request, const char *content_type, Chunk *body)
 }
 
 static void attribute_printf(2, 0)
-explain(Request *request, const char *format, va_list arguments)
+	explain(Request *request, const char *format, va_list arguments)
 {
 	char message[1024];
 	Buffer text = {0};

@@ -19,8 +19,8 @@
 #define RESERVED_PART "__ds"
 
 #define STREAM_METHODS "GET, HEAD, POST, PUT, DELETE, OPTIONS"
-#define REQUEST_HEADERS                                                                          \
-	"Authorization, Content-Type, Cache-Control, If-None-Match, Last-Event-ID, Stream-Seq, "     \
+#define REQUEST_HEADERS                                                                      \
+	"Authorization, Content-Type, Cache-Control, If-None-Match, Last-Event-ID, Stream-Seq, " \
 	"Stream-Closed, Stream-TTL, Stream-Expires-At, Producer-Id, Producer-Epoch, Producer-Seq"
 
 static const struct

@@ -91,7 +91,7 @@ bind_reads(Job **jobs, int count, Parameters *parameters)
 	counters.database_reads++;
 }
 
-#define READ_SQL                                                          \
+#define READ_SQL                                                           \
 	"SELECT element, seq, data, bytes, end_status, stream_id, error, owed" \
 	" FROM @extschema@.stream_read_bounded($1, $2, $4, $5, false, $3)"
 

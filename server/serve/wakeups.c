@@ -37,14 +37,16 @@ struct Topic
 {
 	bool is_prefix;
 	Slice name;
-	LIST_HEAD(, Watch) watches;
+	LIST_HEAD(, Watch)
+	watches;
 	char text[];
 };
 
 /* Idle watches that share a wait, the oldest first. */
 typedef struct Tier
 {
-	TAILQ_HEAD(, Watch) watches;
+	TAILQ_HEAD(, Watch)
+	watches;
 	int count;
 	struct Tier *longer; /* where a watch goes after LONG_IDLE_MS, or NULL */
 	struct Tier *shorter;
@@ -136,7 +138,7 @@ wake_topic(const Topic *topic)
 
 	if (topic != NULL)
 		LIST_FOREACH(watch, &topic->watches, of_topic)
-			watch->wake(watch);
+	watch->wake(watch);
 }
 
 static void

@@ -21,9 +21,11 @@ struct Watch
 
 	/* Private. */
 	Topic *topic;
-	LIST_ENTRY(Watch) of_topic;
+	LIST_ENTRY(Watch)
+	of_topic;
 	struct Tier *tier; /* NULL unless it is idle */
-	TAILQ_ENTRY(Watch) of_tier;
+	TAILQ_ENTRY(Watch)
+	of_tier;
 	int64_t idle_since;
 };
 

@@ -375,7 +375,7 @@ on_write_deadline(Request *request)
 		response_refuse(request, 503, "The database, or an open transaction in it, kept the write waiting. Nothing was stored.");
 }
 
-#define WRITE_SQL                                                             \
+#define WRITE_SQL                                                               \
 	"SELECT stream_id, seq, repeated, closed, epoch, producer_seq, error FROM " \
 	"@extschema@.stream_write($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)"
 

@@ -42,8 +42,26 @@ test("JSON is stored as it was written, all of an array or none", async () => {
   const body = `\ufeff [ ${elements.join(" ,\r\n")} ]\n`;
   assert.equal((await server.post(stream, body, JSON_TYPE)).status, 204);
 
-  const invalid = ["[1,]", "[,1]", "[1 2]", "[1", "[1]]", "1 2", "[1,\f2]", '"\\ux123"', " ", "1\0"];
-  for (const text of [...invalid, "[true\0]", "[1e400,01]", Buffer.from('"\xc0\x80"', "latin1"), `+${"9".repeat(400)}`, Buffer.from('"\xff"', "latin1")]) {
+  const invalid = [
+    "[1,]",
+    "[,1]",
+    "[1 2]",
+    "[1",
+    "[1]]",
+    "1 2",
+    "[1,\f2]",
+    '"\\ux123"',
+    " ",
+    "1\0",
+  ];
+  for (const text of [
+    ...invalid,
+    "[true\0]",
+    "[1e400,01]",
+    Buffer.from('"\xc0\x80"', "latin1"),
+    `+${"9".repeat(400)}`,
+    Buffer.from('"\xff"', "latin1"),
+  ]) {
     assert.equal((await server.post(stream, text, JSON_TYPE)).status, 400, text);
   }
   assert.deepEqual(await database.stored(stream), elements);
@@ -156,7 +174,8 @@ test("queued writes share a commit, and one's error is no other's", async () => 
     return (await replies).map(({ status }) => status);
   }
   assert.deepEqual(await queued(Array(40).fill("x")), Array(40).fill(204));
-  const commits = "SELECT count(DISTINCT xmin::text)::int AS n FROM stream_entries WHERE data = 'x'";
+  const commits =
+    "SELECT count(DISTINCT xmin::text)::int AS n FROM stream_entries WHERE data = 'x'";
   assert.ok((await session.query(commits)).rows[0].n <= 10);
 
   const bodies = range(60).map((n) => (n === 30 ? "poison" : "y"));
@@ -245,7 +264,9 @@ test("readers of one stream share each read", async () => {
   const before = await server.metric("database_reads_total");
   for (const n of range(5)) {
     await database.append(stream, `entry ${n}`);
-    await eventually(() => readers.every(({ events }) => JSON.stringify(events).includes(`y ${n}`)));
+    await eventually(() =>
+      readers.every(({ events }) => JSON.stringify(events).includes(`y ${n}`)),
+    );
   }
   assert.equal((await server.metric("database_reads_total")) - before, 5);
   assert.equal(readers[0].of("data")[0], " first\n line");

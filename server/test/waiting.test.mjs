@@ -63,7 +63,9 @@ test("on a standby, which serves reads only, and waits for what it has yet to re
   assert.equal((await server.post(sliding, "b")).status, 405);
 
   await standby.rows("SELECT pg_wal_replay_pause()");
-  await eventually(async () => (await standby.value("SELECT pg_get_wal_replay_pause_state()")) === "paused");
+  await eventually(
+    async () => (await standby.value("SELECT pg_get_wal_replay_pause_state()")) === "paused",
+  );
   const ahead = (await primary.post(sliding, "b")).offset;
   const behind = await server.get(`${sliding}?offset=${ahead}`);
   assert.deepEqual([behind.status, behind.offset], [200, ahead]);

@@ -93,8 +93,14 @@ async function traffic(servers) {
   const producers = Promise.all(range(PRODUCERS).map(produce));
   const readers = Promise.all([
     poll(),
-    listen(`stream=${stream}`, ({ event, data }) => event === "end" || (event === "message" && JSON.parse(data))),
-    listen(`prefix=${stream.slice(0, -1)}`, ({ data }) => "end" in JSON.parse(data) || JSON.parse(data).data),
+    listen(
+      `stream=${stream}`,
+      ({ event, data }) => event === "end" || (event === "message" && JSON.parse(data)),
+    ),
+    listen(
+      `prefix=${stream.slice(0, -1)}`,
+      ({ data }) => "end" in JSON.parse(data) || JSON.parse(data).data,
+    ),
   ]);
   const failure = Promise.all([producers, readers]);
   failure.catch(() => {});
@@ -113,7 +119,10 @@ async function traffic(servers) {
       const stored = (await primary.stored(stream)).slice(0, -1).map(JSON.parse);
       counts.forEach((count, id) => {
         const own = stored.filter((entry) => entry.startsWith(`${id} `));
-        assert.deepEqual(own, range(count).map((n) => `${id} ${n}`));
+        assert.deepEqual(
+          own,
+          range(count).map((n) => `${id} ${n}`),
+        );
       });
       for (const seen of await readers) assert.deepEqual(seen, stored);
       assert.ok(state.repeats > 0);
@@ -247,7 +256,9 @@ slowTest("the protocol's own client creates, appends and follows through restart
     writer.append(JSON.stringify({ n }));
     if (n % 200 === 100) {
       await Promise.all(restarts);
-      restarts.push(replace(server, n === 300 ? "SIGTERM" : "SIGKILL").then((next) => (server = next)));
+      restarts.push(
+        replace(server, n === 300 ? "SIGTERM" : "SIGKILL").then((next) => (server = next)),
+      );
     }
     await sleep(2);
   }
@@ -274,7 +285,10 @@ slowTest("on a logical copy, which sends no notifications, readers are woken", a
   await database.rows("ALTER SYSTEM SET wal_level = logical");
   await database.crash();
   await database.start();
-  const [source, copy] = [await database.database("CREATE EXTENSION streams"), await database.database("CREATE EXTENSION streams")];
+  const [source, copy] = [
+    await database.database("CREATE EXTENSION streams"),
+    await database.database("CREATE EXTENSION streams"),
+  ];
   const [publisher, subscriber] = [await database.session(source), await database.session(copy)];
   await publisher.query("CREATE PUBLICATION p FOR TABLE stream_catalog, stream_entries");
   await publisher.query("SELECT pg_create_logical_replication_slot('s', 'pgoutput')");
@@ -328,8 +342,12 @@ slowTest("slow senders neither keep the buffer from others nor outlast their tok
   function unfinished(size, token) {
     const socket = connect(server.port, "127.0.0.1").on("error", () => {});
     defer(() => socket.destroy());
-    socket.write(`POST /v1/stream/${stream} HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer ${token}\r\n`);
-    socket.write(`Content-Type: text/plain\r\nContent-Length: ${size}\r\n\r\n${"x".repeat(size - 1)}`);
+    socket.write(
+      `POST /v1/stream/${stream} HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer ${token}\r\n`,
+    );
+    socket.write(
+      `Content-Type: text/plain\r\nContent-Length: ${size}\r\n\r\n${"x".repeat(size - 1)}`,
+    );
     return Object.assign(socket, { answer: once(socket, "data").then(String) });
   }
   const expiring = unfinished(1, mint(undefined, 1.5));
