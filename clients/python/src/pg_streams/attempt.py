@@ -80,7 +80,8 @@ class Attempt:
         self._loop = asyncio.get_running_loop()
         self._signal = runner.new_signal()
         self._ends_at = math.inf
-        self._outcome: asyncio.Future[BaseException | None] = self._loop.create_future()
+        self._ended = asyncio.Event()
+        self._outcome: BaseException | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._inquiry: asyncio.Task[None] | None = None
 
@@ -88,13 +89,14 @@ class Attempt:
         """Return what went wrong.  In a transaction, also acknowledge."""
         self.task = self._loop.create_task(self._run(work))
         try:
-            return await asyncio.shield(self._outcome)
+            await self._ended.wait()
         except asyncio.CancelledError:
             self.abort(Interrupted("the worker was cancelled"))
             raise
+        return self._outcome
 
     def abort(self, reason: Exception) -> None:
-        if not self._outcome.done():
+        if not self._ended.is_set():
             self.aborted = True
             self._signal.set()
             if self._transaction:
@@ -105,8 +107,9 @@ class Attempt:
     def _finish(self, outcome: BaseException | None) -> None:
         if self._timer:
             self._timer.cancel()
-        if not self._outcome.done():
-            self._outcome.set_result(outcome)
+        if not self._ended.is_set():
+            self._outcome = outcome
+            self._ended.set()
 
     async def _run(self, work: Work | ClaimWork) -> None:
         try:
@@ -195,7 +198,7 @@ class Attempt:
         """The time limit also covers a slow commit."""
         if (left := self._ends_at - self._loop.time()) <= 0:
             self._abort_as_too_slow()
-        elif not self._outcome.done():
+        elif not self._ended.is_set():
             self._set_timer(min(left, self._timeout), self._on_timer)
 
     async def _inquire(self, transaction: HandlerTransaction) -> None:

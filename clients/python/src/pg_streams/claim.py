@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from itertools import repeat
 from typing import Any
 
 from .attempt import Attempt, BadTransaction, Interrupted, Resources, Work
@@ -42,7 +43,7 @@ class Claim:
         asked_at: float,
         halt_all: Callable[[], None],
     ) -> None:
-        self.entries = list(map(ClaimedEntry._make, rows))
+        self.entries = list(map(tuple.__new__, repeat(ClaimedEntry), rows))
         self.suspect = self.entries[0].suspect  # then it is the only one
         self.abandoned: Attempt | None = None
         self.interruption: Interrupted | None = None
@@ -53,14 +54,18 @@ class Claim:
         self._job = resources.job
         self._schema = schema
         self._halt_all = halt_all  # halts each claim that the worker has in hand
-        self._clock = asyncio.get_running_loop().time
+        loop = asyncio.get_running_loop()
+        self._clock = loop.time
         self._lease_ends_at = asked_at + self._job.lease
         self._left = len(rows)  # entries that the server still has in the claim
         self._put_off = 0.0
         self._attempt: Attempt | None = None
         self._halted = False
         self._needs_release = True
-        self._lease_keeper = asyncio.create_task(self._keep_lease())
+        # Most claims end before their first extension, and need no task for it.
+        self._lease_keeper: asyncio.TimerHandle | asyncio.Task[None] = loop.call_at(
+            asked_at + self._job.lease / 3, self._start_extending
+        )
 
     def halt(self) -> None:
         """Start no further entry."""
@@ -89,6 +94,9 @@ class Claim:
 
     def stop_extending(self) -> None:
         self._lease_keeper.cancel()
+
+    def _start_extending(self) -> None:
+        self._lease_keeper = asyncio.create_task(self._keep_lease())
 
     def _may_start(self) -> bool:
         return not self._halted and self._clock() < self._lease_ends_at

@@ -60,7 +60,9 @@ class GroupWorker(AsyncWorker):
                 if claim.abandoned:
                     self._abandon(runner, claim.abandoned)
                     runner, claim.abandoned = self._runner_class(), None
-                await runner.give_back(self._pool)
+                # A connection of the worker's own stays for the slot's next claim.
+                if not self._owns_pool or claim.interruption or not runner.is_idle():
+                    await runner.give_back(self._pool)
                 if isinstance(claim.interruption, BadTransaction):
                     self._halt(claim.interruption.__cause__)
                 interruptions = interruptions + 1 if claim.interruption else 0
@@ -141,12 +143,11 @@ class GroupWorker(AsyncWorker):
             self._changed.set()
 
     async def _run_claim(self, claim: Claim, runner: Runner) -> None:
-        streams = {entry.stream for entry in claim.entries}
-        singly = not self._singly.isdisjoint(streams)
-        self._singly -= streams
-        await claim.run(runner, singly)
+        singly = self._singly and self._singly & {e.stream for e in claim.entries}
+        self._singly = self._singly - singly
+        await claim.run(runner, bool(singly))
         if claim.batch_unresolved:
-            self._singly |= streams
+            self._singly |= {entry.stream for entry in claim.entries}
         await claim.release()
 
     async def _run_alone(self, claim: Claim, runner: Runner) -> None:

@@ -28,6 +28,8 @@ UNBOUNDED = 10_000
 # The seconds for which a thread waits for a pool, and so cannot be stopped.
 BORROW_TIMEOUT = 1
 
+IDLE = psycopg.pq.TransactionStatus.IDLE
+
 CONTEXT_MANAGER = "what transaction returns"
 
 
@@ -71,6 +73,10 @@ class Runner:
         conn, self.conn = self.conn, None
         if conn:
             await pool.putconn(conn)
+
+    def is_idle(self) -> bool:
+        """Whether it has a connection that is open, and in no transaction."""
+        return bool(self.conn) and self.conn.pgconn.transaction_status == IDLE
 
     def recover(self) -> None:
         """Clean up after a handler that has failed."""
@@ -146,7 +152,7 @@ class ThreadRunner(Runner):
     async def borrow(self, pool: Any) -> None:
         def take() -> bool:
             with suppress(PoolTimeout):
-                self.conn = pool.getconn(BORROW_TIMEOUT)
+                self.conn = self.conn or pool.getconn(BORROW_TIMEOUT)
             return self.conn is not None
 
         while not await self.call(take):
