@@ -42,7 +42,7 @@ void
 scan_cache_clear(ScanCache *cache)
 {
 	for (IndexId index = 0; index < NUM_INDEXES; index++)
-		for (Visibility visibility = 0; visibility < NUM_VISIBILITIES; visibility++)
+		for (Visibility visibility = 0; cache->used[index] && visibility < NUM_VISIBILITIES; visibility++)
 		{
 			close_scan(&cache->scans[index][visibility]);
 			close_scan(&cache->ahead[index][visibility]);
@@ -138,6 +138,7 @@ scan_cache_read_ahead(ScanCache *cache, IndexId index, Visibility visibility, in
 	scan_cache_end_read_ahead(cache, index, visibility);
 	scan->ahead = read_ahead_begin(&scan->rows, index, snapshot, group_id, first_id, last_id);
 	cache->ahead[index][visibility] = scan;
+	cache->used[index] = true;
 	MemoryContextSwitchTo(caller);
 }
 
@@ -171,6 +172,7 @@ scan_cache_seek(ScanCache *cache, IndexId index, Visibility visibility, int nkey
 
 		rows_begin(&scan->rows, index, snapshot, nkeys, keys);
 		*place = scan;
+		cache->used[index] = true;
 	}
 	MemoryContextSwitchTo(caller);
 	return *place;

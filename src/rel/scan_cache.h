@@ -42,6 +42,7 @@ typedef struct ScanCache
 	MemoryContext context;
 	CachedScan *scans[NUM_INDEXES][NUM_VISIBILITIES];
 	CachedScan *ahead[NUM_INDEXES][NUM_VISIBILITIES];
+	bool used[NUM_INDEXES]; /* the index has had a scan of either kind */
 	RowWriter *writers[NUM_TABLES];
 	Relation held[NUM_TABLES]; /* by scan_cache_has_index() */
 } ScanCache;
