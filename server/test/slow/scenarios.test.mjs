@@ -1,0 +1,2 @@
+/* Those of ../scenarios.test.mjs that wait for a keep-alive. */
+import "../scenarios.test.mjs";
