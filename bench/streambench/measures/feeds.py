@@ -26,7 +26,8 @@ def reading_a_part(trial: Trial) -> Metrics:
                 session, seconds, "SELECT count(*) n FROM stream_read_feed('stream:mine/')",
                 f"result.n = {PART_ENTRIES}"),
             "feed_head_us": time_query(
-                session, seconds, "SELECT stream_feed_head('stream:mine/') n", f"result.n = {head}"),
+                session, seconds, "SELECT stream_feed_head('stream:mine/') n",
+                f"result.n = {head}"),
         }
 
 
@@ -89,7 +90,8 @@ def steady_sizes(trial: Trial) -> Metrics:
     total = round(trial.load.rate * trial.window.seconds / 10) * 10
     name = f"'{trial.contender.prefix}' || n || '{trial.contender.suffix}'"
     peaks: list[Metrics] = [{}, {}, {}]
-    with frequent_autovacuum(trial), ThreadPoolExecutor() as pool, connect(trial.database) as session:
+    with (frequent_autovacuum(trial), ThreadPoolExecutor() as pool,
+          connect(trial.database) as session):
         started = time.monotonic()
         writer = pool.submit(trial.database.run, f"""
             DO $$ DECLARE

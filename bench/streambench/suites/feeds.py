@@ -34,8 +34,9 @@ _EXPIRING = replace(_FED, setup_sql=f"""
            stream_create_feed('{c.STREAMS.prefix}', keep => '2 s');""")
 
 # A reader of a feed also needs each entry's stream.
-_READ_FEED = replace(_FED, name="stream_read_feed, 512 streams", setup_sql="",
-                     append_sql="SELECT feed_seq, stream, data FROM stream_read_feed('stream:', $1)")
+_READ_FEED = replace(
+    _FED, name="stream_read_feed, 512 streams", setup_sql="",
+    append_sql="SELECT feed_seq, stream, data FROM stream_read_feed('stream:', $1)")
 _READ = replace(c.STREAMS, name="stream_read, one stream",
                 append_sql="SELECT seq, data FROM stream_read('long', $1)")
 _INTERLEAVED = f"""{_CREATE}
@@ -75,7 +76,8 @@ SCENARIOS = (
         ("feed_read_us", "feed_head_us"), x_label="in other parts", measure=feeds.reading_a_part),
     Scenario(
         "feed-catch-up", "Catching up, 1,000 entries a call",
-        tuple(Case(contender, NO_LOAD, CATCH_UP, _INTERLEAVED) for contender in (_READ_FEED, _READ)),
+        tuple(Case(contender, NO_LOAD, CATCH_UP, _INTERLEAVED)
+              for contender in (_READ_FEED, _READ)),
         ("read_per_s",), x_label="entries", measure=feeds.catching_up),
     Scenario(
         "feed-wait", "From append to data: one writer, one reader of a part, 200 appends/s",
