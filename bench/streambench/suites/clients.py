@@ -40,7 +40,7 @@ SCENARIOS = (
         cases(NO_LOAD, *_BOTH), ("read_per_s", "baseline_read_per_s", "to_baseline"), (SLOW,),
         measure=clients.work, rounds=2, needs_own_server=True),
     Scenario(
-        "pg-boss", "4 workers drain independent jobs, with an empty handler; the baseline is pg-boss",
+        "pg-boss", "4 workers with an empty handler drain jobs; the baseline is pg-boss",
         tuple(Case(_NODE, NO_LOAD, batch) for batch in _BATCHES),
         ("read_per_s", "baseline_read_per_s", "to_baseline"), (SLOW,), "in a batch",
         clients.beside_pg_boss, rounds=1, needs_own_server=True),
