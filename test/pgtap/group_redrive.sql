@@ -1,6 +1,10 @@
 -- stream_redrive, and what becomes of a redriven entry.
 \ir groups.psql
 
+-- Some checks wait for a sweep.
+ALTER SYSTEM SET streams.maintenance_interval = '50ms';
+SELECT pg_reload_conf() \gset
+
 -- Makes a letter of a new entry, and redrives it.
 CREATE PROCEDURE redriven(name text) LANGUAGE sql AS $$
 	SELECT stream_append(name, 'x');
@@ -175,4 +179,6 @@ SELECT raises(call, '22004') FROM unnest(ARRAY['stream_redrive(NULL)', $$stream_
 SELECT raises(format($$stream_redrive('g', %L)$$, seqs), '22023') FROM unnest(ARRAY['{0}', '{{1},{2}}']) seqs;
 SELECT raises($$stream_redrive('g', array_fill(1::bigint, '{1000001}'))$$, '54000');
 
+ALTER SYSTEM RESET streams.maintenance_interval;
+SELECT pg_reload_conf() \gset
 SELECT * FROM finish();

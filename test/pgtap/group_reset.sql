@@ -1,6 +1,10 @@
 -- stream_reset_group.
 \ir groups.psql
 
+-- Some checks wait for a sweep.
+ALTER SYSTEM SET streams.maintenance_interval = '50ms';
+SELECT pg_reload_conf() \gset
+
 CREATE FUNCTION sorted(taken text) RETURNS text
 RETURN (SELECT coalesce(string_agg(entry, ' ' ORDER BY entry), '') FROM string_to_table(translate(taken, '|', ' '), ' ') entry);
 
@@ -78,4 +82,6 @@ SELECT is((SELECT count(*) || ' ' || count(DISTINCT e) FROM string_to_table(sort
 SELECT raises($$stream_reset_group('none', now())$$, '42704');
 SELECT raises(call, '22004') FROM unnest(ARRAY['stream_reset_group(NULL, now())', $$stream_reset_group('g', NULL)$$]) call;
 
+ALTER SYSTEM RESET streams.maintenance_interval;
+SELECT pg_reload_conf() \gset
 SELECT * FROM finish();

@@ -1,6 +1,10 @@
 -- stream_erase, with the copies that groups make.
 \ir groups.psql
 
+-- Some checks wait for a sweep.
+ALTER SYSTEM SET streams.maintenance_interval = '50ms';
+SELECT pg_reload_conf() \gset
+
 -- The extension's tables that have a text in them, as such, in hex or in base64.
 CREATE FUNCTION traces(secret text) RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
@@ -140,4 +144,6 @@ COMMIT;
 SELECT raises('stream_erase(NULL)', '22004');
 SELECT raises(call, '22023') FROM unnest(ARRAY[$$stream_erase('')$$, $$stream_erase('s', 0)$$, $$stream_erase('s', -1)$$]) call;
 
+ALTER SYSTEM RESET streams.maintenance_interval;
+SELECT pg_reload_conf() \gset
 SELECT * FROM finish();
