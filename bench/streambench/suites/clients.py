@@ -6,7 +6,7 @@ from ..contenders import STREAMS, Contender, Store
 from ..loadgen import Load
 from ..measures import clients
 from ..results import FAST, SLOW
-from ..targets import Target, growth, median
+from ..targets import Target, growth, median, ratio
 from ..trials import Case, Scenario
 from .common import NO_LOAD, RATE, WRITING, cases
 
@@ -68,6 +68,8 @@ TARGETS = (
       for each, most in ((_NODE, 1.25), (_PYTHON, 1.3))),
     *(Target("answers", f"{case.contender.name}: tokens read of {case.x:,} answers, to those due",
              median("to_offered", case.contender, case.x), 0.95) for case in _ANSWERS),
+    Target("answers", "Python: p99 of 1,000 answers, to Node's",
+           ratio("p99_ms", _NODE, ours=_PYTHON.name, x=1000), at_most=2),
     *(Target("work", f"{each.name}: work, to the bare SQL loop",
              median("to_baseline", each), 0.7) for each in _BOTH),
     Target("project", "Node: project, to the bare SQL loop", median("to_baseline", _PROJECT), 0.8),

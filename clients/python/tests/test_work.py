@@ -495,14 +495,15 @@ async def test_deferred_triggers_run_under_the_handlers_role(
 ):
     async def as_role(entry, context):
         await context.tx.execute(f"SET LOCAL ROLE {name}")
+        await context.tx.execute(f"UPDATE {name} SET data = 'who'")
 
     server.rows(
         f"""
         CREATE ROLE {name}; GRANT ALL ON {name} TO {name};
         CREATE FUNCTION {name}() RETURNS trigger LANGUAGE plpgsql
             AS 'BEGIN UPDATE {name} SET data = current_user; RETURN NULL; END';
-        CREATE CONSTRAINT TRIGGER who AFTER INSERT ON {name} INITIALLY DEFERRED
-            FOR EACH ROW EXECUTE FUNCTION {name}()
+        CREATE CONSTRAINT TRIGGER who AFTER UPDATE ON {name} INITIALLY DEFERRED
+            FOR EACH ROW WHEN (new.data = 'who') EXECUTE FUNCTION {name}()
         """
     )
     group.add(1, "a")
