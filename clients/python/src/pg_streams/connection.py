@@ -1,7 +1,6 @@
 """A connection of the client's own, which is dropped when it breaks or goes silent."""
 
 import os
-import selectors
 import socket
 import time
 from collections.abc import Generator, Iterable
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import psycopg
 from psycopg.pq import Format, TransactionStatus
-from psycopg.waiting import Ready, Wait, wait_async
+from psycopg.waiting import wait_async
 
 from .errors import Refusal, is_from_standby, sqlstate
 
@@ -70,13 +69,6 @@ def hang_up(conn: Any) -> None:
     with suppress(Exception):  # it is closed already
         with socket.socket(fileno=os.dup(conn.fileno())) as duplicate:
             duplicate.shutdown(socket.SHUT_RDWR)
-
-
-def _is_readable(fileno: int) -> bool:
-    """poll() is one system call, and unlike select() takes any descriptor."""
-    with getattr(selectors, "PollSelector", selectors.SelectSelector)() as selector:
-        selector.register(fileno, selectors.EVENT_READ)
-        return bool(selector.select(0))
 
 
 class Connection(psycopg.AsyncConnection[Any]):
@@ -184,9 +176,6 @@ class Connection(psycopg.AsyncConnection[Any]):
         """Pass psycopg's steps on, and note each time that the socket is ready.
 
         So a long reply on a slow link is no timeout, however long it takes.
-
-        libpq reads 16 kB in a step.  What has arrived is taken in one go, or a long
-        reply would need dozens of turns of a busy event loop.
         """
         heard_at = time.monotonic()
         try:
@@ -197,8 +186,6 @@ class Connection(psycopg.AsyncConnection[Any]):
                 elif time.monotonic() - heard_at > self.timeout + self._sleep:
                     raise psycopg.OperationalError(f"no answer in {self.timeout:g} s")
                 wanted = steps.send(ready)
-                while ready and wanted == Wait.R and _is_readable(self.pgconn.socket):
-                    wanted = steps.send(Ready.R)
         except StopIteration as end:
             result: T = end.value
             return result

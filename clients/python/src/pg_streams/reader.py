@@ -26,11 +26,6 @@ from .sql_wait import NEWCOMER_POLL, SqlWait
 # Each new follower costs a query.  A crowd of them lets the others read in between.
 LOCATED_PER_READ = 50
 
-# A cursor that a read has brought to the end is not read again when it asks for
-# more, which halves the reads of a live stream.  But nothing announces an error
-# that lies behind the last entry, so it is read within this many seconds.
-CONFIRM_SECONDS = 0.5
-
 # Calling a function loads the library, which defines the setting.
 CHANNEL = """
     SELECT quote_ident(nullif(current_setting('streams.shared_channel'), ''))
@@ -58,8 +53,6 @@ class Reader(ABC):
         self._loop = asyncio.get_running_loop()
         self._waiting: dict[str, set[Cursor]] = {}
         self._due: dict[Cursor, None] = {}  # a set that keeps its order
-        self._caught_up: list[Cursor] = []  # by the running read, with no news since
-        self._unconfirmed: set[str] = set()  # the streams of such cursors
         self._wake = asyncio.Event()
         self._sql_wait = self._sql_wait_class(database, self._wake.set)
         self._read_ahead = read_ahead
@@ -143,7 +136,7 @@ class Reader(ABC):
         # The first poll is due at once.  Coming after LISTEN, it finds whatever
         # was committed while nobody listened.
         clock = self._loop.time
-        next_poll = next_look = next_confirm = needed_at = clock()
+        next_poll = next_look = needed_at = clock()
         while self._waiting or clock() < needed_at + MAX_IDLE:
             if self._waiting:
                 needed_at = clock()
@@ -153,12 +146,6 @@ class Reader(ABC):
                 self._mark_due(self._waiting)
                 next_poll = clock() + self._poll
             until = min(next_poll, needed_at + MAX_IDLE)
-            if clock() >= next_confirm:
-                self._mark_due(self._unconfirmed)
-                self._unconfirmed.clear()
-                next_confirm = clock() + CONFIRM_SECONDS
-            elif self._unconfirmed:
-                until = min(until, next_confirm)
             if ready := self._sql_wait.collect():
                 # The next wait has the other cursors, if it can start that soon.
                 self._mark_due(ready)
@@ -224,14 +211,8 @@ class Reader(ABC):
                 if is_transient(error) or conn.closed:
                     raise
                 cursor.fail(sqlstate(error), error)
-        self._caught_up = []
         sharers = await self._read_due(conn)
         await asyncio.sleep(0)  # the followers take entries, and ask again
-        for cursor in self._caught_up:
-            if cursor.reply and not cursor.peeking:
-                self._due.pop(cursor, None)
-                self._unconfirmed.add(cursor.position.stream)
-        self._caught_up = []
         for cursors in sharers:
             if len(cursors) > 1 or cursors[0].entries:
                 self._read_ahead.note(cursors)

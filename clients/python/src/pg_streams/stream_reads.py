@@ -108,8 +108,6 @@ class StreamReads(Reader):
             element = number if conn.has_bounded_read else position.stream
             if entries := batches.get(element):
                 self._deliver(position, cursors, entries, next_limit)
-                if len(entries) < limit and element not in owed:
-                    self._caught_up += [c for c in cursors if c not in self._due]
             elif code := codes.get(element):
                 for cursor in cursors:
                     cursor.fail(code, REASONS.get(code, code))
