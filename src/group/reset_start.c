@@ -118,7 +118,7 @@ add_filtered(HeadSearch *search, const WrittenStreams *written)
 	return true;
 }
 
-/* Returns the other transactions that began to append before that moment, the oldest first. */
+/* Returns the other transactions that began to append before that moment. */
 static List *
 find_open_transactions(TimestampTz moment)
 {
@@ -136,22 +136,12 @@ find_open_transactions(TimestampTz moment)
 	return transactions;
 }
 
-static void
-warn_of_earlier_moment(TimestampTz moment)
-{
-	ereport(WARNING,
-			errmsg("the group is reset to %s, which is earlier than was asked", timestamptz_to_str(moment)),
-			errdetail("A transaction that has been appending since then has open entries in too many streams to find them."),
-			errhint("To go to the exact moment, reset again once that transaction has ended."));
-}
-
 /*
  * Returns the streams that may have an open entry from before *since, for
  * reset_start_queue().
  *
  * This moves *since back to the present, so that later appends are not skipped.
- * Where a transaction has written to too many streams to find them, it moves it
- * back to that transaction's first append, and warns.
+ * It raises an error if a transaction has written to too many streams to find.
  *
  * The snapshot is taken last.  An entry that it shows as open, and that is older
  * than the reading of the clock, has its stream in what was read in between.
@@ -174,12 +164,11 @@ reset_start_find(TimestampTz *since)
 		if (transaction->is_listed)
 			add_listed(&search, transaction->ids);
 		else if (!add_filtered(&search, transaction->written))
-		{
-			/* The others began later, so this covers their entries too. */
-			*since = transaction->written->since;
-			warn_of_earlier_moment(*since);
-			break;
-		}
+			ereport(ERROR,
+					errcode(ERRCODE_LOCK_NOT_AVAILABLE),
+					errmsg("cannot reset the group to %s yet", timestamptz_to_str(*since)),
+					errdetail("A transaction that began to append before then has open entries in too many streams to find them."),
+					errhint("Reset to the same moment once that transaction has ended."));
 	}
 	scan_cache_clear(&search.scans);
 	UnregisterSnapshot(snapshot);

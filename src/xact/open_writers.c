@@ -137,16 +137,10 @@ open_writers_bystander(int proc_number, int64 stream_id)
 	return !appended && proc->xid == xid ? xid : InvalidTransactionId;
 }
 
-static int
-compare_starts(const ListCell *a, const ListCell *b)
-{
-	return timestamp_cmp_internal(((const WrittenStreams *) lfirst(a))->since, ((const WrittenStreams *) lfirst(b))->since);
-}
-
 /*
  * Returns the WrittenStreams of this database's other transactions that began to
- * append before "moment", the oldest first.  The caller has read the clock by
- * now, and "moment" is no later; or it is NEVER, for all that have appended.
+ * append before "moment".  The caller has read the clock by now, and "moment" is
+ * no later; or it is NEVER, for all that have appended.
  */
 List *
 open_writers_before(TimestampTz moment)
@@ -172,7 +166,6 @@ open_writers_before(TimestampTz moment)
 		if (TransactionIdIsValid(xid) && proc->xid == xid && proc->databaseId == MyDatabaseId && proc != MyProc && written.since < moment)
 			found = lappend(found, memcpy(palloc(sizeof(written)), &written, sizeof(written)));
 	}
-	list_sort(found, compare_starts);
 	return found;
 }
 

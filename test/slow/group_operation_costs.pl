@@ -60,10 +60,10 @@ subtest 'a reset beside open entries among very many streams' => sub {
 
 	$other->run('BEGIN');
 	fill($other, q{'o/wide' || n}, 21000);
-	$db->run($reset);
-	like("@{ $db->notices }", qr/earlier than was asked/, 'warns if it cannot find them all');
+	is($db->sqlstate($reset), '55P03', 'is refused if it cannot find them all');
 	$other->run('COMMIT');
-	is($db->value(q{SELECT lag FROM stream_groups}), 21000, 'and skips none');
+	$db->run($reset);
+	is($db->value(q{SELECT lag FROM stream_groups}), 0, 'and is exact once they have committed');
 
 	$other->run('BEGIN');
 	fill($other, q{'o/wide' || n * 21}, 1000);
