@@ -38,7 +38,9 @@ open_writer(Conn *conn)
 	{
 		producer_seqs = allocate(options.streams, sizeof(int64_t));
 		if (asprintf(&common_headers, "Host: localhost\r\nAuthorization: Bearer %s\r\nContent-Type: text/plain\r\nContent-Length: %d\r\n\r\n",
-					 options.token, options.payload) + options.payload > MESSAGE_SIZE / 2)
+					 options.token, options.payload) +
+				options.payload >
+			MESSAGE_SIZE / 2)
 			errx(2, "--token and --payload are too long for --http");
 	}
 	conn->handle = allocate(1, sizeof(Response));

@@ -269,9 +269,8 @@ expire_element(const Element *element, ReturnSetInfo *result)
 	UnregisterSnapshot(snapshot);
 	if (!found)
 		add_error(result, ERRCODE_STREAM_GONE);
-	else if (!description.expired || !retention_gate_allows_work())
-		add_error(result, ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE);
-	else if (retention_pass((Recheck){description.stream.id}, &budget, &changed_at) == PASS_SKIPPED)
+	else if (description.expired && retention_gate_allows_work() &&
+			 retention_pass((Recheck){description.stream.id}, &budget, &changed_at) == PASS_SKIPPED)
 		add_error(result, ERRCODE_LOCK_NOT_AVAILABLE);
 	else if (catalog_find_id(description.stream.id, LATEST, &stream) && stream.name != NULL)
 		add_error(result, ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE);

@@ -46,7 +46,8 @@ def _post_to_reference(trial: Trial) -> Metrics:
             for path in paths:
                 gateway.request(connection, "PUT", path)
         with flush_delay(trial.disk.delay_us):
-            metrics = loadgen.run([*_to_gateway(trial, gateway), "--no-read-back"], gateway.pid, dict)
+            metrics = loadgen.run([*_to_gateway(trial, gateway), "--no-read-back"],
+                                  gateway.pid, dict)
         with closing(gateway.connect()) as connection:
             stored = sum(len(gateway.request(connection, "GET", path)) for path in paths)
     check(stored == metrics["checked"] * trial.load.payload, "the reference server lost entries")
@@ -116,10 +117,11 @@ def fan_out(trial: Trial) -> Metrics:
             _await_all(selector, trial.x, f"<{wake_up}>".encode())
             times.append((time.monotonic() - started) * 1000)
             reads = reads or gateway.metric("database_reads_total")
-        return {"all_served_ms": statistics.median(times[1:]),
-                "reads_per_wake_up": (gateway.metric("database_reads_total") - reads) / WAKE_UPS,
-                "reader_kb": (private_memory(gateway.pid) - memory) / trial.x / 1000,
-                "connections": scalar(session, CONNECTIONS_SQL)}
+        metrics = {"all_served_ms": statistics.median(times[1:]),
+                   "reads_per_wake_up": (gateway.metric("database_reads_total") - reads) / WAKE_UPS,
+                   "reader_kb": (private_memory(gateway.pid) - memory) / trial.x / 1000,
+                   "connections": scalar(session, CONNECTIONS_SQL)}
+    return metrics
 
 
 def soak(trial: Trial) -> Metrics:
