@@ -37,10 +37,9 @@ def catching_up(trial: Trial) -> Metrics:
         session.pgconn.prepare(b"page", trial.contender.append_sql.encode())
         entries, started = 0, time.monotonic()
         while time.monotonic() - started < trial.window.seconds / 2:
-            cursor: bytes | None = b"0"
-            count = 0
+            cursor, count = b"0", 0
             while rows := (page := session.pgconn.exec_prepared(b"page", [cursor])).ntuples:
-                cursor, count = page.get_value(rows - 1, 0), count + rows
+                cursor, count = page.get_value(rows - 1, 0) or b"", count + rows
             check(count == trial.x, f"{count} of {trial.x} entries were read")
             entries += count
         return {"read_per_s": entries / (time.monotonic() - started)}
