@@ -1,8 +1,9 @@
 /* What the demo accepts, and how it says no. */
 import { randomUUID } from "node:crypto";
 import escapeHtml from "escape-html";
+import express from "express";
 import { StreamError } from "pg-streams";
-import { promptProblem } from "./public/prompt.mjs";
+import { isUuid, promptProblem } from "./public/prompt.mjs";
 
 const LOOPBACK = /^(http:\/\/)?(127\.0\.0\.1|localhost)(:\d+)?$/;
 
@@ -29,12 +30,15 @@ export const ownPageOnly = (req, res, next) => {
   next();
 };
 
+const limit = "32kb";
+export const readBody = [express.urlencoded({ limit }), express.json({ limit, type: () => true })];
+
 /** @param {unknown} body @returns {{ id: string, prompt: string }} */
 export function promptOf(body) {
   const { id = randomUUID(), prompt } = Object(body);
   const problem = promptProblem(prompt);
   if (problem) throw new HttpError(400, problem);
-  if (!/^[0-9a-f-]{36}$/.test(id)) throw new HttpError(400, "The id must be a UUID.");
+  if (!isUuid(id)) throw new HttpError(400, "The id must be a UUID.");
   return { id, prompt };
 }
 

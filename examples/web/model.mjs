@@ -12,14 +12,22 @@ Stop closes the stream, from any tab, and the producer finds out even if it is s
 Kill the producer, and nobody is left to say goodbye: after a few silent seconds Postgres closes \
 the stream as abandoned, and every reader is told.`;
 
+export const BOARD_REPLY = `This answer is a stream of its own, and so is each of its neighbours. A feed \
+puts their words into one order, so one cursor and one connection follow them all.
+
+A browser allows six connections to a site. With one for each answer, the seventh would starve, \
+and Stop would have to wait in line. Here Stop goes through at once.
+
+Reload or drop the connection, and every answer carries on with no word lost or doubled.`;
+
 /**
  * Stands in for a language model: yields a prepared text, word by word.
  * @param {string} prompt @param {AbortSignal} signal
  */
-export async function* model(prompt, signal) {
+export async function* model(prompt, signal, reply = REPLY) {
   // The isolates let a prompt that runs from the right keep its punctuation in place.
   const quoted = `“\u2068${prompt}\u2069”`;
-  for (const token of `You asked: ${quoted}\n\n${REPLY}`.match(/\s*\S+/g) ?? []) {
+  for (const token of `You asked: ${quoted}\n\n${reply}`.match(/\s*\S+/g) ?? []) {
     yield token;
     await setTimeout(50 + 100 * Math.random(), null, { signal });
   }

@@ -6,12 +6,14 @@
 import { fileURLToPath } from "node:url";
 import express from "express";
 import { Streams } from "pg-streams";
+import { boards } from "./board.mjs";
 import {
   HttpError,
   listen,
   notFound,
   ownPageOnly,
   promptOf,
+  readBody,
   sendError,
   wantsPage,
 } from "./http.mjs";
@@ -29,9 +31,6 @@ async function findAnswer(id) {
 }
 
 app.use(ownPageOnly, trouble, express.static(fileURLToPath(new URL("public", import.meta.url))));
-
-const limit = "32kb";
-const readBody = [express.urlencoded({ limit }), express.json({ limit, type: () => true })];
 
 // The page chooses the id, so a request that is sent twice starts one answer.
 app.post("/answers", ...readBody, async (req, res) => {
@@ -55,4 +54,4 @@ app.post("/answers/:id/stop", async (req, res) => {
   res.json({});
 });
 
-listen(app.use(notFound, sendError));
+listen(app.use(await boards(streams), notFound, sendError));

@@ -50,13 +50,14 @@ trouble.post("/answers/:id/kill", (req, res) => {
   res.json({});
 });
 
-trouble.get("/answers/:id/events", (req, res, next) => {
+// These two serve both answers and boards.
+trouble.get("/:kind/:id/events", (req, res, next) => {
   viewers.set(res, req.params.id);
   res.once("close", () => viewers.delete(res));
   next();
 });
 
-trouble.post("/answers/:id/drop", (req, res) => {
+trouble.post("/:kind/:id/drop", (req, res) => {
   for (const [viewer, id] of viewers) if (id === req.params.id) viewer.destroy();
   res.json({});
 });

@@ -1,5 +1,5 @@
 /*
- * Drives web/run in a browser.  With SCREENSHOT=FILE it also takes the picture
+ * Drives web/run in a browser.  With SCREENSHOTS=FOLDER it also takes the pictures
  * for the docs.
  */
 import assert from "node:assert/strict";
@@ -353,6 +353,97 @@ test("behind nginx words arrive one by one, and the page comes back after it", a
   await stop(page);
 });
 
+const cardsOf = (page) =>
+  page.$$eval("#cards section", (cards) =>
+    cards.map((card) => ({ ...card.dataset, text: card.querySelector(".words").textContent })),
+  );
+
+/** Wait until the board has so many cards, and each that is running has grown. */
+async function allGrow(page, count) {
+  const before = await eventually(async () => {
+    const cards = await cardsOf(page);
+    return cards.length === count && cards;
+  });
+  const hasGrown = ({ status, text }, n) => status !== "streaming" || text !== before[n].text;
+  await eventually(async () => (await cardsOf(page)).every(hasGrown), "all answers grow");
+}
+
+/** Every card has ended, and shows just what its stream holds.  Gives their statuses. */
+async function assertCardsEnd(page) {
+  await eventually(async () => (await cardsOf(page)).every((card) => card.status !== "streaming"));
+  const cards = await cardsOf(page);
+  for (const { stream, status, text } of cards) {
+    const { rows } = await query("SELECT * FROM stream_read($1)", stream);
+    assert.deepEqual([status, text], [rows.at(-1).end_status, rows.map((r) => r.data).join("")]);
+  }
+  return cards.map((card) => card.status);
+}
+
+async function stopCard(page, n) {
+  await page.bringToFront();
+  await page.click(`#cards section:nth-child(${n}) button`);
+  await shows(page, `#cards section:nth-child(${n}) .status`, "cancelled");
+}
+
+test("the board shows eight answers over one connection, and Stop ends one of them", async () => {
+  const page = await open(url);
+  const connections = [];
+  page.on("request", (request) => request.url().includes("/events") && connections.push(request));
+  await Promise.all([page.waitForNavigation(), press(page, "Several at once")]);
+  for (let n = 1; n <= 8; n++) {
+    await send(page, LONG_PROMPT);
+    await eventually(async () => (await cardsOf(page)).length === n && !(await promptOf(page)));
+  }
+  await allGrow(page, 8);
+  await stopCard(page, 7);
+  await allGrow(page, 8);
+  const running = (await cardsOf(page)).filter(({ status }) => status === "streaming");
+  assert.equal(running.length, 7);
+  for (const n of [1, 2, 3, 4, 5, 6, 8]) await stopCard(page, n);
+  await assertCardsEnd(page);
+  assert.equal(connections.length, 1);
+});
+
+test("the board loses and doubles no word through a drop and a reload, in any tab", async () => {
+  const [page, another] = [await open(`${url}board.html`), await open(`${url}board.html`)];
+  await press(page, "Start eight answers");
+  await allGrow(page, 8);
+  const second = await open(await addressOf(page));
+  await shows(second, "#cards", "You asked");
+  await press(page, "Drop connection");
+  await shows(page, "#explanation", "resumed at Last-Event-ID");
+  await second.reload();
+  await shows(second, "#cards section:nth-child(8)", "You asked");
+  for (const tab of [page, second]) {
+    assert.deepEqual(await assertCardsEnd(tab), Array(8).fill("done"));
+  }
+  assert.deepEqual(await cardsOf(second), await cardsOf(page));
+  assert.deepEqual(await cardsOf(another), []);
+});
+
+test("on a phone the board fits, keeps markup as text, and tells of a deleted answer", async () => {
+  const page = await open(`${url}board.html`, PHONE);
+  const prompt = `<b>bold</b> <img src=x> ${"wide".repeat(30)} ${"a ".repeat(500)}`;
+  await send(page, prompt);
+  await shows(page, ".words", prompt.slice(0, 150));
+  assert.equal(await page.$("main b, main img"), null);
+  for (const selector of [".scroller", "html"]) {
+    assert.ok(await page.$eval(selector, (node) => node.scrollWidth <= node.clientWidth));
+  }
+  await query("SELECT stream_delete($1)", (await cardsOf(page))[0].stream);
+  await shows(page, ".status", "gone");
+  await page.reload();
+  await status(page, "connected");
+  await send(page, LONG_PROMPT);
+  await allGrow(page, 1);
+  await stopCard(page, 1);
+
+  await page.goto(`${url}board.html?board=..`);
+  await shows(page, "#load-error", "This link is damaged");
+  assert.equal((await fetch(`${url}boards/%20/events`)).status, 404);
+  assert.equal((await post(`boards/${crypto.randomUUID()}/answers/none/stop`)).status, 404);
+});
+
 test("bad requests are refused", async () => {
   const prompts = ["", " ", 7, "a\0b", "\ud800", "x".repeat(2001)];
   for (const body of ["", "{", "null", ...prompts.map((prompt) => JSON.stringify({ prompt }))]) {
@@ -424,15 +515,27 @@ test("with the database down the page says so, and goes on after its restart", a
   assert.equal(await textOf(page, "#action-error"), "");
 });
 
-if (process.env.SCREENSHOT) {
+if (process.env.SCREENSHOTS) {
   test("screenshot", async () => {
     const page = await ask("What happens if I lose my connection halfway?");
     await grows(page, 250);
     await press(page, "Drop connection");
     await grows(page, 680);
     await page.mouse.move(0, 0);
-    await page.screenshot({ path: process.env.SCREENSHOT });
+    await page.screenshot({ path: `${process.env.SCREENSHOTS}/demo-web.png` });
     assert.equal(await textOf(page, "#status"), "streaming");
+  });
+
+  test("screenshot of the board", async () => {
+    const page = await open(`${url}board.html`);
+    await press(page, "Start eight answers");
+    await shows(page, "#cards section:nth-child(3)", "its own");
+    await stopCard(page, 3);
+    await press(page, "Drop connection");
+    await shows(page, "#cards section:nth-child(8)", "one cursor");
+    await page.mouse.move(0, 0);
+    await page.screenshot({ path: `${process.env.SCREENSHOTS}/demo-board.png` });
+    assert.equal(await textOf(page, "#status"), "connected");
   });
 }
 

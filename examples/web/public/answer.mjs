@@ -4,6 +4,7 @@
  */
 import { follow, sleep } from "./connection.mjs";
 import { CallError, call, element, failureText, post } from "./controls.mjs";
+import { isUuid } from "./prompt.mjs";
 
 const ENTRIES_SHOWN = 12;
 const CONNECTIONS_SHOWN = 3;
@@ -54,7 +55,7 @@ export class AnswerView {
   /** @param {string} id */
   constructor(id) {
     this.#path = `/answers/${id}`;
-    if (/^[0-9a-f-]{36}$/.test(id)) this.#run();
+    if (isUuid(id)) this.#run();
     else this.#showLoadError("This link is damaged. Check that all of it was copied, or ask anew.");
   }
 

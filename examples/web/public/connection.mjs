@@ -1,5 +1,5 @@
 /*
- * Gets an answer's events, without using up the browser's connections.
+ * Gets the events of an answer or a board, without using up the browser's connections.
  *
  * Over HTTP/1.1 all tabs of a site share six.  So only a few tabs keep theirs
  * open, each holding a Web Lock.  The others take turns to look in briefly, and
@@ -13,7 +13,7 @@ const PAUSE_MS = 300;
 /**
  * @typedef {object} Listener
  * @property {(after: string, lasting: boolean) => void} opened
- * @property {(type: string, id: string, value: string) => void} received
+ * @property {(type: string, id: string, value: any) => void} received
  * @property {() => void} broke
  */
 
@@ -40,10 +40,10 @@ export async function follow(url, after, listener, signal) {
         listener.opened(after, lasting);
         if (!lasting) setTimeout(close, LOOK_MS);
       });
-      for (const type of ["message", "end", "gone"]) {
+      for (const type of ["start", "message", "end", "gone"]) {
         events.addEventListener(type, ({ data, lastEventId }) => {
           after = lastEventId || after;
-          listener.received(type, after, JSON.parse(data));
+          if (type !== "start") listener.received(type, after, JSON.parse(data));
         });
       }
       // A browser reconnects by itself, unless it was refused: by a proxy, for one.

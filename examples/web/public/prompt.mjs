@@ -1,6 +1,9 @@
-/* What a prompt may be.  The page and the server both check it with this. */
+/* What a prompt and an id may be.  The pages and the server both check them with this. */
 
 const MAX_CHARACTERS = 2000;
+
+/** @param {string} id */
+export const isUuid = (id) => /^[0-9a-f-]{36}$/.test(id);
 
 /** Say why a prompt cannot be sent; "" if it can. @param {unknown} prompt */
 export function promptProblem(prompt) {
