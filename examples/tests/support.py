@@ -141,7 +141,7 @@ class Server:
         """A wait takes one for each look, so one sight of it asleep decides."""
         asleep = """
             SELECT backend_xmin, backend_xid FROM pg_stat_activity
-            WHERE state = 'active' AND query ^@ 'CALL stream_wait('
+            WHERE state = 'active' AND query ~ '^CALL stream_wait(_feed)?[(]'
               AND wait_event_type = 'Extension'
         """
         eventually(lambda: self.rows(asleep) == [(None, None)] * count)
