@@ -285,6 +285,9 @@ token_from_claims(const char *json, size_t length, int64_t now_ms, const char **
 	return token;
 }
 
+/* HS256's 32 bytes in base64url.  Debian 12's cjose reads past a shorter signature. */
+#define SIGNATURE_LENGTH 43
+
 /*
  * Whether the text is three parts of base64url, without padding.  cjose must see
  * nothing else: Debian 12's aborts over an "=" in the wrong place.
@@ -328,6 +331,9 @@ header_problem(const char *text, size_t length)
 		problem = "the token must be signed with HS256";
 	else if (json_object_get(header, "crit") != NULL)
 		problem = "the token needs an extension of JWT that is not supported";
+	else if (length <= SIGNATURE_LENGTH || text[length - SIGNATURE_LENGTH - 1] != '.' ||
+			 memchr(text + length - SIGNATURE_LENGTH, '.', SIGNATURE_LENGTH) != NULL)
+		problem = "the signature of the token is wrong";
 	json_decref(header);
 	free(decoded);
 	return problem;

@@ -173,10 +173,20 @@ on_deadline(Request *request)
 	event_source_tick(request);
 }
 
+/* A feed cannot be read while it is being restored, and an EventSource must outlast that. */
+static void
+on_failure(Request *request, const Failure *failure)
+{
+	if (strcmp(failure->sqlstate, "55000") == 0)
+		response_refuse(request, 503, "The feed cannot be read yet.");
+	else
+		event_source_fail(request, failure);
+}
+
 const Handler feed_events_handler = {
 	.run = run_events,
 	.deadline = on_deadline,
-	.failed = event_source_fail,
+	.failed = on_failure,
 	.drained = live_drained,
 	.stop = event_source_stop,
 	.release = live_release,

@@ -90,3 +90,13 @@ test("one prefix's refusal or large entries are no other's loss", async () => {
   );
   assert.equal((await follow(dropped)).status, 404);
 });
+
+test("an EventSource is told to come back while a feed is being restored", async () => {
+  const server = await gateway(database.config);
+  const feed = await newFeed();
+  await database.append(`${feed}a`, "linked");
+  await database.rows("TRUNCATE stream_catalog, stream_entries, stream_checkpoints");
+  const response = await server.fetch(`/v1/events?prefix=${feed}`);
+  assert.equal(response.status, 200);
+  assert.match(await response.text(), /retry: 1000\n\n$/);
+});
