@@ -124,6 +124,7 @@ enforce_clocks(RetentionPass *pass, Tail *tail)
 	if (lag != LAG_NONE)
 		return CLOCKS_KEEP;
 
+	/* This also defers a stream that was closed just now, whose end a feed has yet to link. */
 	if (pass->stream.counted_seq < tail->last.seq)
 		return CLOCKS_UNCOUNTED;
 	tail_append_tombstone(tail);

@@ -208,7 +208,7 @@ changes_have_appended(const char *stream)
 	if (entry == NULL || entry->target == NULL)
 		return false;
 	for (int i = Min(entry->target->last_change, list_length(changes) - 1); i >= 0; i--)
-		if (((SubxactChange *) list_nth(changes, i))->target == entry->target)
+		if (((SubxactChange *) list_nth(changes, i))->target->wake.key == entry->key)
 			return true;
 	return false;
 }

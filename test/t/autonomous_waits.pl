@@ -194,6 +194,13 @@ is( session($node, dbname => 'fresh')
 	is(payloads($db, 'progress'), 'half more', 'which is true');
 	$caller->run('ROLLBACK');
 	is(payloads($db, 'progress'), 'half more held', 'until the rollback');
+
+	$caller->run(
+		q{BEGIN; SELECT stream_append('progress', 'open'); SAVEPOINT a;
+		  SELECT stream_delete('progress'), stream_append('progress', 'anew'); ROLLBACK TO a;}
+		  . append(q{'progress', 'held'}));
+	like("@{ $caller->notices }", qr/will not get/, 'also after a successor of the stream was rolled back');
+	$caller->run('ROLLBACK');
 }
 
 is( $caller->sqlstate(
