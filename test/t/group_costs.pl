@@ -66,7 +66,10 @@ append_many($db, 'parked');
 with_all('stream_fail(claim, stream, seq, give_up => true)');
 cheap_ok('beside parked streams');
 cmp_ok(buffers($db, q{SELECT * FROM stream_lag('g', 'o/parked1')}), '<', 60, 'stream_lag for one of them');
-$db->run(q{SELECT stream_create_group('small', 'p/')});
+
+# The first call of a session also reads the system catalogs, so another group takes that one.
+$db->run(q{SELECT stream_create_group('first', 'q/'); SELECT * FROM stream_lag('first')});
+$db->run(q{SELECT stream_drop_group('first'), stream_create_group('small', 'p/')});
 cmp_ok(buffers($db, "SELECT * FROM $_"), '<', 60, "$_ beside that group")
   for q{stream_lag('small')}, q{stream_groups WHERE group_name = 'small'};
 
