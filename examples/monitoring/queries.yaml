@@ -84,7 +84,8 @@ streams_schedule:
            coalesce(extract(epoch FROM oldest_overdue_age), 0)::float8 AS overdue_seconds
     FROM stream_scheduled_overdue
   metrics:
-    - overdue_entries: { usage: GAUGE, description: Scheduled entries that are due and not appended }
+    - overdue_entries:
+        { usage: GAUGE, description: Scheduled entries that are due and not appended }
     - overdue_seconds: { usage: GAUGE, description: Longest that one has waited }
 
 streams_notifier:
