@@ -227,7 +227,9 @@ slowTest("the protocol's own client creates, appends and follows through restart
   async function follow(live) {
     const seen = [];
     for (let offset = "-1", closed = false; !closed; ) {
-      const response = await stream.stream({ live, offset });
+      // After three short connections in a row the client blames a proxy, and stops following.
+      const sseResilience = { minConnectionDuration: 0 };
+      const response = await stream.stream({ live, offset, sseResilience });
       await new Promise((resolve) => {
         response.subscribeJson((batch) => {
           seen.push(...batch.items);
