@@ -37,6 +37,7 @@ typedef TU_UpdateIndexes IndexUpdates;
 #define compat_file_number(rel) ((rel)->rd_locator.relNumber)
 #define compat_backend_status(n) pgstat_get_local_beentry_by_index(n)
 #define compat_enable_trigger(table, name, when, mode) EnableDisableTrigger(table, name, InvalidOid, when, false, false, mode)
+#define compat_btree_root(index, table) _bt_getroot(index, table, BT_READ)
 #define UPDATE_ALL_INDEXES TU_All
 
 #else
@@ -57,6 +58,7 @@ typedef bool IndexUpdates;
 #define compat_file_number(rel) ((rel)->rd_node.relNode)
 #define compat_backend_status(n) pgstat_fetch_stat_local_beentry(n)
 #define compat_enable_trigger(table, name, when, mode) EnableDisableTrigger(table, name, when, false, mode)
+#define compat_btree_root(index, table) _bt_getroot(index, BT_READ)
 #define UPDATE_ALL_INDEXES true
 
 #endif
@@ -66,12 +68,14 @@ typedef bool IndexUpdates;
 #define compat_wait_event(name) WaitEventExtensionNew(name)
 #define compat_proc_number() MyProcNumber
 #define compat_lock_is_held(tag, mode) LockHeldByMe(tag, mode, false)
+#define compat_test_for_old_snapshot(snapshot, rel, page) ((void) 0)
 
 #else
 
 #define compat_wait_event(name) ((void) (name), PG_WAIT_EXTENSION)
 #define compat_proc_number() (MyProc->pgprocno)
 #define compat_lock_is_held(tag, mode) LockHeldByMe(tag, mode)
+#define compat_test_for_old_snapshot(snapshot, rel, page) TestForOldSnapshot(snapshot, rel, page)
 
 #endif
 

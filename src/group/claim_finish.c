@@ -17,7 +17,6 @@
 #include "group/claim_parts.h"
 #include "group/position.h"
 #include "group/redrive_finish.h"
-#include "stream/hints.h"
 
 /* Raises ST006. */
 void
@@ -114,27 +113,6 @@ requeue_or_raise(GroupCall *call, Position *position, TimestampTz ready_at)
 		claim_finish_raise_over();
 }
 
-/*
- * Reads an index ahead for the claim's streams, if they are many and have most
- * of the ids between them.
- */
-static void
-read_ahead(GroupCall *call, IndexId index, Visibility visibility, const Claim *claim)
-{
-	int64 first_id = PG_INT64_MAX;
-	int64 last_id = 0;
-
-	if (claim->count < MIN_READ_AHEAD)
-		return;
-	for (const SeqRun *run = claim->runs; run < claim->runs + claim->count; run++)
-	{
-		first_id = Min(first_id, run->stream_id);
-		last_id = Max(last_id, run->stream_id);
-	}
-	if (first_id > 0 && (last_id - first_id) / 4 < claim->count)
-		scan_cache_read_ahead(&call->scans, index, visibility, index == INDEX_POSITIONS ? claim->group_id : 0, first_id, last_id);
-}
-
 /* A stream that is still in a claim which is being ended. */
 typedef struct Remainder
 {
@@ -154,8 +132,6 @@ find_remainders(GroupCall *call, const Claim *claim, Remainder *left, Transactio
 	int count = 0;
 
 	*user = InvalidTransactionId;
-	if (scan_cache_has_index(&call->scans, INDEX_POSITIONS))
-		read_ahead(call, INDEX_POSITIONS, SEE_DIRTY, claim);
 	while (!TransactionIdIsValid(*user) && claim_next_part(claim, &part))
 	{
 		Position *position = &left[count].position;
@@ -166,19 +142,7 @@ find_remainders(GroupCall *call, const Claim *claim, Remainder *left, Transactio
 		if (position_is_in(position, &claim->id))
 			left[count++].part = part;
 	}
-	scan_cache_end_read_ahead(&call->scans, INDEX_POSITIONS, SEE_DIRTY);
 	return TransactionIdIsValid(*user) ? -1 : count;
-}
-
-/*
- * Does the tail cache say that this stream has no further entry?  It then most
- * likely says so of the claim's other streams too, and their index is not worth
- * reading ahead.
- */
-static bool
-is_known_finished(const Remainder *remainder)
-{
-	return hints_highest_seq(TextDatumGetCString(remainder->part.stream), remainder->part.stream_id) <= remainder->position.seq;
 }
 
 static Remainder *
@@ -187,45 +151,23 @@ allocate_remainders(const Claim *claim)
 	return palloc_extended(claim->count * sizeof(Remainder), MCXT_ALLOC_HUGE);
 }
 
-/*
- * Takes these streams out of the claim, and returns how many entries they had left.
- * Each step of position_requeue() is done for all streams before the next, so that
- * it can read ahead when it begins.
- */
+/* Takes these streams out of the claim, and returns how many entries they had left. */
 static int64
-hand_back(GroupCall *call, const Claim *claim, Remainder *left, int count, bool acknowledge, TimestampTz ready_at)
+hand_back(GroupCall *call, Remainder *left, int count, bool acknowledge, TimestampTz ready_at)
 {
-	Remainder *end = left + count;
 	int64 entries = 0;
 
-	for (Remainder *each = left; each < end; each++)
-	{
-		entries += part_count(&each->part, each->position.seq, each->part.last_seq);
-		if (acknowledge)
-			each->position.seq = each->part.last_seq;
-		if (!position_leave(call, &each->position, true))
-			claim_finish_raise_over();
-	}
-
-	read_ahead(call, INDEX_READY_STREAM, SEE_DIRTY, claim);
-	for (Remainder *each = left; each < end; each++)
-		position_dequeue(call, &each->position);
-	scan_cache_end_read_ahead(&call->scans, INDEX_READY_STREAM, SEE_DIRTY);
-
-	if (count >= MIN_READ_AHEAD && !is_known_finished(left))
-		read_ahead(call, INDEX_ENTRIES_SEQ, SEE_VERSIONS, claim);
-	read_ahead(call, INDEX_CATALOG_ID, SEE_DIRTY, claim);
-	for (Remainder *each = left; each < end; each++)
+	for (Remainder *each = left; each < left + count; each++)
 	{
 		char name[MAX_NAME_LENGTH + 1];
 
+		entries += part_count(&each->part, each->position.seq, each->part.last_seq);
+		if (acknowledge)
+			each->position.seq = each->part.last_seq;
 		text_to_cstring_buffer((const text *) DatumGetPointer(each->part.stream), name, sizeof(name));
 		each->position.stream_name = name;
-		position_enqueue(call, &each->position, ready_at);
+		requeue_or_raise(call, &each->position, ready_at);
 	}
-	scan_cache_end_read_ahead(&call->scans, INDEX_ENTRIES_SEQ, SEE_VERSIONS);
-	scan_cache_end_read_ahead(&call->scans, INDEX_CATALOG_ID, SEE_DIRTY);
-
 	pfree(left);
 	return entries;
 }
@@ -260,7 +202,7 @@ end_claim(GroupCall *call, const pg_uuid_t *id, bool acknowledge, TimestampTz re
 	claims_unlock(id);
 	claim_parts_forget(id);
 	if (claim.redrive == 0 || count == 0)
-		return hand_back(call, &claim, left, count, acknowledge, ready_at);
+		return hand_back(call, left, count, acknowledge, ready_at);
 
 	raise_over_unless(acknowledge ? redrive_finish_ack(call, claim.redrive, &left->position) :
 									redrive_finish_release(call, claim.redrive, &left->position, ready_at));
@@ -509,7 +451,7 @@ revoke_for_seek(GroupCall *call, pg_uuid_t id)
 	left = allocate_remainders(&claim);
 	while ((count = find_remainders(call, &claim, left, &user)) < 0)
 		scan_cache_wait_for(&call->scans, user);
-	(void) hand_back(call, &claim, left, count, false, call->now);
+	(void) hand_back(call, left, count, false, call->now);
 	return true;
 }
 

@@ -40,13 +40,6 @@
 #define RECHECK_HELD_MS 1000
 #define RECHECK_UNSURE_MS 20
 
-/*
- * Streams whose ids are this close are neighbours.  Along a run of neighbours,
- * the catalog is read ahead for this many ids.
- */
-#define NEAR 16
-#define STREAMS_AHEAD 100
-
 typedef struct QueueWalk
 {
 	GroupCall *call;
@@ -60,11 +53,6 @@ typedef struct QueueWalk
 	ClientEncoding client_encoding;
 	int unsendable;
 	TimestampTz reached;
-
-	/* The streams visited last, for as long as each was a neighbour of the one before. */
-	int neighbours;
-	int64 last_id;
-	int64 read_ahead_to;
 
 	/* The item that is being visited, with its position and its stream. */
 	LowWaterScan mark;
@@ -337,25 +325,6 @@ is_newer_than_snapshot(const QueueWalk *walk)
 }
 
 /*
- * Finds the current item's stream with the snapshot.  Any row that the snapshot
- * shows was in the index before the read-ahead, so that misses nothing.
- */
-static bool
-find_stream(QueueWalk *walk)
-{
-	int64 id = walk->item.stream_id;
-
-	walk->neighbours = id > 0 && id - walk->last_id > -NEAR && id - walk->last_id < NEAR ? walk->neighbours + 1 : 0;
-	walk->last_id = id;
-	if (walk->neighbours >= MIN_READ_AHEAD && id > walk->read_ahead_to && id < PG_INT64_MAX - STREAMS_AHEAD)
-	{
-		walk->read_ahead_to = id + STREAMS_AHEAD;
-		scan_cache_read_ahead(&walk->call->scans, INDEX_CATALOG_ID, SEE_SNAPSHOT, 0, id, walk->read_ahead_to);
-	}
-	return group_call_find_stream(walk->call, id, SEE_SNAPSHOT, &walk->stream);
-}
-
-/*
  * Decides what to do with one item.
  *
  * A claimed stream's own item is left behind, since the end of the claim
@@ -379,7 +348,7 @@ visit_item(QueueWalk *walk)
 		remove_spare(walk);
 	else if (is_newer_than_snapshot(walk))
 		hold_item(walk, InvalidTransactionId);
-	else if (!find_stream(walk))
+	else if (!group_call_find_stream(call, walk->item.stream_id, SEE_SNAPSHOT, &walk->stream))
 		pass_unknown(walk);
 	else if (walk->stream.name != NULL)
 	{

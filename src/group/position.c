@@ -121,18 +121,13 @@ position_find(GroupCall *call, int64 stream_id, Position *position)
 	}
 }
 
-/*
- * As position_find(), but looks a second time, in the index itself, if it finds
- * no row.
- */
+/* As position_find(), but looks a second time if it finds no row. */
 void
 position_find_again(GroupCall *call, int64 stream_id, Position *position)
 {
 	position_find(call, stream_id, position);
-	if (position->exists)
-		return;
-	scan_cache_end_read_ahead(&call->scans, INDEX_POSITIONS, call->visibility);
-	position_find(call, stream_id, position);
+	if (!position->exists)
+		position_find(call, stream_id, position);
 }
 
 /*

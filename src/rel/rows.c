@@ -92,6 +92,8 @@ open_relations(RowScan *rows, IndexId index)
 	rows->pending = InvalidTransactionId;
 	rows->passed_over = 0;
 	rows->blocks = InvalidBlockNumber;
+	rows->lookup.leaf = InvalidBuffer;
+	rows->from_lookup = false;
 }
 
 static void
@@ -134,6 +136,35 @@ rows_begin(RowScan *rows, IndexId index, Snapshot snapshot, int nkeys, ScanKey k
 	start_scan(rows, snapshot, nkeys, keys);
 }
 
+/*
+ * Starts the scan anew, with as many keys as it began with.  This may read the
+ * index at once.
+ */
+void
+rows_rescan(RowScan *rows, int nkeys, ScanKey keys)
+{
+	Assert(nkeys == rows->scan->numberOfKeys);
+	rows->scan->xs_heap_continue = false;
+	rows->from_lookup = leaf_lookup_seek(&rows->lookup, rows->scan, nkeys, keys);
+	if (!rows->from_lookup)
+		index_rescan(rows->scan, keys, nkeys, NULL, 0);
+}
+
+/* Moves to the next index entry, for index_fetch_heap().  Returns false if there is none. */
+static inline bool
+next_tid(RowScan *rows, ScanDirection direction)
+{
+	LeafLookup *lookup = &rows->lookup;
+
+	if (!rows->from_lookup)
+		return index_getnext_tid(rows->scan, direction) != NULL;
+	if (lookup->first == lookup->end)
+		return false;
+	rows->scan->xs_heaptid = lookup->matches[ScanDirectionIsForward(direction) ? lookup->first++ : --lookup->end];
+	rows->scan->xs_heap_continue = false;
+	return true;
+}
+
 static bool
 is_concurrent(TransactionId xid, Snapshot snapshot)
 {
@@ -164,6 +195,13 @@ rows_is_latest_version(RowScan *rows)
 	return visible;
 }
 
+/* Fetches the index entry's next row version, and tells whether the scan returns it. */
+static inline bool
+fetch_version(RowScan *rows)
+{
+	return index_fetch_heap(rows->scan, rows->slot) && (rows->latest == InvalidSnapshot || rows_is_latest_version(rows));
+}
+
 static inline void
 read_current(RowScan *rows)
 {
@@ -178,9 +216,9 @@ rows_next(RowScan *rows, ScanDirection direction)
 	do
 	{
 		CHECK_FOR_INTERRUPTS();
-		if (!index_getnext_slot(rows->scan, direction, rows->slot))
+		if (!rows->scan->xs_heap_continue && !next_tid(rows, direction))
 			return false;
-	} while (rows->latest != InvalidSnapshot && !rows_is_latest_version(rows));
+	} while (!fetch_version(rows));
 
 	read_current(rows);
 	return true;
@@ -201,10 +239,10 @@ rows_search(RowScan *rows, int64 *steps_left)
 
 		CHECK_FOR_INTERRUPTS();
 		(*steps_left)--;
-		if (index_getnext_tid(rows->scan, BackwardScanDirection) == NULL)
+		if (!next_tid(rows, BackwardScanDirection))
 			return SEARCH_NO_ROW;
 		do
-			found = index_fetch_heap(rows->scan, rows->slot) && (rows->latest == InvalidSnapshot || rows_is_latest_version(rows));
+			found = fetch_version(rows);
 		while (!found && rows->scan->xs_heap_continue);
 
 		if (found)
@@ -224,7 +262,7 @@ RowStep
 rows_step(RowScan *rows)
 {
 	CHECK_FOR_INTERRUPTS();
-	if (index_getnext_tid(rows->scan, ForwardScanDirection) == NULL)
+	if (!next_tid(rows, ForwardScanDirection))
 		return STEP_END;
 	if (!index_fetch_heap(rows->scan, rows->slot))
 		return STEP_INVISIBLE;
@@ -386,6 +424,7 @@ void
 rows_end(RowScan *rows)
 {
 	ExecDropSingleTupleTableSlot(rows->slot);
+	leaf_lookup_end(&rows->lookup);
 	index_endscan(rows->scan);
 	index_close(rows->index, AccessShareLock);
 	table_close(rows->table, AccessShareLock);

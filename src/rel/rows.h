@@ -9,6 +9,7 @@
 #include "access/relscan.h"
 #include "executor/tuptable.h"
 
+#include "rel/leaf_lookup.h"
 #include "rel/row_writer.h"
 
 /*
@@ -38,6 +39,8 @@ typedef struct RowScan
 	Snapshot latest;
 	SnapshotData unvacuumed;
 	BlockNumber blocks; /* of the table, once rows_fetch() has asked */
+	LeafLookup lookup;
+	bool from_lookup; /* the TIDs come from there, and not from "scan" */
 } RowScan;
 
 typedef enum RowStep
@@ -93,6 +96,7 @@ extern Snapshot rows_register_latest(void);
 extern Snapshot rows_register_current(void);
 extern void rows_begin(RowScan *rows, IndexId index, Snapshot snapshot, int nkeys, ScanKey keys);
 extern void rows_begin_unvacuumed(RowScan *rows, IndexId index, int nkeys, ScanKey keys);
+extern void rows_rescan(RowScan *rows, int nkeys, ScanKey keys);
 extern bool rows_next(RowScan *rows, ScanDirection direction);
 extern bool rows_is_latest_version(RowScan *rows);
 extern RowSearch rows_search(RowScan *rows, int64 *steps_left);

@@ -31,8 +31,6 @@ close_scan(CachedScan **scan)
 	if (*scan == NULL)
 		return;
 	rows_end(&(*scan)->rows);
-	if ((*scan)->ahead != NULL)
-		pfree((*scan)->ahead);
 	pfree(*scan);
 	*scan = NULL;
 }
@@ -43,10 +41,7 @@ scan_cache_clear(ScanCache *cache)
 {
 	for (IndexId index = 0; index < NUM_INDEXES; index++)
 		for (Visibility visibility = 0; cache->used[index] && visibility < NUM_VISIBILITIES; visibility++)
-		{
 			close_scan(&cache->scans[index][visibility]);
-			close_scan(&cache->ahead[index][visibility]);
-		}
 
 	for (TableId id = 0; id < NUM_TABLES; id++)
 	{
@@ -123,48 +118,18 @@ new_scan(const ScanCache *cache, Visibility visibility, Snapshot *snapshot)
 	return scan;
 }
 
-/*
- * Serves the look-ups of a range of streams from one pass over the index; see
- * read_ahead_begin().  Until that is ended, they can miss index entries that are
- * added from now on.
- */
-void
-scan_cache_read_ahead(ScanCache *cache, IndexId index, Visibility visibility, int64 group_id, int64 first_id, int64 last_id)
-{
-	MemoryContext caller = MemoryContextSwitchTo(cache->context);
-	Snapshot snapshot;
-	CachedScan *scan = new_scan(cache, visibility, &snapshot);
-
-	scan_cache_end_read_ahead(cache, index, visibility);
-	scan->ahead = read_ahead_begin(&scan->rows, index, snapshot, group_id, first_id, last_id);
-	cache->ahead[index][visibility] = scan;
-	cache->used[index] = true;
-	MemoryContextSwitchTo(caller);
-}
-
-void
-scan_cache_end_read_ahead(ScanCache *cache, IndexId index, Visibility visibility)
-{
-	close_scan(&cache->ahead[index][visibility]);
-}
-
 /* Starts a scan, which replaces the last one of the same index and visibility. */
 CachedScan *
 scan_cache_seek(ScanCache *cache, IndexId index, Visibility visibility, int nkeys, ScanKey keys)
 {
-	CachedScan *ahead = cache->ahead[index][visibility];
 	CachedScan **place = &cache->scans[index][visibility];
-	MemoryContext caller;
+	MemoryContext caller = MemoryContextSwitchTo(cache->context);
 
-	if (ahead != NULL && read_ahead_seek(ahead->ahead, nkeys, keys))
-		return ahead;
-
-	caller = MemoryContextSwitchTo(cache->context);
 	if (*place != NULL && (*place)->rows.scan->numberOfKeys != nkeys)
 		close_scan(place);
 
 	if (*place != NULL)
-		index_rescan((*place)->rows.scan, keys, nkeys, NULL, 0);
+		rows_rescan(&(*place)->rows, nkeys, keys);
 	else
 	{
 		Snapshot snapshot;
@@ -206,7 +171,7 @@ cached_next(CachedScan *scan, ScanDirection direction)
 	bool found;
 
 	do
-		found = scan->ahead != NULL ? read_ahead_next(scan->ahead, &scan->rows, direction) : rows_next(&scan->rows, direction);
+		found = rows_next(&scan->rows, direction);
 	while (found && scan->dirty.speculativeToken != 0);
 	note_changers(scan);
 	MemoryContextSwitchTo(caller);
@@ -220,7 +185,6 @@ cached_next_recent(CachedScan *scan, int64 *dead_left)
 	MemoryContext caller = MemoryContextSwitchTo(scan->context);
 	bool found = rows_search(&scan->rows, dead_left) == SEARCH_FOUND;
 
-	Assert(scan->ahead == NULL);
 	*dead_left += found ? 1 : 0;
 	note_changers(scan);
 	MemoryContextSwitchTo(caller);

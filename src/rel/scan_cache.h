@@ -5,7 +5,7 @@
 #ifndef STREAMS_SCAN_CACHE_H
 #define STREAMS_SCAN_CACHE_H
 
-#include "rel/read_ahead.h"
+#include "rel/rows.h"
 
 /* Which row versions a scan returns.  rows.c says what each kind of scan can miss. */
 typedef enum Visibility
@@ -31,7 +31,6 @@ typedef struct CachedScan
 	MemoryContext context;
 	SnapshotData dirty;
 	SnapshotData versions;
-	ReadAhead *ahead; /* or NULL, if the scan goes through the index */
 } CachedScan;
 
 typedef struct ScanCache
@@ -41,8 +40,7 @@ typedef struct ScanCache
 	/* Private. */
 	MemoryContext context;
 	CachedScan *scans[NUM_INDEXES][NUM_VISIBILITIES];
-	CachedScan *ahead[NUM_INDEXES][NUM_VISIBILITIES];
-	bool used[NUM_INDEXES]; /* the index has had a scan of either kind */
+	bool used[NUM_INDEXES]; /* the index has had a scan */
 	RowWriter *writers[NUM_TABLES];
 	Relation held[NUM_TABLES]; /* by scan_cache_has_index() */
 } ScanCache;
@@ -52,9 +50,6 @@ extern void scan_cache_clear(ScanCache *cache);
 extern void scan_cache_wait_for(ScanCache *cache, TransactionId xid);
 extern bool scan_cache_has_index(ScanCache *cache, IndexId index);
 extern RowWriter *scan_cache_writer(ScanCache *cache, TableId id);
-
-extern void scan_cache_read_ahead(ScanCache *cache, IndexId index, Visibility visibility, int64 group_id, int64 first_id, int64 last_id);
-extern void scan_cache_end_read_ahead(ScanCache *cache, IndexId index, Visibility visibility);
 
 extern CachedScan *scan_cache_seek(ScanCache *cache, IndexId index, Visibility visibility, int nkeys, ScanKey keys);
 extern CachedScan *scan_cache_seek_id(ScanCache *cache, IndexId index, Visibility visibility, int64 id);

@@ -256,7 +256,7 @@ entries_restart(EntryScan *scan, const Stream *stream, int64 after, bool inclusi
 	set_start(scan, stream, after, inclusive);
 	nkeys = range_keys(keys, stream->id, scan->next_seq, scan->at_most);
 	if (nkeys == scan->rows.scan->numberOfKeys)
-		index_rescan(scan->rows.scan, keys, nkeys, NULL, 0);
+		rows_rescan(&scan->rows, nkeys, keys);
 	else
 	{
 		rows_end(&scan->rows);
@@ -327,7 +327,7 @@ entries_look_up(EntryScan *scan, int64 stream_id, int64 seq, ItemPointerData hin
 	if (!rows_fetch(rows, hint) || DatumGetInt64(rows->values[ENTRIES_STREAM_ID]) != stream_id ||
 		DatumGetInt64(rows->values[ENTRIES_SEQ]) != seq)
 	{
-		index_rescan(rows->scan, keys, range_keys(keys, stream_id, seq, seq), NULL, 0);
+		rows_rescan(rows, range_keys(keys, stream_id, seq, seq), keys);
 		if (!rows_next(rows, ForwardScanDirection))
 			return false;
 	}

@@ -1,4 +1,4 @@
-# Claims of many streams with neighbouring ids, whose index entries are read ahead.
+# Claims of many streams with neighbouring ids, which are looked up in the same index leaves.
 
 use strict;
 use warnings;
@@ -22,7 +22,7 @@ subtest 'each stream ends up as it would alone' => sub {
 	$db->run(q{SELECT stream_create_group('a', 'a/'), stream_create_group('twin', 'a/')});
 	append_to_all('a/', 40);
 
-	# More than the copy has room for, so the streams behind it are looked up singly.
+	# More than a leaf holds, so this stream takes an index scan.
 	$db->run(q{SELECT stream_append_batch('a/130', array_fill('x'::text, '{500}'))});
 	my $claim = claim('a');
 	claim('twin');
@@ -59,13 +59,34 @@ subtest 'it saves descents' => sub {
 	$db->run(q{SELECT stream_create_group('c', 'c/')});
 	append_to_all('c/', 200);
 	my $claim = claim('c');
-	my $SCANS = q{SELECT sum(pg_stat_get_xact_numscans(oid)) FROM pg_class WHERE relkind = 'i' AND relname ~ '^stream_'};
+	my $PAGES = q{SELECT sum(pg_stat_get_xact_blocks_fetched(oid)) FROM pg_class WHERE relkind = 'i' AND relname ~ '^stream_'};
 
 	$db->run('BEGIN');
-	my $before = $db->value($SCANS);
+	my $before = $db->value($PAGES);
 	is($db->value('SELECT stream_ack($1)', $claim), 200, 'acknowledged');
-	cmp_ok($db->value($SCANS) - $before, '<', 50, 'with a few index scans');
+	cmp_ok($db->value($PAGES) - $before, '<', 50, 'with a few index pages');
 	$db->run('COMMIT');
+};
+
+subtest 'streams in any order, across leaves that are split and deleted' => sub {
+	$db->run(q{SELECT stream_create_group('e', 'e/')});
+	$db->run(
+		q{SELECT count(stream_append_batch('e/' || n, array_fill('x'::text, ARRAY[1 + n % 11]))) FROM generate_series(1, 1500) n;
+		SELECT count(stream_trim('e/' || n, 99)) FROM generate_series(400, 800) n});
+	$db->run('VACUUM stream_entries');
+	my $stored = q{SELECT name || ':' || seq FROM stream_catalog JOIN stream_entries ON id = stream_id WHERE name ^@ 'e/'};
+
+	my $expected = $db->text("$stored ORDER BY 1");
+	is($db->text(q{SELECT stream || ':' || seq FROM stream_claim('e', 9999) ORDER BY 1}), $expected, 'by id');
+	$db->run(q{SELECT stream_ack(claim) FROM stream_group_status('e', 'working', 9999) GROUP BY claim});
+
+	for my $order ('n DESC', 'md5(n::text)')
+	{
+		$db->run(qq{SELECT stream_append('e/' || n, '$order') FROM (SELECT * FROM generate_series(1, 1500) n ORDER BY $order) s});
+		my $claim = claim('e');
+		is($db->value('SELECT stream_ack($1)', $claim), 1500, "by $order");
+		is(claimed('e'), '', 'with nothing left');
+	}
 };
 
 subtest 'under load, beside vacuum' => sub {
