@@ -13,9 +13,10 @@ import pytest
 from helpers import backends, code_of, data_of, error_of, no_server_errors, outcomes
 from helpers import output_of_program, start, until
 from relay import Relay
-from support import conninfo_at, query
+from support import DEADLINE, conninfo_at, query
 
 from pg_streams import StreamError, StreamReader
+from pg_streams.stream_reads import SERVED_PER_TURN
 
 
 def test_errors_are_as_released_and_cross_processes():
@@ -51,6 +52,27 @@ async def test_one_reader_serves_loops_side_by_side(server, name):
         finally:
             await reader.close()
         assert "closed" in str(await error_of(asyncio.wrap_future(idle)))
+
+
+async def test_a_crowd_of_followers_leaves_turns_to_others(server, streams, name):
+    async def follow(stream):
+        follower = streams.follow(stream)
+        for _ in range(2):
+            served.append(await anext(follower))
+
+    served, per_turn = [], []
+    names = [f"{name}/{n}" for n in range(3 * SERVED_PER_TURN)]
+    append = "SELECT count(stream_append(unnest, 'a')) FROM unnest(%s::text[])"
+    server.rows(append, names)
+    followers = asyncio.gather(*map(follow, names))
+    await until(lambda: len(served) == len(names))
+    server.rows(append, names)
+    async with asyncio.timeout(DEADLINE):
+        while (before := len(served)) < 2 * len(names):
+            await asyncio.sleep(0)
+            per_turn.append(len(served) - before)
+    await followers
+    assert max(per_turn) <= SERVED_PER_TURN
 
 
 async def test_a_heartbeat_loses_nothing(server, streams, name):

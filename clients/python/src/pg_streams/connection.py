@@ -3,8 +3,9 @@
 import os
 import socket
 import time
-from collections.abc import Generator, Iterable
+from collections.abc import Collection, Generator, Iterable, Sequence
 from contextlib import nullcontext, suppress
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import psycopg
@@ -49,6 +50,11 @@ class Texts(list[str | None]):
 
 class Byteas(list[bytes | None]):
     pass
+
+
+def columns(rows: Collection[Sequence[Any]], width: int) -> list[list[Any]]:
+    """Do zip(*rows), whose iterator for each row would start the garbage collector."""
+    return [[*map(itemgetter(n), rows)] for n in range(width)]
 
 
 def names_array(names: Iterable[str]) -> str:

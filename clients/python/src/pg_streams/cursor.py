@@ -2,14 +2,14 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 from weakref import WeakKeyDictionary
 
-from .connection import names_array, numbers_array
+from .connection import columns, names_array, numbers_array
 from .errors import FOLLOW, FOLLOW_PREFIX, NO_FEED, Refusal, StreamError
-from .rows import Entry
+from .rows import BYTES, DATA, FEED_SEQ, SEQ, Row
 
 Start = int | Literal["now"] | None
 
@@ -18,8 +18,8 @@ READ_AHEAD_BYTES = 32 << 20
 ENTRY_OVERHEAD = 250
 
 
-def size_of(entry: Entry) -> int:
-    return len(entry.data or entry.bytes or "") + ENTRY_OVERHEAD
+def size_of(row: Row) -> int:
+    return len(row[DATA] or row[BYTES] or "") + ENTRY_OVERHEAD
 
 
 class Position(NamedTuple):
@@ -28,9 +28,9 @@ class Position(NamedTuple):
     stream_id: int | None
 
 
-def arrays(positions: Iterable[Position]) -> tuple[str, str, str]:
+def arrays(positions: Collection[Position]) -> tuple[str, str, str]:
     """Return the streams, cursors and stream ids, as SQL takes them."""
-    streams, afters, stream_ids = zip(*positions)
+    streams, afters, stream_ids = columns(positions, 3)
     return names_array(streams), numbers_array(afters), numbers_array(stream_ids)
 
 
@@ -45,7 +45,7 @@ class Cursor:
     located: bool = False  # whether the server has accepted the start, and found it
     start_seq: int = 0  # once located, the seq before the first entry to come
     peeking: bool = False  # whether an empty read is an answer too
-    entries: deque[Any] = field(default_factory=deque)
+    entries: deque[Row] = field(default_factory=deque)
     reply: asyncio.Future[None] | None = None
 
     # These are for the cursor of a prefix.
@@ -73,7 +73,7 @@ class Cursor:
 
     def rewind(self) -> None:
         """Forget the entries that were read ahead.  They will be read again."""
-        first = self.entries[0].feed_seq if self.is_prefix else self.entries[0].seq
+        first = self.entries[0][FEED_SEQ if self.is_prefix else SEQ]
         self.position = self.position._replace(after=first - 1)
         self.entries.clear()
         self.limit = 1

@@ -10,7 +10,7 @@ prefix's followers that are further on take the rows behind their own cursors.
 
 from bisect import bisect_right
 from collections.abc import Awaitable, Callable, Iterable
-from operator import attrgetter
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import psycopg
@@ -19,7 +19,7 @@ from .connection import Connection, names_array, numbers_array
 from .cursor import Cursor, Position
 from .errors import is_transient
 from .reader import Reader
-from .rows import ENTRY_COLUMNS, FeedEntry
+from .rows import ENTRY_COLUMNS, FEED_SEQ, Row
 from .sql_wait import FeedWait
 
 HEAD = "SELECT {s}.stream_feed_head($1, $2::bigint)"
@@ -47,7 +47,7 @@ ADVANCE = """
     ORDER BY n
 """
 
-FEED_SEQ = attrgetter("feed_seq")
+feed_seq_of = itemgetter(FEED_SEQ)
 
 
 class Group(NamedTuple):
@@ -92,9 +92,9 @@ class FeedReads(Reader):
 
         async def read(some: list[Group]) -> None:
             rows = await conn.query(READ, *_arrays(some), limit, catching_up)
-            batches: dict[str, list[FeedEntry]] = {}
+            batches: dict[str, list[Row]] = {}
             for row in rows:
-                batches.setdefault(row[9], []).append(FeedEntry(*row[:9]))
+                batches.setdefault(row[9], []).append(row)
             # The reply may have been full before the prefixes behind its last row.
             unserved: dict[Cursor, None] = {}
             while rows and some[-1].prefix not in batches:
@@ -136,14 +136,14 @@ class FeedReads(Reader):
                 self._due[cursor] = None
         return list(groups.values()), limit, catching_up
 
-    def _deliver(self, group: Group, entries: list[FeedEntry], limit: int) -> None:
-        last = entries[-1].feed_seq
+    def _deliver(self, group: Group, entries: list[Row], limit: int) -> None:
+        last = entries[-1][FEED_SEQ]
         for cursor in group.cursors:
             after = cursor.position.after or 0
             if group.after <= after < last:
                 reached = min(last, cursor.head) if cursor.is_catching_up() else last
-                first = bisect_right(entries, after, key=FEED_SEQ)
-                end = bisect_right(entries, reached, key=FEED_SEQ)
+                first = bisect_right(entries, after, key=feed_seq_of)
+                end = bisect_right(entries, reached, key=feed_seq_of)
                 cursor.entries.extend(entries[first:end])
                 cursor.position = Position(group.prefix, reached, None)
                 cursor.limit = min(2 * limit, self._batch)

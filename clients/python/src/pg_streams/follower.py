@@ -1,13 +1,13 @@
 """Follower, the iterator that follow() returns."""
 
 from collections.abc import AsyncGenerator, Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from .arguments import check_text, optional_count, seq_or_id
 from .cursor import Cursor, Position, Start, size_of
 from .errors import StreamError
 from .reader import Reader
-from .rows import Entry
+from .rows import END_STATUS, Entry, FeedEntry, Row
 
 # What take() has handed over is out of the reader's bound on memory, so it is
 # little: this many bytes, or one entry.
@@ -57,22 +57,29 @@ class Follower(AsyncGenerator[E, None]):
         if self._finished or not self._cursor.entries:
             if not await self.fill():
                 raise StopAsyncIteration
-        entry: E = self._cursor.entries.popleft()
+        entry = self.entry_of(self._cursor.entries.popleft())
         self._finished = self.is_last(entry)
         return entry
 
     async def take(self) -> list[E]:
         """Wait for an entry, and return some that are at hand; none after the end."""
-        return self.take_at_hand() if await self.fill() else []
+        return [*map(self.entry_of, self.take_rows())] if await self.fill() else []
 
-    def take_at_hand(self) -> list[E]:
+    def take_rows(self) -> list[Row]:
         """Call this once fill() has returned True."""
-        entries, room = self._cursor.entries, TAKE_BYTES
-        taken = [entries.popleft()]
-        while entries and (room := room - size_of(taken[-1])) > size_of(entries[0]):
-            taken.append(entries.popleft())
-        self._finished = self.is_last(taken[-1])
+        rows = self._cursor.entries
+        taken = [rows.popleft()]
+        if rows:
+            room = TAKE_BYTES - size_of(taken[0])
+            while rows and (room := room - size_of(rows[0])) > 0:
+                taken.append(rows.popleft())
+        if taken[-1][END_STATUS] is not None:
+            self._finished = not self._cursor.is_prefix
         return taken
+
+    def entry_of(self, row: Row) -> E:
+        entry = FeedEntry(*row[:9]) if self._cursor.is_prefix else Entry(*row[:7])
+        return cast(E, entry)
 
     def is_last(self, entry: E) -> bool:
         return entry.end_status is not None and not self._cursor.is_prefix
@@ -87,7 +94,7 @@ class Follower(AsyncGenerator[E, None]):
                 await reply
             finally:
                 reader.withdraw(cursor)
-        return cursor.entries[0] if cursor.entries else None
+        return self.entry_of(cursor.entries[0]) if cursor.entries else None
 
     @property
     def stream_id(self) -> int | None:

@@ -112,17 +112,21 @@ class Producer:
         if not self.signal.is_set():
             self._writing += 1
             try:
+                if not (token := self._token(data)):
+                    return
+                if self._half and not isinstance(data, str):
+                    await self._write_half()
                 writer = self._state.writer
-                for token in self._tokens(data):
-                    entry = writer.enqueue(
-                        self.stream, token, self._conditions, self._chain
-                    )
+                entry = writer.enqueue(
+                    self.stream, token, self._conditions, self._chain
+                )
+                try:
                     self._seq = await entry.result
-                    self._written_at = self._clock()
+                except asyncio.CancelledError:
+                    writer.remove(entry)
+                    raise
+                self._written_at = self._clock()
                 return
-            except asyncio.CancelledError:
-                writer.remove(entry)
-                raise
             except (StreamError, TypeError) as error:
                 self._end(error)
             finally:
@@ -131,24 +135,25 @@ class Producer:
         await asyncio.sleep(0)
         raise self._error or StreamError(self.stream, "ST001", REASONS["ST001"], APPEND)
 
-    def _tokens(self, data: object) -> tuple[Payload, ...]:
-        """Return the entries to write for a chunk of the model's.
+    def _token(self, data: object) -> Payload:
+        """Return the entry to write for a chunk of the model's, which may be empty.
 
         The first half of a surrogate pair is kept for the next chunk.  A half that
         stays alone becomes U+FFFD.
         """
         if not isinstance(data, str):
-            if data is None or not (token := payload(data)):
-                return ()
-            half, self._half = self._half, ""
-            return (REPLACEMENT, token) if half else (token,)
+            return "" if data is None else payload(data)
         if self._half or not data.isascii():
             text, self._half = self._half + data, ""
             if "\ud800" <= text[-1:] <= "\udbff":
                 text, self._half = text[:-1], text[-1]
             units = text.encode("utf-16-le", "surrogatepass")
             data = units.decode("utf-16-le", "replace")
-        return (data,) if data else ()
+        return data
+
+    async def _write_half(self) -> None:
+        self._half = ""
+        await self.write(REPLACEMENT)
 
     def _end(self, error: Exception | None = None) -> None:
         """End the block early.  A closed stream is a Stop, and no error."""
@@ -236,8 +241,7 @@ class Producer:
     async def _flush(self) -> None:
         await asyncio.sleep(0)  # for writes in tasks that have yet to start
         if self._half:
-            self._half = ""
-            await self.write(REPLACEMENT)
+            await self._write_half()
         while self._writing:
             await asyncio.sleep(0.005)
 

@@ -211,8 +211,11 @@ class Reader(ABC):
                 if is_transient(error) or conn.closed:
                     raise
                 cursor.fail(sqlstate(error), error)
-        sharers = await self._read_due(conn)
-        await asyncio.sleep(0)  # the followers take entries, and ask again
+        await self._let_take(await self._read_due(conn))
+
+    async def _let_take(self, sharers: list[list[Cursor]]) -> None:
+        """Let followers that were served take their entries, and ask again."""
+        await asyncio.sleep(0)
         for cursors in sharers:
             if len(cursors) > 1 or cursors[0].entries:
                 self._read_ahead.note(cursors)
@@ -223,4 +226,7 @@ class Reader(ABC):
 
     @abstractmethod
     async def _read_due(self, conn: Connection) -> list[list[Cursor]]:
-        """Read for some due cursors, and return them by the entries that they share."""
+        """Read for some due cursors.
+
+        Return those that are left for _let_take(), by the entries that they share.
+        """

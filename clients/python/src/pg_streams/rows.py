@@ -6,6 +6,12 @@ from typing import Any, Literal, NamedTuple
 
 ENTRY_COLUMNS = "stream, seq, data, bytes, end_status, created_at, stream_id"
 
+# An entry as psycopg gives it: ENTRY_COLUMNS, in a feed its feed_seq and kind, and
+# then whatever else the read needs.  Followers hold these until they are taken.  An
+# Entry costs a microsecond to make, and is work for the garbage collector.
+Row = tuple[Any, ...]
+STREAM, SEQ, DATA, BYTES, END_STATUS, CREATED_AT, STREAM_ID, FEED_SEQ = range(8)
+
 
 @dataclass(frozen=True, slots=True)
 class Entry:

@@ -7,6 +7,7 @@ from base64 import b64encode
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Mapping
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
+from json.encoder import encode_basestring_ascii as quoted
 from typing import TYPE_CHECKING, Any, Self, TypedDict
 
 from .arguments import check_flag, stream_or_prefix, wrong_type
@@ -14,7 +15,7 @@ from .cursor import Start
 from .durations import Duration, seconds
 from .errors import FOLLOW, StreamError, log
 from .follower import TAKE_BYTES, Follower
-from .rows import Entry
+from .rows import BYTES, DATA, END_STATUS, SEQ, STREAM_ID, Row
 
 if TYPE_CHECKING:
     from .client import AsyncStreams
@@ -101,17 +102,17 @@ def start_event(position: str, exists: bool) -> str:
     return f"event: start\nid: {position}\ndata: {to_json({'exists': exists})}\n\n"
 
 
-def _event(entry: Entry, raw: bool) -> str:
+def _event(row: Row, raw: bool) -> str:
     """The data is JSON unless raw, since a bare line break would end the event."""
-    kind, text = "", entry.data
-    if entry.bytes is not None:
-        kind, text = "event: bytes\n", b64encode(entry.bytes).decode()
+    kind, text = "", row[DATA]
+    if row[BYTES] is not None:
+        kind, text = "event: bytes\n", b64encode(row[BYTES]).decode()
     elif text is None:
         if raw:
             return ""
-        kind, text = "event: end\n", entry.end_status
-    data = LINE_END.sub("\ndata: ", text or "") if raw and not kind else to_json(text)
-    return f"id: {entry.stream_id}:{entry.seq}\n{kind}data: {data}\n\n"
+        kind, text = "event: end\n", row[END_STATUS]
+    data = LINE_END.sub("\ndata: ", text) if raw and not kind else quoted(text)
+    return f"id: {row[STREAM_ID]}:{row[SEQ]}\n{kind}data: {data}\n\n"
 
 
 class Events:
@@ -220,9 +221,9 @@ class Events:
         self._start = route.retry_field + start_event(position, exists)
         return True
 
-    def _events(self, entries: list[Any]) -> str:
+    def _events(self, rows: list[Row]) -> str:
         raw = self._route.raw
-        return "".join([_event(entry, raw) for entry in entries])
+        return "".join([_event(row, raw) for row in rows])
 
     def _keep_alive(self) -> str:
         return COMMENT
@@ -253,7 +254,7 @@ class Events:
                                 return
                             body = (self._start or "").encode()
                         elif await follower.fill():
-                            body = self._events(follower.take_at_hand()).encode()
+                            body = self._events(follower.take_rows()).encode()
                         else:
                             return
                     except TimeoutError:

@@ -11,22 +11,23 @@ from typing import Any
 
 from .errors import StreamError, log
 from .follower import Follower
-from .rows import FeedEntry
+from .rows import FEED_SEQ, Row
 from .sse import COMMENT, Events, start_event, to_json
 
 EVENT_ID = re.compile(r"([0-9]{1,18})(?::([0-9]{1,18}))?")
 
 
-def _data(entry: FeedEntry) -> str:
-    fields: dict[str, object] = {"stream": entry.stream, "seq": entry.seq}
-    if entry.kind != "entry":
-        fields[entry.kind] = True
-    elif entry.bytes is not None:
-        fields["bytes"] = b64encode(entry.bytes).decode()
-    elif entry.end_status is not None:
-        fields["end"] = entry.end_status
+def _data(row: Row) -> str:
+    stream, seq, data, binary, end_status, _, _, _, kind = row[:9]
+    fields: dict[str, object] = {"stream": stream, "seq": seq}
+    if kind != "entry":
+        fields[kind] = True
+    elif binary is not None:
+        fields["bytes"] = b64encode(binary).decode()
+    elif end_status is not None:
+        fields["end"] = end_status
     else:
-        fields["data"] = entry.data
+        fields["data"] = data
     return to_json(fields)
 
 
@@ -65,9 +66,9 @@ class PrefixEvents(Events):
         self._start = self._route.retry_field + start_event(position, True)
         return True
 
-    def _events(self, entries: list[FeedEntry]) -> str:
+    def _events(self, rows: list[Row]) -> str:
         return "".join(
-            [f"id: {self._id(e.feed_seq)}\ndata: {_data(e)}\n\n" for e in entries]
+            [f"id: {self._id(row[FEED_SEQ])}\ndata: {_data(row)}\n\n" for row in rows]
         )
 
     def _keep_alive(self) -> str:

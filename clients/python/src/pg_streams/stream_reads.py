@@ -1,5 +1,7 @@
 """The reader of followers that each name one stream."""
 
+from itertools import count, groupby
+from operator import itemgetter
 from typing import Any
 
 import psycopg
@@ -8,9 +10,13 @@ from .connection import Connection
 from .cursor import Cursor, Position, arrays
 from .errors import REASONS
 from .reader import Reader
-from .rows import ENTRY_COLUMNS, Entry
+from .rows import ENTRY_COLUMNS, SEQ, STREAM_ID, Row
 
 REPLY_BYTES = 8 << 20
+
+# The positions whose followers are served in one turn of the event loop.  Under load
+# they had better get several entries at once, later, than hold up the loop's writers.
+SERVED_PER_TURN = 64
 
 # These give a stream's id, and the seq from which a new follower starts.
 LOCATE = (
@@ -40,8 +46,16 @@ READ_AT_0_2_0 = f"""
                                 $3::bigint[])
 """
 
-# The cursors of one call.  Those at the same position share their entries.
-Groups = dict[Position, list[Cursor]]
+# The columns of a read that follow an entry's.
+ERROR, ELEMENT, OWED = range(7, 10)
+
+# The cursors of one call.  Those at the same position share their entries.  Most are
+# alone, and a list for each of those would start the garbage collector.
+Groups = dict[Position, Cursor | list[Cursor]]
+
+
+def _members(group: Cursor | list[Cursor]) -> list[Cursor]:
+    return group if isinstance(group, list) else [group]
 
 
 class StreamReads(Reader):
@@ -61,9 +75,7 @@ class StreamReads(Reader):
 
     async def _read_due(self, conn: Connection) -> list[list[Cursor]]:
         groups, limit = self._take_due(conn)
-        if groups:
-            await self._read(conn, groups, limit)
-        return list(groups.values())
+        return await self._read(conn, groups, limit) if groups else []
 
     def _take_due(self, conn: Connection) -> tuple[Groups, int]:
         """Pick the cursors for a call: the oldest, and all with the same limit."""
@@ -78,61 +90,65 @@ class StreamReads(Reader):
             if not cursor.located or cursor.limit != (limit or cursor.limit):
                 self._due[cursor] = None
             elif position in groups:
-                groups[position].append(cursor)
+                groups[position] = group = _members(groups[position])
+                group.append(cursor)
             elif conn.has_bounded_read or position.stream not in names:
-                groups[position], limit = [cursor], cursor.limit
+                groups[position], limit = cursor, cursor.limit
                 names.add(position.stream)
             else:
                 self._due[cursor] = None
         return groups, limit
 
-    async def _read(self, conn: Connection, groups: Groups, limit: int) -> None:
+    async def _read(
+        self, conn: Connection, groups: Groups, limit: int
+    ) -> list[list[Cursor]]:
         sql = READ if conn.has_bounded_read else READ_AT_0_2_0
         try:
-            rows = await conn.query(sql, *arrays(groups), limit)
+            reply = await conn.query(sql, *arrays(groups), limit)
         except psycopg.DataError as error:
-            return await self._read_apart(conn, groups, limit, error)
-        batches: dict[Any, list[Entry]] = {}
-        codes: dict[Any, str] = {}
-        owed = set()
-        for row in rows:
-            if row[7] is not None:
-                codes[row[8]] = row[7]
-            elif row[9]:
-                owed.add(row[8])
-            else:
-                batches.setdefault(row[8], []).append(Entry(*row[:7]))
+            await self._read_apart(conn, groups, limit, error)
+            return []
+        elements = count(1) if conn.has_bounded_read else (p.stream for p in groups)
+        unanswered = dict(zip(elements, groups))
+        served: list[list[Cursor]] = []
         unserved: dict[Cursor, None] = {}
         next_limit = min(2 * limit, self._batch)
-        for number, (position, cursors) in enumerate(groups.items(), 1):
-            element = number if conn.has_bounded_read else position.stream
-            if entries := batches.get(element):
-                self._deliver(position, cursors, entries, next_limit)
-            elif code := codes.get(element):
+        for element, found in groupby(reply, itemgetter(ELEMENT)):
+            position, rows = unanswered.pop(element), list(found)
+            cursors = _members(groups.pop(position))
+            remark = rows.pop() if rows[-1][ERROR] or rows[-1][OWED] else ()
+            if rows:
+                self._deliver(position, cursors, rows, next_limit)
+                served.append(cursors)
+                if len(served) == SERVED_PER_TURN:
+                    await self._let_take(served)
+                    served = []
+            elif code := remark[ERROR]:
                 for cursor in cursors:
                     cursor.fail(code, REASONS.get(code, code))
-            elif element in owed:
-                unserved.update(dict.fromkeys(cursors))
             else:
-                for cursor in cursors:
-                    if cursor.peeking:
-                        cursor.wake()
+                unserved.update(dict.fromkeys(cursors))
+        for group in groups.values():
+            for cursor in _members(group):
+                if cursor.peeking:
+                    cursor.wake()
         if unserved:
             # One entry each is the quickest way for all of them to get something.
             for cursor in unserved:
                 cursor.limit = 1
             self._due = unserved | self._due
+        return served
 
     @staticmethod
     def _deliver(
-        position: Position, cursors: list[Cursor], entries: list[Entry], limit: int
+        position: Position, cursors: list[Cursor], rows: list[Row], limit: int
     ) -> None:
-        last = entries[-1]
-        reached = Position(last.stream, last.seq, last.stream_id)
+        last = rows[-1]
+        reached = Position(position.stream, last[SEQ], last[STREAM_ID])
         for cursor in cursors:
             if cursor.position == position:  # or another event loop was faster
                 cursor.position, cursor.limit = reached, limit
-                cursor.entries.extend(entries)
+                cursor.entries.extend(rows)
                 cursor.wake()
 
     async def _read_apart(
@@ -141,8 +157,8 @@ class StreamReads(Reader):
         """Find whose entry has no UTF-8 form: 0.2.0 fails the whole read for it."""
         items = list(groups.items())
         if half := len(items) // 2:
-            await self._read(conn, dict(items[:half]), limit)
-            await self._read(conn, dict(items[half:]), limit)
+            for some in items[:half], items[half:]:
+                await self._let_take(await self._read(conn, dict(some), limit))
         else:
-            for cursor in items[0][1]:
+            for cursor in _members(items[0][1]):
                 cursor.fail(error.sqlstate, error)

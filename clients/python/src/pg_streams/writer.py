@@ -22,7 +22,7 @@ import psycopg
 
 from .commands import APPEND, Conditions, append_batch, size_of
 from .connection import MAX_IDLE, Byteas, Connection, Texts
-from .connection import names_array, numbers_array
+from .connection import columns, names_array, numbers_array
 from .database import Database
 from .errors import CLOSED, IN_DOUBT, REASONS, Refusal, StreamError
 from .errors import backoff, is_transient, log, stream_error
@@ -86,15 +86,16 @@ class Writer:
         self._bytes_per_call = max_bytes // SENDERS
         self._max_backlog = max_backlog
         self._backlog = 0  # the bytes of all queued entries, with their overhead
-        self._key_prefix = secrets.token_urlsafe(12)
-        self._numbers = count()
+        # Keys of one length ascend, which makes them cheapest for the server's index.
+        self._keys = map(f"{secrets.token_urlsafe(12)}{{:x}}".format, count(16**6))
         self._senders: set[asyncio.Task[None]] = set()
         self._idle_senders = SENDERS
         self._connections: list[Connection] = []  # those that no sender has
         # Dictionaries without values are sets that keep their order.
+        # A stream that has a queue and is not ready is in a call, a pause or a turn.
+        # Only then can its queue be empty.
         self._queues: dict[str, dict[Append, None]] = {}
         self._ready: dict[str, None] = {}  # streams that may go into the next call
-        self._busy: set[str] = set()  # streams in a call, a pause or a turn
         self._held: dict[str, int] = {}  # the tries that met another transaction
         self._shares: dict[str, int] = {}  # the most entries in a call, if lowered
         self._timer: asyncio.TimerHandle | None = None
@@ -103,7 +104,7 @@ class Writer:
         self._closed = False
 
     def new_key(self) -> str:
-        return f"{self._key_prefix}.{next(self._numbers):x}"
+        return next(self._keys)
 
     def enqueue(
         self, stream: str, data: Payload, given: Conditions, chain: Chain | None = None
@@ -112,7 +113,7 @@ class Writer:
         if chain and chain.error:
             raise chain.error
         expected_seq, key, stream_id = given
-        key = self.new_key() if key is None else key
+        key = next(self._keys) if key is None else key
         text, binary = (data, None) if isinstance(data, str) else (None, data)
         element = stream, text, binary, key, expected_seq, stream_id
         return self._enqueue(stream, element, size_of(stream, data), chain)
@@ -132,7 +133,7 @@ class Writer:
     async def flush(self) -> None:
         """Take no more entries, and wait for those that are queued."""
         self._closed = True
-        while self._queues:
+        while self._backlog:
             await asyncio.sleep(0.002)
 
     async def close(self) -> None:
@@ -163,11 +164,10 @@ class Writer:
             self._loop.time() + self._deadline,
             self._loop.create_future(),
         )
-        if queue := self._queues.get(stream):
-            queue[entry] = None
+        if stream in self._queues:
+            self._queues[stream][entry] = None
         else:
             self._queues[stream] = {entry: None}
-        if stream not in self._busy:
             self._offer(stream)
         if not self._timer:
             self._timer = self._loop.call_later(0, self._expire)
@@ -175,8 +175,8 @@ class Writer:
 
     def _offer(self, stream: str) -> None:
         """Let the stream go into the next call, if it has anything queued."""
-        self._busy.discard(stream)
-        if stream not in self._queues:
+        if not self._queues[stream]:
+            del self._queues[stream]
             self._held.pop(stream, None)
             self._shares.pop(stream, None)
             return
@@ -199,10 +199,10 @@ class Writer:
                     log.warning("appends will be sent again: %r", error)
                     failures, self._last_error = failures + 1, error
                 for stream in {entry.stream: None for entry in batch}:
-                    if stopped or self._held or self._shares or stream in self._queues:
+                    if stopped or self._held or self._shares or self._queues[stream]:
                         self._resume(stream, stopped.get(stream))
                     else:
-                        self._busy.discard(stream)
+                        del self._queues[stream]
                 del batch  # a long pause may follow
                 if failures:
                     await asyncio.sleep(backoff(failures - 1, 1))
@@ -241,7 +241,6 @@ class Writer:
                     break
                 if not taken:
                     del self._ready[stream]
-                    self._busy.add(stream)
                 if not entry.sent and entry.deadline < earliest_deadline:
                     entry.deadline = earliest_deadline  # as _deadline_of() has it
                 entry.sent = True
@@ -259,10 +258,12 @@ class Writer:
         A stream whose further entries must go again is added to stopped: as True
         if another transaction holds it, and as False after a refusal.
         """
-        for entry in batch:
-            if entry.result.cancelled():  # and its caller has yet to run
-                self.remove(entry)
-        batch = [e for e in batch if not e.result.done() and e.stream not in stopped]
+        given = batch
+        batch = [e for e in given if not e.result.done() and e.stream not in stopped]
+        if len(batch) < len(given):
+            for entry in given:
+                if entry.result.cancelled():  # and its caller has yet to run
+                    self.remove(entry)
         if not batch:
             return
         try:
@@ -332,7 +333,7 @@ class Writer:
     def _expire(self) -> None:
         """Give up on queues that are past their deadline, and disconnect if idle."""
         now, later = self._loop.time(), []
-        for queue in list(self._queues.values()):
+        for queue in [queue for queue in self._queues.values() if queue]:
             first = next(iter(queue))
             if not first.element and first.sent:
                 continue  # a turn has a deadline of its own
@@ -371,18 +372,17 @@ class Writer:
         if (queue := self._queues.get(entry.stream)) and entry in queue:
             del queue[entry]
             self._backlog -= entry.size + ENTRY_OVERHEAD
-            if not queue:
-                del self._queues[entry.stream]
-                self._ready.pop(entry.stream, None)
+            if not queue and entry.stream in self._ready:
+                del self._queues[entry.stream], self._ready[entry.stream]
 
 
 async def _call(conn: Connection, batch: list[Append]) -> list[Any]:
     try:
         if len(batch) == 1:
             return await conn.query(APPEND_ONE, *batch[0].element)
-        columns = zip(ARRAYS, zip(*[entry.element for entry in batch]))
+        typed = zip(ARRAYS, columns([entry.element for entry in batch], len(ARRAYS)))
         # NULL means the same as an array of NULLs, and costs less.
-        arrays = [None if c.count(None) == len(c) else kind(c) for kind, c in columns]
+        arrays = [None if c.count(None) == len(c) else kind(c) for kind, c in typed]
         return await conn.query(APPEND_MANY, *arrays)
     except Exception as error:
         if is_transient(error):
