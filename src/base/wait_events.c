@@ -18,6 +18,7 @@ static const char *const wait_names[NUM_WAITS] = {
 	[WAIT_MESSAGE_SPACE] = "StreamsMessageSpace",
 	[WAIT_WORKER_EXIT] = "StreamsWorkerExit",
 	[WAIT_RETENTION_TURN] = "StreamsRetentionTurn",
+	[WAIT_FEED_CLOCK] = "StreamsFeedClock",
 	[WAIT_WRITER_IDLE] = "StreamsWriterIdle",
 	[WAIT_AUTONOMOUS_APPEND] = "StreamsAutonomousAppend",
 };

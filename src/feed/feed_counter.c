@@ -4,8 +4,9 @@
  *
  * The counter is in shared memory.  The sequence stream_feed_last_seq holds a
  * bound that is logged before the counter passes it.  A crash or a failover can
- * lose the last bounds, and a dump has an old one, so the counter jumps far ahead
- * when it finds numbers that it does not know.  README.md argues that.
+ * lose the last bounds, and a dump has an old one or none.  So the counter never
+ * passes the clock's microseconds, and jumps to them whenever it may have missed
+ * numbers.  README.md argues that.
  */
 #include "postgres.h"
 
@@ -13,6 +14,7 @@
 #include "common/pg_prng.h"
 #include "storage/spin.h"
 
+#include "base/wait_events.h"
 #include "feed/feed_catalog.h"
 #include "feed/feed_counter.h"
 #include "shmem/databases.h"
@@ -28,6 +30,13 @@
 
 /* A clock beyond this, in the year 2142, is wrong, and would use up the numbers. */
 #define LATEST_CLOCK (INT64CONST(1) << 52)
+
+/*
+ * A database's first number lies at most so far behind the clock.  More would let
+ * a longer history be given its range at once.  But a copy of the database may have
+ * been running beside the original for long before it took that one's place.
+ */
+#define MAX_HEAD_START USECS_PER_HOUR
 
 /* Covers the counters of all databases.  A bound is changed only under the id lock too. */
 static slock_t *mutex = NULL;
@@ -63,37 +72,57 @@ highest_in_tables(void)
 }
 
 /*
- * Returns the least number to which the counter jumps from "known".
- *
- * Appends draw fewer numbers than microseconds pass.  So the clock is above all that
- * any server has drawn from the same state, even one that has jumped since.  That
- * fails only if it is not even above "known".
+ * Returns the highest bound that may follow this one now.  A counter that is beyond
+ * the clock already shows that the clock is wrong, and is not held back by it.
+ */
+static int64
+clock_limit(int64 bound)
+{
+	TimestampTz now = GetCurrentTimestamp();
+
+	return now >= bound ? now : PG_INT64_MAX;
+}
+
+/*
+ * Returns the least number to which the counter jumps from "known".  No server has
+ * drawn a number beyond the clock, unless the clock is even behind "known".
  */
 static int64
 jump_target(int64 known)
 {
 	TimestampTz now = GetCurrentTimestamp();
 
-	return now > known && now < LATEST_CLOCK ? now : known + JUMP;
+	return now >= known && now < LATEST_CLOCK ? now : known + JUMP;
 }
 
-/* Moves the counter far beyond "known", and makes that durable.  The caller holds the id lock. */
+/*
+ * Moves the counter beyond all that a lost state can have drawn after "known", and
+ * makes that durable.  The caller holds the id lock.
+ *
+ * Before a database's first feed, nothing has been drawn since this server took the
+ * database over.  That time is left to the counter, for the ranges of histories.
+ */
 static void
-jump(FeedState *state, int64 known)
+jump(FeedState *state, int64 known, TimestampTz serving_since)
 {
 	int64 target = jump_target(known);
+	int64 bound;
 
 	Assert(id_lock_is_held());
 
 	/* Without the clock, chance keeps two servers that jump from one state apart. */
 	if (target == known + JUMP)
 		target += (int64) pg_prng_uint64_range(&pg_global_prng_state, 0, JUMP);
-	sequences_set_feed_bound(target + AHEAD);
+	else if (known == 0 && serving_since > 0 && serving_since < target)
+		target = Max(serving_since, target - MAX_HEAD_START);
+	bound = clock_limit(target);
+	bound = Min(bound, target + AHEAD);
+	sequences_set_feed_bound(bound);
 	XLogFlush(XactLastRecEnd);
 
 	SpinLockAcquire(mutex);
 	state->last_number = target;
-	state->bound = target + AHEAD;
+	state->bound = bound;
 	SpinLockRelease(mutex);
 }
 
@@ -102,6 +131,7 @@ static void
 reconcile(FeedState *state, const uint64 *tables_state)
 {
 	int64 highest = highest_in_tables();
+	TimestampTz serving_since;
 	LOCKTAG id_lock;
 	bool must_jump;
 	int64 stored;
@@ -111,10 +141,11 @@ reconcile(FeedState *state, const uint64 *tables_state)
 	highest = Max(highest, stored);
 	SpinLockAcquire(mutex);
 	must_jump = state->must_jump;
+	serving_since = state->serving_since;
 	SpinLockRelease(mutex);
 
-	if (highest > state->bound || (must_jump && highest > 0))
-		jump(state, Max(highest, state->bound));
+	if (highest > state->bound || must_jump || state->bound == 0)
+		jump(state, Max(highest, state->bound), serving_since);
 	else if (stored < state->bound)
 		sequences_set_feed_bound(state->bound);
 
@@ -125,29 +156,27 @@ reconcile(FeedState *state, const uint64 *tables_state)
 	brief_lock_release(&id_lock);
 }
 
-/*
- * Raises the bound, so that "count" more numbers fit below it.  Without a flush of
- * the first, a crash could leave no sign that any number was drawn.
- */
+/* Raises the bound so that "count" more numbers fit well below it, as far as the clock allows. */
 static void
 raise_bound(FeedState *state, int64 count)
 {
 	Relation catalog = tables_open(TABLE_CATALOG, AccessShareLock); /* the sequence is found through it */
 	LOCKTAG id_lock;
 	int64 needed;
+	int64 bound;
 
 	id_lock_acquire(&id_lock);
 	SpinLockAcquire(mutex);
 	needed = state->last_number + count;
 	SpinLockRelease(mutex);
 
-	if (needed > state->bound)
+	bound = clock_limit(state->bound);
+	bound = Min(bound, needed + AHEAD);
+	if (needed + AHEAD / 2 > state->bound && bound > state->bound)
 	{
-		sequences_set_feed_bound(needed + AHEAD);
-		if (state->bound == 0)
-			XLogFlush(XactLastRecEnd);
+		sequences_set_feed_bound(bound);
 		SpinLockAcquire(mutex);
-		state->bound = needed + AHEAD;
+		state->bound = bound;
 		SpinLockRelease(mutex);
 	}
 	brief_lock_release(&id_lock);
@@ -180,10 +209,40 @@ feed_counter_prepare(void)
 	if (!checked)
 		reconcile(state, current);
 	if (room < AHEAD / 2)
-		raise_bound(state, AHEAD / 2);
+		raise_bound(state, 0);
 }
 
-/* Draws "count" consecutive numbers, and returns the first. */
+/* Returns for how many microseconds a draw of "count" numbers would have to wait for the clock. */
+int64
+feed_counter_delay(int64 count)
+{
+	const FeedState *state = &databases_my_slot()->feeds;
+	int64 needed;
+	int64 bound;
+	int64 limit;
+
+	SpinLockAcquire(mutex);
+	needed = state->last_number + count;
+	bound = state->bound;
+	SpinLockRelease(mutex);
+	limit = clock_limit(bound);
+	return needed > limit ? needed - limit : 0;
+}
+
+/* Sleeps until the clock allows "count" more numbers. */
+void
+feed_counter_wait(int64 count)
+{
+	int64 delay;
+
+	while ((delay = feed_counter_delay(count)) > 0)
+		wait_for_latch(GetCurrentTimestamp() + delay, WAIT_FEED_CLOCK);
+}
+
+/*
+ * Draws "count" consecutive numbers, and returns the first.  This can wait a
+ * microsecond for each, so a caller that needs many waits before it takes a lock.
+ */
 int64
 feed_counter_draw(int64 count)
 {
@@ -202,6 +261,7 @@ feed_counter_draw(int64 count)
 		SpinLockRelease(mutex);
 		if (fits)
 			return first;
+		feed_counter_wait(count);
 		raise_bound(state, count);
 	}
 }
@@ -242,7 +302,7 @@ feed_counter_may_have_drawn(int64 number)
 	return (stored > bound || (must_jump && stored > 0)) && number <= jump_target(stored);
 }
 
-/* Has the counter jump before its next number, since SQL has loaded rows that another server numbered. */
+/* Has the counter jump before its next number, since SQL has loaded rows from a server that may have drawn more. */
 void
 feed_counter_note_load(void)
 {
@@ -253,5 +313,19 @@ feed_counter_note_load(void)
 	state = &databases_my_slot()->feeds;
 	SpinLockAcquire(mutex);
 	state->must_jump = true;
+	state->serving_since = 0;
+	SpinLockRelease(mutex);
+}
+
+/* Notes that the database is in use here, as a primary and not in the middle of a restore. */
+void
+feed_counter_note_serving(void)
+{
+	FeedState *state = &databases_my_slot()->feeds;
+	TimestampTz now = GetCurrentTimestamp();
+
+	SpinLockAcquire(mutex);
+	if (state->serving_since == 0)
+		state->serving_since = now;
 	SpinLockRelease(mutex);
 }

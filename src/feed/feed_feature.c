@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "feed/feed_changes.h"
+#include "feed/feed_counter.h"
 #include "feed/feed_feature.h"
 #include "feed/feed_guards.h"
 #include "feed/feed_lag.h"
@@ -27,6 +28,7 @@ count_trimmed(const Stream *stream, int64 after)
 static bool
 maintain(void)
 {
+	feed_counter_note_serving();
 	if (!tables_have(TABLE_FEEDS))
 		return false;
 	feed_guards_end_restore();

@@ -222,7 +222,8 @@ after_links_deleted(void)
 void
 feed_guards_table_changed(TableId table, TableChange change)
 {
-	if (change == ROWS_LOADED && is_table_of_feeds(table) && is_restoring() && feed_catalog_all_with_open() != NIL)
+	/* A dump that has no feed can be of a database that got its first one later. */
+	if (change == ROWS_LOADED && (is_table_of_feeds(table) ? is_restoring() : table == TABLE_CATALOG && feed_list_is_empty()))
 		feed_counter_note_load();
 	else if (change == ROWS_DELETED && table == TABLE_LINKS)
 		after_links_deleted();

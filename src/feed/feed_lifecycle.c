@@ -20,6 +20,7 @@
 #include "feed/feed_list.h"
 #include "feed/feed_names.h"
 #include "feed/history.h"
+#include "feed/history_size.h"
 #include "shmem/databases.h"
 #include "stream/append_lock.h"
 #include "stream/open_entries.h"
@@ -29,9 +30,6 @@
 
 /* The creator numbers a history of up to so many entries itself, in about 100 ms. */
 #define SHORT_HISTORY 10000
-
-/* So many streams are looked at to size a history's range, in some 10 ms, for which appends to them wait. */
-#define MAX_STREAMS_SIZED 1000
 
 /* The feeds that overlap a prefix. */
 typedef struct Overlap
@@ -91,37 +89,36 @@ lock_list(const char *prefix, LOCKTAG *lock)
 }
 
 /*
- * Returns a bound on the number of entries under the prefix, open ones included.
- * That is the sum of the streams' lengths or, if they are too many, what the table
- * has room for.  The latter alone would let many small feeds in a large database
- * drive the counter far ahead of the clock; see feed_counter.c.
+ * Is lock_list(), but if no feed overlaps, also counts the history into *size, and
+ * returns only once the counter can give it a range.  It waits for that without the
+ * lock, and before any append knows of the feed.
  */
-static int64
-history_bound(const char *prefix, Relation entries)
+static const char *
+lock_list_with_numbers(const char *prefix, Relation index, LOCKTAG *lock, HistorySize *size)
 {
-	int64 room = (int64) RelationGetNumberOfBlocks(entries) * MaxHeapTuplesPerPage;
-	int64 sum = 0;
-	ScanKeyData key;
-	RowScan rows;
-
-	key_text(&key, 1, BTGreaterEqualStrategyNumber, prefix);
-	rows_begin_unvacuumed(&rows, INDEX_CATALOG_NAME, 1, &key);
-	for (int count = 0; sum < room && rows_next(&rows, ForwardScanDirection); count++)
+	for (;;)
 	{
-		Stream stream;
+		const char *overlap;
+		int64 numbers;
 
-		catalog_read_row(&rows, &stream);
-		if (!has_prefix(stream.name, prefix))
-			break;
-		sum += count == MAX_STREAMS_SIZED ? room : Min(rows_highest_id(INDEX_ENTRIES_SEQ, stream.id, stream.trimmed_seq) - stream.trimmed_seq, room);
+		feed_counter_prepare();
+		overlap = lock_list(prefix, lock);
+		if (overlap != NULL)
+			return overlap;
+		*size = history_size_count(prefix, index);
+		numbers = history_size_now(size);
+		if (feed_counter_delay(numbers) == 0)
+			return NULL;
+		brief_lock_release(lock);
+
+		/* Some more, since the history may grow meanwhile. */
+		feed_counter_wait(numbers + numbers / 64);
 	}
-	rows_end(&rows);
-	return Min(sum, room);
 }
 
 /*
  * Inserts the feed's row, tells the writers, and draws the range for its history.
- * An entry that gets no link is in the table before they are told, so a count
+ * An entry that gets no link is in the index before they are told, so the size
  * after that bounds the history.
  *
  * A backend that happens to read the list can find the row at once.  The feed's
@@ -129,7 +126,7 @@ history_bound(const char *prefix, Relation entries)
  * feed too.
  */
 static void
-publish(Feed *feed, Relation entries)
+publish(Feed *feed, const HistorySize *size)
 {
 	LOCKTAG lock;
 	int64 room;
@@ -140,7 +137,7 @@ publish(Feed *feed, Relation entries)
 	(void) append_lock_acquire(&lock, feed_name(feed->id), true);
 	feed_catalog_store(feed);
 	feed_list_publish();
-	room = history_bound(feed->prefix, entries);
+	room = history_size_now(size);
 	feed->start_seq = feed->horizon = feed->swept_seq = feed_counter_draw(1 + room);
 	feed->history_end = feed->start_seq + room;
 	brief_lock_release(&lock);
@@ -259,20 +256,21 @@ SQL_FUNCTION(stream_create_feed)
 {
 	Feed feed = {.prefix = prefix_argument(fcinfo, 0), .building = true};
 	const char *overlap;
-	Relation entries;
+	HistorySize size = {0};
+	Relation index;
 	LOCKTAG list_lock;
 
 	feed.keep = interval_argument(fcinfo, 1, "keep", NULL);
 	access_require(PRIVILEGE_MANAGE, feed.prefix);
 	transaction_begin_write("stream_create_feed()");
-	entries = tables_open(TABLE_ENTRIES, RowShareLock);
+	table_close(tables_open(TABLE_ENTRIES, RowShareLock), NoLock);
+	index = tables_open_index(INDEX_ENTRIES_SEQ, AccessShareLock);
 	table_close(tables_open(TABLE_CATALOG, AccessShareLock), NoLock);
 	table_close(tables_open(TABLE_FEEDS, RowExclusiveLock), NoLock);
 	feed_catalog_refuse_logical_copy();
 	retention_gate_note_write();
-	feed_counter_prepare();
 
-	overlap = lock_list(feed.prefix, &list_lock);
+	overlap = lock_list_with_numbers(feed.prefix, index, &list_lock, &size);
 	if (overlap != NULL && !has_prefix(feed.prefix, overlap))
 		ereport(ERROR,
 				errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
@@ -281,10 +279,10 @@ SQL_FUNCTION(stream_create_feed)
 	if (overlap == NULL)
 	{
 		end_restoring();
-		publish(&feed, entries);
+		publish(&feed, &size);
 	}
 	brief_lock_release(&list_lock);
-	table_close(entries, NoLock);
+	index_close(index, NoLock);
 	if (overlap != NULL)
 		PG_RETURN_BOOL(false);
 

@@ -111,6 +111,7 @@ typedef struct FeedState
 	int64 bound;		  /* that the sequence holds */
 	uint64 checked_at[3]; /* the state of the tables when the bound was compared with them */
 	bool must_jump;
+	TimestampTz serving_since; /* the first maintenance after a start or a load, or 0 */
 
 	/* The registry lock protects the rest, but the first two may be read without it. */
 	uint32 list_version;	   /* see feed/feed_list.c */

@@ -22,6 +22,30 @@ $db = session($node);
 $db->run(q{SELECT stream_drop_feed('u/'), stream_delete('u/a'), stream_create_feed('u/'), stream_append_batch('u/a', '{a,b}')});
 is($db->sqlstate(q{SELECT stream_read_feed('u/', $1)}, $given), 'ST003', 'a crash that loses the first feed does not bring its numbers back');
 
+# A copy of a database takes its place, and knows nothing of what the original did last.
+create_database($node, 'original');
+$node->safe_psql('original', q{SELECT stream_append_batch('long/a', array_fill('x'::text, '{300000}')),
+	(SELECT count(stream_append('wide/' || n, 'x')) FROM generate_series(1, 1100) n)});
+$db->run('CREATE DATABASE before_first TEMPLATE original');
+$given = $node->safe_psql('original', q{SELECT FROM stream_create_feed('u/'), stream_append('u/a', 'lost'); SELECT stream_feed_head('u/')}) + 0;
+$db->run('CREATE DATABASE before_long TEMPLATE original');
+my $successor = session($node, dbname => 'before_first');
+$successor->run(q{SELECT stream_create_feed('u/'), stream_append_batch('u/a', '{a,b}')});
+is($successor->sqlstate(q{SELECT stream_read_feed('u/', $1)}, $given), 'ST003', 'nor does a copy from before the first feed');
+
+$node->restart;
+$db = session($node);
+my $original = session($node, dbname => 'original');
+$original->run(q{SELECT stream_drop_feed('long/'), stream_create_feed('long/')}) for 1 .. 5;
+$original->run(q{SELECT stream_create_feed('wide/'), stream_append('u/a', 'lost too')});
+$given = $original->value(q{SELECT stream_feed_head('u/')});
+cmp_ok($given, '<=', $original->value(q{SELECT (extract(epoch FROM clock_timestamp() - '2000-01-01Z') * 1e6)::bigint}),
+	'long histories take no number beyond the clock');
+$successor = session($node, dbname => 'before_long');
+$successor->run(q{SELECT stream_append('u/a', 'new')});
+cmp_ok($successor->value(q{SELECT stream_feed_head('u/')}), '>', $given, 'so a copy that has lost them goes on above them');
+$db->run("DROP DATABASE $_ (FORCE)") for qw(original before_first before_long);
+
 # Tables that are restored one by one, beside a standby
 my $folder = PostgreSQL::Test::Utils::tempdir;
 my @tables = qw(stream_feed_catalog stream_feed_links stream_catalog stream_entries);
