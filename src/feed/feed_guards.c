@@ -19,6 +19,7 @@
 #include "feed/feed_guards.h"
 #include "feed/feed_lifecycle.h"
 #include "feed/feed_list.h"
+#include "feed/restored_feeds.h"
 #include "shmem/databases.h"
 #include "stream/append_lock.h"
 #include "stream/entries.h"
@@ -75,6 +76,7 @@ feed_guards_loading(TableId table)
 
 	if (!is_table_of_feeds(table) && table != TABLE_CATALOG && table != TABLE_ENTRIES)
 		return;
+	restored_feeds_note_load();
 	is_dump = retention_gate_begin_restore();
 	may_be_restore[table] = is_dump || (!retention_gate_is_open() && rows_table_is_empty(table, LATEST));
 	if (!is_table_of_feeds(table) || !may_be_restore[table] || feed_catalog_all_with_open() != NIL)
@@ -136,11 +138,11 @@ feed_guards_row_loaded(TableId table, TupleTableSlot *row)
 				errdetail("Readers would miss entries."),
 				errhint("Use the extension's functions, or restore all of its tables into a database that has no feed."));
 
-	if (table == TABLE_FEEDS && retention_gate_met_write())
-		ereport(WARNING,
-				errmsg("a feed is being restored into a database that has been written to meanwhile"),
-				errdetail("Entries that were appended under its prefix during the restore are not in the feed."),
-				errhint("If there are any, drop the feed and create it again."));
+	if (table == TABLE_FEEDS)
+	{
+		slot_getallattrs(row);
+		restored_feeds_check(TextDatumGetCString(row->tts_values[FEEDS_PREFIX]));
+	}
 
 	if ((table != TABLE_ENTRIES && table != TABLE_CATALOG) || feed_list_is_empty() || (may_be_restore[table] && is_restoring()))
 		return;

@@ -4,7 +4,7 @@ use strict;
 use warnings;
 
 use PostgreSQL::Test::Cluster;
-use PostgreSQL::Test::Utils qw(slurp_file);
+use PostgreSQL::Test::Utils qw(run_command slurp_file);
 use StreamsTest;
 use StreamsTest::Operations;
 use Test::More;
@@ -50,7 +50,7 @@ $db->run("DROP DATABASE $_ (FORCE)") for qw(original before_first before_long);
 my $folder = PostgreSQL::Test::Utils::tempdir;
 my @tables = qw(stream_feed_catalog stream_feed_links stream_catalog stream_entries);
 $node->safe_psql('postgres', "\\copy $_ TO '$folder/$_'") for @tables;
-create_database($node, $_) for qw(restored written);
+create_database($node, 'restored');
 $node->backup('base');
 my $standby = PostgreSQL::Test::Cluster->new('standby');
 $standby->init_from_backup($node, 'base', has_streaming => 1);
@@ -69,14 +69,52 @@ is($_->value($read), 'a b', 'and then they are read') for $restored, $replica;
 is($restored->sqlstate(q{INSERT INTO stream_entries (stream_id, seq, created_at, data) SELECT stream_id, 3, now(), 'x' FROM stream_info('u/a')}),
 	'55000', 'the restore is no excuse for a later entry without a link');
 
-my ($loader, $writer) = map { session($node, dbname => 'written') } 1 .. 2;
-$loader->run(q{BEGIN; INSERT INTO stream_catalog VALUES (900, now(), now(), 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'loaded')});
-$writer->run(q{SELECT stream_append('u/early', 'x')});
-$loader->run(q{INSERT INTO stream_feed_catalog VALUES (1, 2, 2, 2, 2, 0, 0, '1 day', false, 'u/')});
-like("@{ $loader->notices }", qr/written to meanwhile/, 'a restore warns of appends that it has met');
-$loader->run('COMMIT; BEGIN; INSERT INTO stream_feed_links SELECT * FROM stream_feed_links');
-is($writer->sqlstate($read), '55000', 'and its feeds are not read while it loads');
-$loader->run('COMMIT');
+# Writes in the middle of a restore
+my ($dump) = run_command([ qw(pg_dump --data-only --inserts), $node->connstr('postgres') ]);
+my @statements = grep { /\S/ } split /;\n/, $dump =~ s/^(--|\\).*$//mgr;
+my $number     = 0;
+
+# Restores the dump, with a write before the first statement that matches.  Returns the errors and the writer.
+sub restore_beside
+{
+	my ($moment, $write) = @_;
+	my $name = 'written' . ++$number;
+	my @errors;
+
+	create_database($node, $name);
+	my ($loader, $writer) = map { session($node, dbname => $name) } 1 .. 2;
+	$writer->run(q{SELECT setval('stream_last_id', 1000)});
+	for my $statement (grep { !/stream_last_id/ } @statements)
+	{
+		if (defined $write && $statement =~ $moment)
+		{
+			$writer->run($write);
+			undef $write;
+		}
+		push @errors, grep { $_ ne '00000' } $loader->sqlstate($statement);
+	}
+	is($writer->sqlstate($read), '55000', 'a feed is not read while it loads') unless @errors;
+	$loader->run('RESET ALL');
+	return ("@errors", $writer);
+}
+
+my ($catalog_row, $feed_row, $link_row) = map { qr/INSERT INTO \S*$_ / } qw(stream_catalog stream_feed_catalog stream_feed_links);
+for my $case (
+	[ 'an append before the first row',  $catalog_row, q{SELECT stream_append('u/new', 'x')},      '55000', 'a b x' ],
+	[ 'an append before the feed\'s row', $feed_row,    q{SELECT stream_append('u/a', 'x')},        '55000', 'a b x' ],
+	[ 'an open one',                     $feed_row,    q{BEGIN; SELECT stream_append('u/a', 'x')}, '55000', 'a b x' ],
+	[ 'a deletion', $feed_row, q{SELECT stream_delete('u/a')}, '55000', undef ],
+	[ 'an early append elsewhere',       $catalog_row, q{SELECT stream_append('v', 'x')},   '', 'a b' ],
+	[ 'a late one',                      $feed_row,    q{SELECT stream_append('v', 'x')},   '', 'a b' ],
+	[ 'an append after the feed\'s row', $link_row,    q{SELECT stream_append('u/a', 'x')}, '', 'a b x' ])
+{
+	my ($name, $moment, $write, $refusal, $entries) = @$case;
+	my ($errors, $writer) = restore_beside($moment, $write);
+
+	is($errors =~ s/ .*//r, $refusal, "$name: the feed is " . ($refusal ? 'refused' : 'restored'));
+	$writer->run(q{SELECT stream_create_feed('u/')}) if $refusal;
+	is($writer->value($read), $entries, 'and no entry is missing');
+}
 
 # Subscribers with a feed of their own
 $db->run(q{SELECT stream_drop_feed('u/')});
