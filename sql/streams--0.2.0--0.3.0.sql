@@ -168,10 +168,12 @@ CREATE TABLE stream_feed_catalog (
 	keep			interval NOT NULL,
 	building		boolean NOT NULL,
 	prefix			text COLLATE pg_catalog."C" NOT NULL,
+	sweep_at		timestamptz,
 	CONSTRAINT stream_feed_catalog_pkey PRIMARY KEY (id),
 	CONSTRAINT stream_feed_catalog_keep CHECK (keep >= '0'::interval AND keep <= '1000 years'::interval)
 ) WITH (fillfactor = 50, vacuum_truncate = off, toast.vacuum_truncate = off);
 CREATE INDEX stream_feed_catalog_prefix ON stream_feed_catalog (prefix);
+CREATE INDEX stream_feed_catalog_sweep ON stream_feed_catalog (sweep_at);
 COMMENT ON TABLE stream_feed_catalog IS 'one row per feed';
 COMMENT ON COLUMN stream_feed_catalog.start_seq IS 'the cursor before the first entry; lower ones are of earlier feeds';
 COMMENT ON COLUMN stream_feed_catalog.history_end IS 'entries from before the feed are numbered up to this';
@@ -179,6 +181,7 @@ COMMENT ON COLUMN stream_feed_catalog.horizon IS 'highest feed_seq that was forg
 COMMENT ON COLUMN stream_feed_catalog.swept_seq IS 'how far the sweep has come';
 COMMENT ON COLUMN stream_feed_catalog.swept_links IS 'links that the sweep has left up to swept_seq';
 COMMENT ON COLUMN stream_feed_catalog.removals IS 'links that may have been freed since the sweep began';
+COMMENT ON COLUMN stream_feed_catalog.sweep_at IS 'when the sweep can go on; NULL if it waits for a removal';
 
 CREATE TABLE stream_feed_links (
 	feed_id			bigint NOT NULL,

@@ -31,6 +31,7 @@ feed_catalog_read_row(const RowScan *rows, Feed *feed)
 		.keep = *DatumGetIntervalP(rows->values[FEEDS_KEEP]),
 		.building = DatumGetBool(rows->values[FEEDS_BUILDING]),
 		.prefix = TextDatumGetCString(rows->values[FEEDS_PREFIX]),
+		.sweep_at = rows->nulls[FEEDS_SWEEP_AT] ? NEVER : DatumGetTimestampTz(rows->values[FEEDS_SWEEP_AT]),
 		.tid = rows->tid,
 		.ceiling = PG_INT64_MAX,
 	};
@@ -201,8 +202,9 @@ feed_catalog_store(Feed *feed)
 		[FEEDS_KEEP] = PointerGetDatum(&feed->keep),
 		[FEEDS_BUILDING] = BoolGetDatum(feed->building),
 		[FEEDS_PREFIX] = CStringGetTextDatum(feed->prefix),
+		[FEEDS_SWEEP_AT] = TimestampTzGetDatum(feed->sweep_at),
 	};
-	const bool nulls[FEEDS_COLUMNS] = {false};
+	const bool nulls[FEEDS_COLUMNS] = {[FEEDS_SWEEP_AT] = feed->sweep_at == NEVER};
 
 	if (ItemPointerIsValid(&feed->tid))
 		rows_update(TABLE_FEEDS, values, nulls, &feed->tid);

@@ -20,6 +20,7 @@ typedef struct Feed
 	Interval keep;
 	bool building;
 	const char *prefix;
+	TimestampTz sweep_at; /* or NEVER */
 
 	ItemPointerData tid; /* invalid until the row is inserted */
 	int64 ceiling;		 /* a reader gives out no higher number; see feed_catalog_covering() */

@@ -7,6 +7,8 @@
  */
 #include "postgres.h"
 
+#include "common/hashfn.h"
+
 #include "feed/feed_changes.h"
 #include "feed/feed_list.h"
 #include "feed/feed_names.h"
@@ -25,8 +27,9 @@ static struct
 	bool announce;				   /* every prefix's listeners are to read */
 	bool lowered;				   /* a checkpoint was created or moved back */
 	bool history;				   /* a feed's history is left to the worker */
-	bool took_removals;			   /* the feeds' rows now have what shared memory had counted */
-	int64 removals[NUM_REMOVAL_COUNTS];
+	uint64 surveyed_state;		   /* maintenance has looked at every feed in this state of the tables, or 0 */
+	Removals counted;			   /* go to shared memory at a commit */
+	Removals taken;				   /* go back there at an abort */
 } pending;
 
 /* Has every waiter and listener of any feed read again when this transaction ends. */
@@ -65,14 +68,78 @@ feed_changes_want_history_worker(void)
 	pending.any = pending.history = true;
 }
 
+static int
+shared_place(int64 feed_id)
+{
+	return (int) (murmurhash32((uint32) feed_id) % NUM_SHARED_COUNTS);
+}
+
+static void
+add_to_count(int64 *total, int64 count)
+{
+	*total = Min(*total + Min(count, ALL_LINKS), ALL_LINKS);
+}
+
+/* Returns the place of a feed's own count, or num_feeds if it has none. */
+static int
+own_place(const Removals *removals, int64 feed_id)
+{
+	int place = 0;
+
+	while (place < removals->num_feeds && removals->feeds[place].id != feed_id)
+		place++;
+	return place;
+}
+
+static void
+add_for_feed(Removals *removals, int64 feed_id, int64 count)
+{
+	int place = own_place(removals, feed_id);
+
+	if (place == MAX_COUNTED_FEEDS)
+	{
+		removals->any_shared = true;
+		add_to_count(&removals->shared[shared_place(feed_id)], count);
+		return;
+	}
+	removals->num_feeds = Max(removals->num_feeds, place + 1);
+	removals->feeds[place].id = feed_id;
+	add_to_count(&removals->feeds[place].count, count);
+}
+
+static void
+add_for_every_feed(Removals *removals)
+{
+	removals->any_shared = true;
+	for (int i = 0; i < NUM_SHARED_COUNTS; i++)
+		removals->shared[i] = ALL_LINKS;
+}
+
+/* Adds one set of counts to another.  Cannot fail. */
+static void
+add_all(Removals *total, const Removals *more)
+{
+	for (int i = 0; i < more->num_feeds; i++)
+		add_for_feed(total, more->feeds[i].id, more->feeds[i].count);
+	for (int i = 0; more->any_shared && i < NUM_SHARED_COUNTS; i++)
+		add_to_count(&total->shared[i], more->shared[i]);
+	total->any_shared |= more->any_shared;
+}
+
+int64
+feed_changes_removals_of(const Removals *removals, int64 feed_id)
+{
+	int place = own_place(removals, feed_id);
+
+	return (place < removals->num_feeds ? removals->feeds[place].count : 0) + removals->shared[shared_place(feed_id)];
+}
+
 /* Counts links of a feed that a sweep may be able to delete once this transaction has committed. */
 void
 feed_changes_count_removals(int64 feed_id, int64 count)
 {
-	int64 *total = &pending.removals[feed_removals_place(feed_id)];
-
 	pending.any = true;
-	*total = Min(*total + Min(count, ALL_LINKS), ALL_LINKS);
+	add_for_feed(&pending.counted, feed_id, count);
 	transaction_schedule_retention(GetCurrentTimestamp());
 }
 
@@ -81,38 +148,57 @@ void
 feed_changes_count_everywhere(void)
 {
 	pending.any = true;
-	for (int i = 0; i < NUM_REMOVAL_COUNTS; i++)
-		pending.removals[i] = ALL_LINKS;
+	add_for_every_feed(&pending.counted);
 	transaction_schedule_retention(GetCurrentTimestamp());
 }
 
 /*
- * Copies the NUM_REMOVAL_COUNTS counts of committed transactions, which leave
- * shared memory if this transaction commits.  A start of the server has lost
- * them, and they are then ALL_LINKS.
+ * Takes the counts of committed transactions out of shared memory, to which they
+ * return if this transaction aborts.  A start of the server has lost them, and they
+ * are then ALL_LINKS.
  */
-void
-feed_changes_take_removals(int64 *removals)
+const Removals *
+feed_changes_take_removals(void)
 {
-	const FeedState *state = &databases_my_slot()->feeds;
+	FeedState *state = &databases_my_slot()->feeds;
 
-	registry_lock(LW_SHARED);
-	for (int i = 0; i < NUM_REMOVAL_COUNTS; i++)
-	{
-		removals[i] = state->removals_known ? state->removals[i] : ALL_LINKS;
-		pending.removals[i] -= state->removals[i];
-	}
+	pending.any = true;
+	registry_lock(LW_EXCLUSIVE);
+	add_all(&pending.taken, &state->removals);
+	if (!state->removals_known)
+		add_for_every_feed(&pending.taken);
+	memset(&state->removals, 0, sizeof(Removals));
+	state->removals_known = true;
 	registry_unlock();
-	pending.any = pending.took_removals = true;
+	return &pending.taken;
+}
+
+/* Records, if this transaction commits, that it has completed a survey; see feed_sweep.c. */
+void
+feed_changes_note_survey(uint64 tables_state)
+{
+	pending.any = true;
+	pending.surveyed_state = tables_state;
+}
+
+static void
+give_back_removals(FeedState *state)
+{
+	registry_lock(LW_EXCLUSIVE);
+	add_all(&state->removals, &pending.taken);
+	registry_unlock();
 }
 
 static void
 store_committed(FeedState *state)
 {
 	registry_lock(LW_EXCLUSIVE);
-	for (int i = 0; i < NUM_REMOVAL_COUNTS; i++)
-		state->removals[i] = Min(state->removals[i] + pending.removals[i], 2 * ALL_LINKS);
-	state->removals_known |= pending.took_removals;
+	add_all(&state->removals, &pending.counted);
+	if (pending.surveyed_state != 0)
+	{
+		state->surveyed_state = pending.surveyed_state;
+		state->surveyed_at = GetCurrentTransactionStartTimestamp();
+	}
 	if (pending.history && state->history_since == 0)
 		state->history_since = GetCurrentTimestamp();
 	registry_unlock();
@@ -129,6 +215,8 @@ feed_changes_at_end(XactEvent event)
 
 	if (event != XACT_EVENT_ABORT)
 		store_committed(&databases_my_slot()->feeds);
+	else
+		give_back_removals(&databases_my_slot()->feeds);
 	if (pending.announce)
 		queue_add_all_prefixes(databases_my_slot());
 

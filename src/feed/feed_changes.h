@@ -6,19 +6,11 @@
 #define STREAMS_FEED_CHANGES_H
 
 #include "access/xact.h"
-#include "common/hashfn.h"
 
 #include "shmem/registry.h"
 
 /* In place of a number of removals: more than any feed has links. */
 #define ALL_LINKS (INT64CONST(1) << 40)
-
-/* Returns the place of a feed's removals in FeedState. */
-static inline int
-feed_removals_place(int64 feed_id)
-{
-	return (int) (murmurhash32((uint32) feed_id) % NUM_REMOVAL_COUNTS);
-}
 
 extern void feed_changes_note_list(void);
 extern void feed_changes_note_built(void);
@@ -27,7 +19,9 @@ extern bool feed_changes_checkpoint_lowered(void);
 extern void feed_changes_want_history_worker(void);
 extern void feed_changes_count_removals(int64 feed_id, int64 count);
 extern void feed_changes_count_everywhere(void);
-extern void feed_changes_take_removals(int64 *removals);
+extern const Removals *feed_changes_take_removals(void);
+extern int64 feed_changes_removals_of(const Removals *removals, int64 feed_id);
+extern void feed_changes_note_survey(uint64 tables_state);
 
 extern void feed_changes_at_end(XactEvent event);
 extern void feed_changes_at_subabort(SubTransactionId subxact);

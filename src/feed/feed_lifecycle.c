@@ -236,7 +236,11 @@ begin_history(Feed *feed)
 
 	feed->building = history == NULL || !history_number(history, SHORT_HISTORY);
 	if (feed->building)
+	{
+		/* The feed stays due while it is building, so that maintenance replaces a worker that is lost. */
+		feed->sweep_at = GetCurrentTimestamp();
 		feed_changes_want_history_worker();
+	}
 	feed_catalog_store(feed);
 }
 
@@ -254,7 +258,7 @@ end_restoring(void)
 /* stream_create_feed(prefix, keep) */
 SQL_FUNCTION(stream_create_feed)
 {
-	Feed feed = {.prefix = prefix_argument(fcinfo, 0), .building = true};
+	Feed feed = {.prefix = prefix_argument(fcinfo, 0), .building = true, .sweep_at = NEVER};
 	const char *overlap;
 	HistorySize size = {0};
 	Relation index;

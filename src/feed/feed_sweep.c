@@ -4,6 +4,9 @@
  *
  * This is retention's work, one transaction at a time, and it waits for no other
  * transaction.  README.md says when a feed is swept, and what that costs.
+ *
+ * A pass visits the feeds that have lost entries, and those whose sweep_at has come.
+ * Only a survey looks at every feed, and for the rows of those that are gone.
  */
 #include "postgres.h"
 
@@ -19,9 +22,11 @@
 #include "feed/feed_sweep.h"
 #include "feed/link_targets.h"
 #include "feed/links.h"
+#include "shmem/databases.h"
 #include "stream/append_lock.h"
 #include "stream/changes.h"
 #include "wait/waiters.h"
+#include "xact/cache_generation.h"
 #include "xact/transaction.h"
 
 /* Rows that one transaction visits, so that retention soon has its turn again. */
@@ -32,6 +37,12 @@
 
 /* A sweep starts again when one in this many of the links behind it may have been freed. */
 #define LINKS_PER_REMOVAL 10
+
+/*
+ * A writer that has not heard of a drop yet can leave a row behind the survey that
+ * the drop brings.  So a pass after this long makes a survey anyway.
+ */
+#define SURVEY_INTERVAL_MS (3600 * 1000)
 
 /* The lowest checkpoint of the consumers that cover one stream. */
 typedef struct StreamCheckpoint
@@ -71,7 +82,7 @@ consumers_have_passed(Sweep *sweep, const LinkWalk *walk)
 	if (checkpoint->lowest < walk->feed_seq && checkpoint->changing)
 	{
 		sweep->feed.removals++;
-		transaction_schedule_retention(sweep->now);
+		sweep->feed.sweep_at = sweep->now;
 	}
 	return checkpoint->lowest >= walk->feed_seq;
 }
@@ -87,10 +98,10 @@ try_delete(RowScan *rows)
 
 /*
  * Moves a walk to its next link, if that is older than "keep".  If the link is
- * younger or open, retention is asked to come back.
+ * younger or open, this lowers the feed's sweep_at to when the walk may go on.
  */
 static bool
-next_old_link(LinkWalk *walk, const Feed *feed, TimestampTz now)
+next_old_link(LinkWalk *walk, Feed *feed, TimestampTz now)
 {
 	TimestampTz due = now;
 
@@ -102,7 +113,7 @@ next_old_link(LinkWalk *walk, const Feed *feed, TimestampTz now)
 	}
 	else if (walk->held_at == 0)
 		return false;
-	transaction_schedule_retention(due);
+	feed->sweep_at = Min(feed->sweep_at, due);
 	return false;
 }
 
@@ -127,6 +138,8 @@ sweep_forward(Sweep *sweep)
 	if (feed->swept_links > 0)
 		feed->swept_links += walk.rows.passed_over;
 	links_end(&walk);
+	if (*sweep->budget <= 0)
+		feed->sweep_at = sweep->now;
 	return *sweep->budget > 0;
 }
 
@@ -153,6 +166,7 @@ sweep_links(Sweep *sweep)
 	sweep->snapshot = rows_register_latest();
 	link_targets_begin(&sweep->targets, sweep->snapshot);
 
+	feed->sweep_at = NEVER;
 	if (!left_behind)
 		feed->removals = 0;
 	if (sweep_forward(sweep) && should_start_again(feed))
@@ -171,52 +185,62 @@ sweep_links(Sweep *sweep)
 	UnregisterSnapshot(sweep->snapshot);
 }
 
-/* Would sweep_links() do anything?  This takes no lock. */
+/*
+ * Would sweep_links() do anything?  Sets the sweep_at of this copy of the feed to
+ * when it would.  This takes no lock.
+ */
 static bool
-has_work(const Feed *feed, TimestampTz now)
+has_work(Feed *feed, TimestampTz now)
 {
 	Snapshot snapshot = rows_register_latest();
 	LinkWalk walk;
 	bool found;
 
+	feed->sweep_at = NEVER;
 	links_begin(&walk, feed, feed->prefix, snapshot, feed->swept_seq);
-	found = next_old_link(&walk, feed, now);
+	found = next_old_link(&walk, feed, now) || should_start_again(feed);
 	links_end(&walk);
 	UnregisterSnapshot(snapshot);
-	return found || should_start_again(feed);
+	if (found)
+		feed->sweep_at = now;
+	return found;
 }
 
 /*
- * Adds the removals to a feed's row, and sweeps the feed as far as the budget goes.
- * The sweep lock is kept until commit.  Returns the horizon if it has risen, or 0.
+ * Adds the removals to a feed's row, sweeps the feed as far as the budget goes, and
+ * leaves in the row when to go on.  The sweep lock is kept until commit.  Returns the
+ * horizon if it has risen, or 0.
  */
 static int64
 sweep_feed(Feed *seen, int64 removals, int64 *budget)
 {
 	Sweep sweep = {.now = GetCurrentTimestamp(), .budget = budget};
+	TimestampTz stored_at = Max(seen->sweep_at, sweep.now);
 	bool counts = removals > 0 && seen->swept_links > 0;
 	bool sweeps;
 	LOCKTAG lock;
 
-	seen->removals += removals;
-	sweeps = *budget > 0 && has_work(seen, sweep.now);
-	if (!sweeps && !counts)
+	if (*budget <= 0 && !counts && stored_at == sweep.now)
 		return 0;
+	seen->removals += removals;
+	sweeps = has_work(seen, sweep.now) && *budget > 0;
+	if (!sweeps && !counts && seen->sweep_at == stored_at)
+		return 0;
+
+	/* Any count brings the next pass back to the feed. */
 	if (!feed_catalog_lock(seen->id, false, &sweep.feed))
 	{
-		feed_changes_count_removals(seen->id, removals);
+		feed_changes_count_removals(seen->id, Max(removals, 1));
 		return 0;
 	}
 
 	sweep.feed.removals = Min(sweep.feed.removals + removals, ALL_LINKS);
+	sweep.feed.sweep_at = seen->sweep_at;
 	if (sweeps && append_lock_acquire(&lock, feed_sweep_lock_name(seen->id), false))
 	{
 		sweep_links(&sweep);
 		*budget -= COST_OF_A_FEED;
 	}
-	else if (sweeps)
-		transaction_schedule_retention(sweep.now);
-
 	feed_catalog_store(&sweep.feed);
 	return sweep.feed.horizon > seen->horizon ? sweep.feed.horizon : 0;
 }
@@ -255,8 +279,11 @@ feed_may_exist(int64 id)
 	return found;
 }
 
-/* Deletes the links or checkpoints of a feed that is gone.  Streams may have been waiting for the latter. */
-static void
+/*
+ * Deletes the links or checkpoints of a feed that is gone.  Streams may have been
+ * waiting for the latter.  Returns false if another transaction is in the way of some.
+ */
+static bool
 delete_remains(IndexId index, int64 feed_id, int64 *budget)
 {
 	bool in_use = false;
@@ -276,16 +303,84 @@ delete_remains(IndexId index, int64 feed_id, int64 *budget)
 			--*budget;
 	}
 	rows_end(&rows);
-	if (in_use || TransactionIdIsValid(rows.pending))
-		transaction_schedule_retention(GetCurrentTimestamp());
+	return !in_use && !TransactionIdIsValid(rows.pending);
 }
 
-static void
+/* Returns true if no row of a feed that is gone is left in the index's table. */
+static bool
 sweep_remains(IndexId index, int64 *budget)
 {
+	bool done = true;
+
 	for (int64 id = next_feed_id(index, 0); id != 0 && *budget > 0; id = next_feed_id(index, id))
 		if (!feed_may_exist(id))
-			delete_remains(index, id, budget);
+			done &= delete_remains(index, id, budget);
+	return done && *budget > 0;
+}
+
+/*
+ * Is a survey due?  It is after a feed was created or dropped, and after SQL has
+ * changed a table, as it does to set "keep".  *tables_state is what tells, and is 0
+ * while such a change is open.
+ */
+static bool
+needs_survey(uint64 *tables_state)
+{
+	const FeedState *state = &databases_my_slot()->feeds;
+	uint64 generation = cache_generation();
+	uint64 stamps = tables_stamp(TABLE_FEEDS) + tables_stamp(TABLE_LINKS);
+	TimestampTz now = GetCurrentTimestamp();
+	bool needed;
+
+	registry_lock(LW_SHARED);
+	*tables_state = generation == NO_GENERATION ? 0 : hash_combine64(stamps, generation + state->list_version);
+	needed = *tables_state == 0 || *tables_state != state->surveyed_state ||
+			 TimestampDifferenceExceeds(state->surveyed_at, now, SURVEY_INTERVAL_MS);
+	registry_unlock();
+	return needed;
+}
+
+/* Returns the feeds that have a count of their own, or whose sweep_at has come. */
+static List *
+feeds_with_work(const Removals *removals, TimestampTz now)
+{
+	List *feeds = NIL;
+	ScanKeyData key;
+	RowScan rows;
+
+	key_int64(&key, 1, BTLessEqualStrategyNumber, now);
+	rows_begin(&rows, INDEX_FEEDS_SWEEP, LATEST, 1, &key);
+	while (rows_next(&rows, ForwardScanDirection))
+	{
+		if (feed_changes_removals_of(removals, DatumGetInt64(rows.values[FEEDS_ID])) > 0)
+			continue;
+		feeds = lappend(feeds, palloc(sizeof(Feed)));
+		feed_catalog_read_row(&rows, llast(feeds));
+	}
+	rows_end(&rows);
+
+	for (int i = 0; i < removals->num_feeds; i++)
+	{
+		Feed *feed = palloc(sizeof(Feed));
+
+		if (removals->feeds[i].count > 0 && feed_catalog_find_id(removals->feeds[i].id, LATEST, feed))
+			feeds = lappend(feeds, feed);
+	}
+	return feeds;
+}
+
+/* Has retention come back at the lowest sweep_at. */
+static void
+schedule_next_pass(void)
+{
+	ScanKeyData key;
+	RowScan rows;
+
+	key_int64(&key, 1, BTLessStrategyNumber, NEVER);
+	rows_begin(&rows, INDEX_FEEDS_SWEEP, LATEST, 1, &key);
+	if (rows_next(&rows, ForwardScanDirection))
+		transaction_schedule_retention(DatumGetTimestampTz(rows.values[FEEDS_SWEEP_AT]));
+	rows_end(&rows);
 }
 
 /*
@@ -297,33 +392,48 @@ bool
 feed_sweep_all(void)
 {
 	static uint32 turn = 0;
-	int64 removals[NUM_REMOVAL_COUNTS];
+	TimestampTz now = GetCurrentTimestamp();
 	int64 budget = SWEEP_BUDGET;
 	int64 budget_for_remains = SWEEP_BUDGET / 2;
 	int64 horizon = 0;
+	const Removals *removals;
+	uint64 tables_state;
+	bool surveys;
 	List *feeds;
 
-	/* The counts come first, so that every snapshot below shows what they count. */
-	feed_changes_take_removals(removals);
-	feeds = feed_catalog_all(LATEST);
+	/* These come first, so that every snapshot below shows the changes that they tell of. */
+	removals = feed_changes_take_removals();
+	surveys = needs_survey(&tables_state);
+
+	feeds = surveys || removals->any_shared ? feed_catalog_all(LATEST) : feeds_with_work(removals, now);
 	turn++;
 	for (int i = 0; i < list_length(feeds); i++)
 	{
 		Feed *feed = list_nth(feeds, (int) ((turn + i) % list_length(feeds)));
+		int64 count = feed_changes_removals_of(removals, feed->id);
 		int64 risen = 0;
 
 		CHECK_FOR_INTERRUPTS();
 		if (feed->building)
 			feed_changes_want_history_worker();
-		else
-			risen = sweep_feed(feed, removals[feed_removals_place(feed->id)], &budget);
+		else if (surveys || count > 0 || feed->sweep_at <= now)
+			risen = sweep_feed(feed, count, &budget);
 		horizon = Max(horizon, risen);
 	}
 
 	/* A waiter whose cursor lies below a new horizon is ready now. */
 	if (horizon > 0)
 		changes_note_numbers(waiters_key(FEED_LIST_NAME, NULL), 1, horizon - 1, false);
-	sweep_remains(INDEX_FEED_CHECKPOINTS, &budget_for_remains);
-	sweep_remains(INDEX_LINKS, &budget_for_remains);
+	schedule_next_pass();
+
+	if (surveys)
+	{
+		bool done = sweep_remains(INDEX_FEED_CHECKPOINTS, &budget_for_remains);
+
+		if (sweep_remains(INDEX_LINKS, &budget_for_remains) && done)
+			feed_changes_note_survey(tables_state);
+		else
+			transaction_schedule_retention(now);
+	}
 	return budget <= 0 || budget_for_remains <= 0;
 }

@@ -100,8 +100,24 @@ typedef struct DueTimes
 	uint64 stamp;
 } DueTimes;
 
-/* Feeds share these by the hash of their ids.  Fewer would cause more needless sweeps. */
-#define NUM_REMOVAL_COUNTS 256
+/* If more feeds than this lose entries between two sweeps, the sweep reads every feed's row. */
+#define MAX_COUNTED_FEEDS 128
+
+/* The feeds beyond those share so many counts by the hash of their ids.  Fewer would cause more needless sweeps. */
+#define NUM_SHARED_COUNTS 256
+
+/* The links that feeds may be able to forget; see feed/feed_changes.c.  All zeroes is none. */
+typedef struct Removals
+{
+	int num_feeds;
+	bool any_shared;
+	struct
+	{
+		int64 id;
+		int64 count;
+	} feeds[MAX_COUNTED_FEEDS];
+	int64 shared[NUM_SHARED_COUNTS];
+} Removals;
 
 /* The state of a database's feeds.  All zeroes is that after a start. */
 typedef struct FeedState
@@ -120,7 +136,9 @@ typedef struct FeedState
 	TimestampTz appended_since; /* older entries are a dump's; see feed/restored_feeds.c */
 	bool began_unused;			/* the last restore began with no entry, behind a closed gate */
 	bool removals_known;		/* they have been counted since the last sweep of every feed */
-	int64 removals[NUM_REMOVAL_COUNTS];
+	Removals removals;
+	uint64 surveyed_state; /* of the tables at the last survey; see feed/feed_sweep.c */
+	TimestampTz surveyed_at;
 } FeedState;
 
 /* A lasting fault is logged this often; stream_status always shows it. */

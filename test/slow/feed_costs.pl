@@ -5,6 +5,7 @@ use warnings;
 
 use PostgreSQL::Test::Cluster;
 use StreamsTest;
+use StreamsTest::Operations;
 use Test::More;
 
 my $primary = start_node('primary', init => { allows_streaming => 1 }, conf => 'autovacuum = off');
@@ -87,5 +88,42 @@ $db->run(q{SELECT count(stream_create_feed('many/' || n || '/')) FROM generate_s
 my $cursor = $db->value(q{SELECT stream_feed_head('u/')});
 $primary->restart;
 cmp_ok(buffers(session($primary), "stream_read_feed('u/mine/', $cursor)"), '<=', 40, 'after a start, a cursor does not cost every feed');
+
+# Maintenance costs what there is to do, beside feeds that are empty or whose removed rows are still young.
+my $node = start_node('idle', conf => $FAST_RETENTION . 'autovacuum = off');
+$db = session($node);
+$db->run(q{SELECT count(stream_create_feed('idle/' || n || '/')) FROM generate_series(1, 400) n});
+$db->run(q{SELECT stream_create_feed('busy/', '0'), stream_create_feed('soon/', '1 hour')});
+retention_pass($db);
+$db->run(q{SELECT count(stream_append('idle/' || n || '/a', 'x')), count(stream_delete('idle/' || n || '/a')) FROM generate_series(1, 200) n});
+$db->run(q{SELECT stream_append('soon/a', 'x'), stream_delete('soon/a')});
+retention_pass($db);
+
+# What workers have read of the feeds' tables.  They report it when they exit.
+sub maintenance_reads
+{
+	$db->run('SELECT pg_stat_force_next_flush()');
+	wait_no_worker($db, 'retention');
+	return $db->value(q{SELECT sum(idx_scan + idx_tup_read) FROM pg_stat_all_indexes WHERE relname LIKE 'stream\_feed\_%'});
+}
+
+sub wait_forgotten
+{
+	my ($prefix) = @_;
+	return wait_until("no rows under $prefix", sub { $db->value('SELECT count(*) FROM stream_read_feed($1)', $prefix) == 0 });
+}
+
+my $before = maintenance_reads();
+$db->run(q{SELECT stream_append('busy/a', 'x'), stream_trim('busy/a', 2)});
+$db->wait_for(q{SELECT horizon > history_end FROM stream_feed_catalog WHERE prefix || '' = 'busy/'});
+cmp_ok(maintenance_reads() - $before, '<', 200, 'the sweep of one feed visits no other');
+is($db->value('SELECT count(sweep_at) FROM stream_feed_catalog'), 201, 'more feeds than have counts of their own all got their turn');
+$db->run(q{UPDATE stream_feed_catalog SET keep = '0' WHERE prefix = 'soon/'});
+retention_pass($db);
+ok(wait_forgotten('soon/'), 'a shorter keep counts from the next pass on');
+$db->run(q{SELECT stream_create_feed('timed/', '500 ms')});
+retention_pass($db);
+$db->run(q{SELECT stream_append('timed/a', 'x'), stream_trim('timed/a', 2)});
+ok(wait_forgotten('timed/'), 'and the end of keep brings maintenance back by itself');
 
 done_testing();
