@@ -80,15 +80,6 @@ CREATE UNIQUE INDEX stream_scheduled_entries_key ON stream_scheduled_entries (st
 COMMENT ON TABLE stream_scheduled_entries IS 'entries that are still to be appended';
 SELECT pg_catalog.pg_extension_config_dump('stream_scheduled_entries'::regclass, ''::text);
 
-CREATE TRIGGER stream_guard_before BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON stream_scheduled_entries
-	FOR EACH STATEMENT EXECUTE FUNCTION stream_guard();
-CREATE TRIGGER stream_guard_row AFTER INSERT OR UPDATE OR DELETE ON stream_scheduled_entries
-	FOR EACH ROW EXECUTE FUNCTION stream_guard();
-CREATE TRIGGER stream_guard_after AFTER INSERT OR DELETE OR TRUNCATE ON stream_scheduled_entries
-	FOR EACH STATEMENT EXECUTE FUNCTION stream_guard();
-ALTER TABLE stream_scheduled_entries ENABLE ALWAYS TRIGGER stream_guard_before,
-	ENABLE ALWAYS TRIGGER stream_guard_row, ENABLE ALWAYS TRIGGER stream_guard_after;
-
 CREATE FUNCTION stream_schedule(stream text, data text, due_at timestamptz, key text DEFAULT NULL)
 RETURNS void AS 'MODULE_PATHNAME', 'stream_schedule_text' LANGUAGE C;
 COMMENT ON FUNCTION stream_schedule(text, text, timestamptz, text) IS 'append text at due_at; replaces the pending entry with the same key';
@@ -129,29 +120,6 @@ CREATE FUNCTION stream_usage(prefix text DEFAULT '', after text DEFAULT NULL, ma
 RETURNS TABLE (stream text, entries bigint, bytes bigint, expires_at timestamptz, held_by text[])
 AS 'MODULE_PATHNAME' LANGUAGE C STABLE;
 COMMENT ON FUNCTION stream_usage(text, text, bigint) IS 'a page of the streams with a prefix, with what they store and who keeps them from expiring';
-
--- ALTER DEFAULT PRIVILEGES must neither open the table nor close the functions.
-DO $$
-DECLARE
-	member record;
-BEGIN
-	FOR member IN
-		SELECT DISTINCT c.oid::regclass AS relation, a.grantee
-		FROM pg_catalog.pg_class c, LATERAL pg_catalog.aclexplode(c.relacl) a
-		WHERE c.oid = ANY ('{stream_scheduled_entries, stream_scheduled, stream_scheduled_overdue}'::regclass[]::oid[])
-		  AND a.grantee <> c.relowner
-	LOOP
-		EXECUTE 'REVOKE ALL ON '::text || member.relation::text || ' FROM '::text ||
-			CASE member.grantee WHEN 0::oid THEN 'PUBLIC' ELSE member.grantee::regrole::text END;
-	END LOOP;
-END
-$$;
-GRANT SELECT ON stream_scheduled, stream_scheduled_overdue TO PUBLIC;
-GRANT SELECT ON stream_scheduled_entries TO pg_database_owner;
-GRANT EXECUTE ON FUNCTION stream_schedule(text, text, timestamptz, text), stream_schedule(text, json, timestamptz, text),
-	stream_schedule(text, jsonb, timestamptz, text), stream_schedule(text, bytea, timestamptz, text),
-	stream_unschedule(text, text), stream_get_scheduled(text), stream_get_scheduled_overdue(),
-	stream_usage(text, text, bigint) TO PUBLIC;
 
 --
 -- Tables of feeds.  A feed's id and all its feed_seqs come from one counter.
@@ -294,51 +262,6 @@ COMMENT ON FUNCTION stream_get_feed_consumers() IS 'rows of stream_feed_consumer
 CREATE VIEW stream_feed_consumers AS SELECT * FROM stream_get_feed_consumers();
 COMMENT ON VIEW stream_feed_consumers IS 'feed consumers whose prefix the caller may read or consume';
 
-DO $$
-DECLARE
-	guarded regclass;
-BEGIN
-	FOREACH guarded IN ARRAY '{stream_feed_catalog, stream_feed_links, stream_feed_checkpoints}'::regclass[]
-	LOOP
-		EXECUTE pg_catalog.format('
-			CREATE TRIGGER stream_guard_before BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON %1$s
-				FOR EACH STATEMENT EXECUTE FUNCTION stream_guard();
-			CREATE TRIGGER stream_guard_row AFTER INSERT OR UPDATE OR DELETE ON %1$s
-				FOR EACH ROW EXECUTE FUNCTION stream_guard();
-			CREATE TRIGGER stream_guard_after AFTER INSERT OR DELETE OR TRUNCATE ON %1$s
-				FOR EACH STATEMENT EXECUTE FUNCTION stream_guard();
-			ALTER TABLE %1$s ENABLE ALWAYS TRIGGER stream_guard_before,
-				ENABLE ALWAYS TRIGGER stream_guard_row, ENABLE ALWAYS TRIGGER stream_guard_after'::text, guarded);
-	END LOOP;
-END
-$$;
-
--- ALTER DEFAULT PRIVILEGES must neither open the tables nor close the functions.
-DO $$
-DECLARE
-	member record;
-BEGIN
-	FOR member IN
-		SELECT DISTINCT c.oid::regclass AS relation, a.grantee
-		FROM pg_catalog.pg_class c, LATERAL pg_catalog.aclexplode(c.relacl) a
-		WHERE c.oid = ANY ('{stream_feed_catalog, stream_feed_links, stream_feed_checkpoints, stream_feed_last_seq,
-			stream_feeds, stream_feed_consumers}'::regclass[]::oid[])
-		  AND a.grantee <> c.relowner
-	LOOP
-		EXECUTE 'REVOKE ALL ON '::text || member.relation::text || ' FROM '::text ||
-			CASE member.grantee WHEN 0::oid THEN 'PUBLIC' ELSE member.grantee::regrole::text END;
-	END LOOP;
-END
-$$;
-
-GRANT EXECUTE ON ROUTINE stream_create_feed(text, interval), stream_drop_feed(text),
-	stream_read_feed(text, bigint, bigint, boolean), stream_read_feeds(text[], bigint[], bigint, boolean),
-	stream_wait_feed(text[], bigint[], interval, text, text[]), stream_feed_head(text, bigint),
-	stream_claim_feed(text, text, bigint), stream_seek_feed(text, text, bigint), stream_drop_feed_consumer(text, text),
-	stream_get_feeds(), stream_get_feed_consumers() TO PUBLIC;
-GRANT SELECT ON stream_feeds, stream_feed_consumers TO PUBLIC;
-GRANT SELECT ON stream_feed_catalog, stream_feed_links, stream_feed_checkpoints, stream_feed_last_seq TO pg_database_owner;
-
 --
 -- Gateways
 --
@@ -396,40 +319,6 @@ COMMENT ON FUNCTION stream_expire(text[], bigint[], text[]) IS 'delete each stre
 CREATE FUNCTION stream_delete_many(streams text[], stream_ids bigint[] DEFAULT NULL)
 RETURNS TABLE (error text) AS 'MODULE_PATHNAME' LANGUAGE C ROWS 100;
 COMMENT ON FUNCTION stream_delete_many(text[], bigint[]) IS 'stream_delete for each stream, without waiting';
-
-DO $$
-DECLARE
-	added regclass;
-	holder oid;
-BEGIN
-	FOREACH added IN ARRAY '{stream_properties, stream_producers}'::regclass[] LOOP
-		EXECUTE pg_catalog.format('
-			CREATE TRIGGER stream_guard_before BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON %1$s
-				FOR EACH STATEMENT EXECUTE FUNCTION stream_guard();
-			CREATE TRIGGER stream_guard_row AFTER INSERT OR UPDATE OR DELETE ON %1$s
-				FOR EACH ROW EXECUTE FUNCTION stream_guard();
-			CREATE TRIGGER stream_guard_after AFTER INSERT OR DELETE OR TRUNCATE ON %1$s
-				FOR EACH STATEMENT EXECUTE FUNCTION stream_guard();
-			ALTER TABLE %1$s ENABLE ALWAYS TRIGGER stream_guard_before,
-				ENABLE ALWAYS TRIGGER stream_guard_row, ENABLE ALWAYS TRIGGER stream_guard_after'::text, added);
-
-		-- ALTER DEFAULT PRIVILEGES must not open the table.
-		FOR holder IN
-			SELECT DISTINCT a.grantee FROM pg_catalog.pg_class c, LATERAL pg_catalog.aclexplode(c.relacl) a
-			WHERE c.oid = added::oid AND a.grantee <> c.relowner
-		LOOP
-			EXECUTE 'REVOKE ALL ON '::text || added::text || ' FROM '::text ||
-				CASE holder WHEN 0::oid THEN 'PUBLIC' ELSE holder::regrole::text END;
-		END LOOP;
-	END LOOP;
-END
-$$;
-
-GRANT SELECT ON stream_properties, stream_producers TO pg_database_owner;
-GRANT EXECUTE ON FUNCTION
-	stream_write(text[], bytea[], bigint[], bigint[], boolean[], boolean[], text[], bigint[], bigint[], bytea[], text[], interval[], timestamptz[]),
-	stream_describe(text[], bigint[], text[]), stream_renew(text[], bigint[]), stream_expire(text[], bigint[], text[]),
-	stream_delete_many(text[], bigint[]) TO PUBLIC;
 
 --
 -- Groups.  The library of 0.2.0 refuses to write once these tables have changed.
@@ -566,13 +455,27 @@ COMMENT ON COLUMN stream_group_redrives.due_at IS 'of the next attempt; -infinit
 SELECT pg_catalog.pg_extension_config_dump('stream_group_letters'::regclass, ''::text);
 SELECT pg_catalog.pg_extension_config_dump('stream_group_redrives'::regclass, ''::text);
 
--- Guard the tables, and undo what ALTER DEFAULT PRIVILEGES has done to the new relations.
+-- 0.2.0 kept no record of dead letters.  Make one of those that are there, before
+-- anyone can append more that only look like them.
+CREATE FUNCTION stream_record_old_letters() RETURNS void AS 'MODULE_PATHNAME' LANGUAGE C;
+SELECT stream_record_old_letters();
+DROP FUNCTION stream_record_old_letters();
+
+--
+-- Guards and privileges.  ALTER DEFAULT PRIVILEGES must neither open the new
+-- relations nor close the new functions.
+--
+
 DO $$
 DECLARE
+	tables regclass[] := '{stream_scheduled_entries, stream_feed_catalog, stream_feed_links, stream_feed_checkpoints,
+		stream_properties, stream_producers, stream_group_letters, stream_group_redrives}';
+	not_guarded regclass[] := '{stream_scheduled, stream_scheduled_overdue, stream_feed_last_seq, stream_feeds,
+		stream_feed_consumers, stream_paused_groups}';
 	guarded regclass;
 	member record;
 BEGIN
-	FOREACH guarded IN ARRAY '{stream_group_letters, stream_group_redrives}'::regclass[] LOOP
+	FOREACH guarded IN ARRAY tables LOOP
 		EXECUTE pg_catalog.format('
 			CREATE TRIGGER stream_guard_before BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON %1$s
 				FOR EACH STATEMENT EXECUTE FUNCTION stream_guard();
@@ -587,7 +490,7 @@ BEGIN
 	FOR member IN
 		SELECT DISTINCT c.oid::regclass AS relation, a.grantee
 		FROM pg_catalog.pg_class c, LATERAL pg_catalog.aclexplode(c.relacl) a
-		WHERE c.oid = ANY ('{stream_group_letters, stream_group_redrives, stream_paused_groups}'::regclass[]::oid[])
+		WHERE (c.oid = ANY (tables::oid[]) OR c.oid = ANY (not_guarded::oid[]))
 		  AND a.grantee <> c.relowner
 	LOOP
 		EXECUTE 'REVOKE ALL ON '::text || member.relation::text || ' FROM '::text ||
@@ -596,22 +499,30 @@ BEGIN
 END
 $$;
 
+GRANT SELECT ON stream_scheduled, stream_scheduled_overdue TO PUBLIC;
+GRANT SELECT ON stream_scheduled_entries TO pg_database_owner;
+GRANT SELECT ON stream_feeds, stream_feed_consumers TO PUBLIC;
+GRANT SELECT ON stream_feed_catalog, stream_feed_links, stream_feed_checkpoints, stream_feed_last_seq TO pg_database_owner;
+GRANT SELECT ON stream_properties, stream_producers TO pg_database_owner;
 GRANT SELECT ON stream_paused_groups TO PUBLIC;
 GRANT SELECT ON stream_group_letters, stream_group_redrives TO pg_database_owner;
+
+GRANT EXECUTE ON FUNCTION stream_schedule(text, text, timestamptz, text), stream_schedule(text, json, timestamptz, text),
+	stream_schedule(text, jsonb, timestamptz, text), stream_schedule(text, bytea, timestamptz, text),
+	stream_unschedule(text, text), stream_get_scheduled(text), stream_get_scheduled_overdue(),
+	stream_usage(text, text, bigint) TO PUBLIC;
+GRANT EXECUTE ON ROUTINE stream_create_feed(text, interval), stream_drop_feed(text),
+	stream_read_feed(text, bigint, bigint, boolean), stream_read_feeds(text[], bigint[], bigint, boolean),
+	stream_wait_feed(text[], bigint[], interval, text, text[]), stream_feed_head(text, bigint),
+	stream_claim_feed(text, text, bigint), stream_seek_feed(text, text, bigint), stream_drop_feed_consumer(text, text),
+	stream_get_feeds(), stream_get_feed_consumers() TO PUBLIC;
+GRANT EXECUTE ON FUNCTION
+	stream_write(text[], bytea[], bigint[], bigint[], boolean[], boolean[], text[], bigint[], bigint[], bytea[], text[], interval[], timestamptz[]),
+	stream_describe(text[], bigint[], text[]), stream_renew(text[], bigint[]), stream_expire(text[], bigint[], text[]),
+	stream_delete_many(text[], bigint[]) TO PUBLIC;
 GRANT EXECUTE ON FUNCTION stream_pause_group(text, interval), stream_resume_group(text), stream_retry_group(text, text),
 	stream_redrive(text, bigint[]), stream_reset_group(text, timestamptz), stream_group_status(text, text, bigint),
 	stream_get_paused_groups(), stream_erase(text, bigint) TO PUBLIC;
-
--- 0.2.0 kept no record of dead letters.  Make one of those that are there, before
--- anyone can append more that only look like them.
-CREATE FUNCTION stream_record_old_letters() RETURNS void AS 'MODULE_PATHNAME' LANGUAGE C;
-SELECT stream_record_old_letters();
-DROP FUNCTION stream_record_old_letters();
-
---
--- Privileges.  ALTER DEFAULT PRIVILEGES must not close the new functions.
---
-
 GRANT EXECUTE ON FUNCTION stream_read_bounded(text[], bigint[], bigint, bigint, boolean, bigint[]),
 	stream_trim_finished(text) TO PUBLIC;
 

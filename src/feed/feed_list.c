@@ -10,21 +10,15 @@
 
 #include "utils/memutils.h"
 
+#include "base/prefix_tree.h"
 #include "feed/feed_catalog.h"
 #include "feed/feed_list.h"
 #include "feed/feed_names.h"
 #include "shmem/databases.h"
 #include "wait/waiters.h"
 
-typedef struct ListedFeed
-{
-	KnownFeed feed;
-	const char *prefix;
-	int enclosing; /* the nearest one before it whose prefix is one of its own, or -1 */
-} ListedFeed;
-
 static MemoryContext list_context = NULL;
-static ListedFeed *listed = NULL; /* by prefix */
+static PrefixNode *listed = NULL; /* of KnownFeed */
 static int num_listed = 0;
 static uint64 listed_version = PG_UINT64_MAX;
 
@@ -36,15 +30,6 @@ feed_list_describe(int64 id, const char *prefix)
 	strlcpy(feed.name, feed_name(id), sizeof(feed.name));
 	feed.key = waiters_key(feed.name, NULL);
 	return feed;
-}
-
-/* From the feed at "place" outward, returns the first whose prefix the name has, or -1. */
-static int
-first_covering(int place, const char *name)
-{
-	while (place >= 0 && strncmp(name, listed[place].prefix, listed[place].feed.prefix_length) != 0)
-		place = listed[place].enclosing;
-	return place;
 }
 
 static void
@@ -60,13 +45,14 @@ load(void)
 	caller = MemoryContextSwitchTo(list_context);
 
 	feeds = feed_catalog_all_with_open();
-	listed = palloc(list_length(feeds) * sizeof(ListedFeed));
+	listed = palloc(list_length(feeds) * sizeof(PrefixNode));
 	foreach(cell, feeds)
 	{
 		const Feed *feed = lfirst(cell);
+		KnownFeed *known = palloc(sizeof(KnownFeed));
 
-		listed[num_listed] = (ListedFeed){feed_list_describe(feed->id, feed->prefix), feed->prefix, first_covering(num_listed - 1, feed->prefix)};
-		num_listed++;
+		*known = feed_list_describe(feed->id, feed->prefix);
+		prefix_tree_add(listed, num_listed++, feed->prefix, known);
 	}
 	MemoryContextSwitchTo(caller);
 }
@@ -113,20 +99,10 @@ List *
 feed_list_covering(const char *stream)
 {
 	List *feeds = NIL;
-	int low = 0;
 
 	refresh();
-	for (int high = num_listed; low < high;)
-	{
-		int middle = low + (high - low) / 2;
-
-		if (strcmp(listed[middle].prefix, stream) <= 0)
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	for (int place = first_covering(low - 1, stream); place >= 0; place = listed[place].enclosing)
-		feeds = lappend(feeds, memcpy(palloc(sizeof(KnownFeed)), &listed[place].feed, sizeof(KnownFeed)));
+	for (const PrefixNode *node = prefix_tree_find(listed, num_listed, stream); node != NULL; node = node->enclosing)
+		feeds = lappend(feeds, memcpy(palloc(sizeof(KnownFeed)), node->item, sizeof(KnownFeed)));
 	return feeds;
 }
 

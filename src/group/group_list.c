@@ -15,20 +15,15 @@
 #include "utils/memutils.h"
 
 #include "base/names.h"
+#include "base/prefix_tree.h"
 #include "group/group_changes.h"
 #include "group/group_list.h"
 
 /* pg_locks.objsubid of the lock under which the table is changed. */
 #define LIST_LOCK_CLASS 0x5359
 
-typedef struct KnownGroup
-{
-	const StreamGroup *group;
-	int enclosing; /* the nearest one before it whose prefix is one of its own, or -1 */
-} KnownGroup;
-
 static MemoryContext cache_context = NULL;
-static KnownGroup *known = NULL; /* by prefix */
+static PrefixNode *known = NULL; /* of StreamGroup */
 static const StreamGroup **by_name = NULL;
 static const StreamGroup **by_id = NULL;
 static int num_known = 0;
@@ -116,18 +111,6 @@ compare_ids(const void *a, const void *b)
 	return (first > second) - (first < second);
 }
 
-/*
- * From the group at "place" outward, returns the first whose prefix covers the
- * name, or -1.
- */
-static int
-first_covering(int place, const char *name)
-{
-	while (place >= 0 && !has_prefix(name, known[place].group->prefix))
-		place = known[place].enclosing;
-	return place;
-}
-
 /* Reads all groups into the backend's copy. */
 static void
 load(void)
@@ -149,13 +132,12 @@ load(void)
 	qsort(by_id, list_length(groups), sizeof(StreamGroup *), compare_ids);
 
 	list_sort(groups, compare_prefixes);
-	known = palloc(list_length(groups) * sizeof(KnownGroup));
+	known = palloc(list_length(groups) * sizeof(PrefixNode));
 	foreach(cell, groups)
 	{
 		const StreamGroup *group = lfirst(cell);
 
-		known[num_known] = (KnownGroup){group, first_covering(num_known - 1, group->prefix)};
-		num_known++;
+		prefix_tree_add(known, num_known++, group->prefix, group);
 	}
 	MemoryContextSwitchTo(caller);
 }
@@ -240,30 +222,15 @@ group_list_find_lineage(int64 lineage)
 	return NULL;
 }
 
-/*
- * Returns the groups whose prefix the name has.  Each such prefix is also a
- * prefix of the last one that sorts before the name, so one binary search and a
- * walk outward find them all.
- */
+/* Returns the groups whose prefix the name has. */
 List *
 group_list_covering(const char *stream)
 {
 	List *groups = NIL;
-	int low = 0;
-	int high;
 
 	refresh();
-	for (high = num_known; low < high;)
-	{
-		int middle = low + (high - low) / 2;
-
-		if (strcmp(known[middle].group->prefix, stream) <= 0)
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	for (int place = first_covering(low - 1, stream); place >= 0; place = known[place].enclosing)
-		groups = lappend(groups, copy_group(known[place].group));
+	for (const PrefixNode *node = prefix_tree_find(known, num_known, stream); node != NULL; node = node->enclosing)
+		groups = lappend(groups, copy_group(node->item));
 	return groups;
 }
 
@@ -274,7 +241,7 @@ group_list_all(void)
 
 	refresh();
 	for (int i = 0; i < num_known; i++)
-		groups = lappend(groups, copy_group(known[i].group));
+		groups = lappend(groups, copy_group(known[i].item));
 	return groups;
 }
 
