@@ -54,6 +54,21 @@ hash_text(Datum value)
 	return hash_bytes((const unsigned char *) VARDATA_ANY(name), VARSIZE_ANY_EXHDR(name));
 }
 
+/*
+ * Does the snapshot show the very row version that *known was copied from?  Then
+ * neither its columns nor its name's hash need be worked out again.
+ */
+static bool
+is_still_known(LinkTargets *targets, const LinkedStream *known, int64 id)
+{
+	RowScan *rows = &targets->catalog;
+	bool isnull;
+
+	return targets->catalog_open && known->id == id && TransactionIdIsValid(known->xmin) && rows_fetch_unread(rows, known->tid) &&
+		   rows_raw_xmin(rows) == known->xmin && memcmp(&rows->slot->tts_tid, &known->tid, sizeof(known->tid)) == 0 &&
+		   DatumGetInt64(slot_getattr(rows->slot, CATALOG_ID + 1, &isnull)) == id;
+}
+
 /* Moves the scan of the catalog to the stream's row, by the remembered TID if that still leads there. */
 static RowSearch
 find_catalog_row(LinkTargets *targets, const LinkedStream *known, int64 id)
@@ -77,6 +92,8 @@ find_catalog_row(LinkTargets *targets, const LinkedStream *known, int64 id)
 static void
 copy_catalog_row(LinkedStream *known, const RowScan *rows)
 {
+	/* Our own transaction may yet write another version, which a rewrite of the table can put in this place. */
+	known->xmin = rows_is_own(rows) ? InvalidTransactionId : rows_raw_xmin(rows);
 	known->tid = rows->tid;
 	known->exists = !rows->nulls[CATALOG_NAME];
 	known->name_hash = known->exists ? hash_text(rows->values[CATALOG_NAME]) : 0;
@@ -104,10 +121,17 @@ static void
 look_up_stream(LinkTargets *targets, LinkedStream *known, int64 id)
 {
 	MemoryContext caller = MemoryContextSwitchTo(targets->context);
-	RowSearch search = catalog_may_show_stale_rows() ? SEARCH_GAVE_UP : find_catalog_row(targets, known, id);
+	bool may_be_stale = catalog_may_show_stale_rows();
+	bool unchanged = !may_be_stale && is_still_known(targets, known, id);
+	RowSearch search = may_be_stale || unchanged ? SEARCH_GAVE_UP : find_catalog_row(targets, known, id);
 	Stream stream;
 
 	MemoryContextSwitchTo(caller);
+	if (unchanged)
+	{
+		known->looked_up_by = targets->number;
+		return;
+	}
 	*known = (LinkedStream){.id = id};
 	if (search == SEARCH_FOUND)
 		copy_catalog_row(known, &targets->catalog);

@@ -21,6 +21,7 @@ typedef struct LinkedStream
 	/* Private. */
 	uint64 looked_up_by;
 	uint32 name_hash;
+	TransactionId xmin; /* of the row version that was copied, or invalid */
 	ItemPointerData tid;
 } LinkedStream;
 

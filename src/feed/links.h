@@ -10,7 +10,7 @@
 /* A walk over the visible links under a prefix, which stops at the first unseen one. */
 typedef struct LinkWalk
 {
-	RowScan rows; /* the current link's columns */
+	RowScan rows; /* the current link's columns, up to LINKS_STREAM */
 	int64 feed_seq;
 	int64 passed;		/* the last visible link of any name that the walk has come to, or where it began */
 	int64 held_at;		/* the number that stopped the walk, or 0 */

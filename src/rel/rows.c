@@ -321,15 +321,22 @@ rows_next_or_unseen(RowScan *rows, Snapshot snapshot)
 bool
 rows_fetch(RowScan *rows, ItemPointerData tid)
 {
+	if (!rows_fetch_unread(rows, tid))
+		return false;
+	read_current(rows);
+	return true;
+}
+
+/* Is rows_fetch(), but leaves the columns unread, for a caller that may know them already. */
+bool
+rows_fetch_unread(RowScan *rows, ItemPointerData tid)
+{
 	bool in_chain = false;
 
 	if (rows->blocks == InvalidBlockNumber)
 		rows->blocks = RelationGetNumberOfBlocks(rows->table);
-	if (!ItemPointerIsValid(&tid) || ItemPointerGetBlockNumber(&tid) >= rows->blocks ||
-		!table_index_fetch_tuple(rows->scan->xs_heapfetch, &tid, rows->scan->xs_snapshot, rows->slot, &in_chain, NULL))
-		return false;
-	read_current(rows);
-	return true;
+	return ItemPointerIsValid(&tid) && ItemPointerGetBlockNumber(&tid) < rows->blocks &&
+		   table_index_fetch_tuple(rows->scan->xs_heapfetch, &tid, rows->scan->xs_snapshot, rows->slot, &in_chain, NULL);
 }
 
 /* Does another transaction hold the current row, so that locking it would wait? */

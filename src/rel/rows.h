@@ -104,6 +104,7 @@ extern RowStep rows_step(RowScan *rows);
 extern RowFate rows_fate(const RowScan *rows, Snapshot snapshot);
 extern RowFate rows_next_or_unseen(RowScan *rows, Snapshot snapshot);
 extern bool rows_fetch(RowScan *rows, ItemPointerData tid);
+extern bool rows_fetch_unread(RowScan *rows, ItemPointerData tid);
 extern bool rows_is_locked(const RowScan *rows);
 extern bool rows_is_own(const RowScan *rows);
 extern bool rows_is_from_update(const RowScan *rows);

@@ -184,4 +184,8 @@ SELECT raises(call, '22023') FROM unnest(ARRAY[
 	$$stream_read_feeds('{{u/}}')$$, $$ready('{u/}', '{}')$$, $$ready('{u/}', '{0}', 'c')$$, $$ready('{u/}', NULL, '')$$]) call;
 SELECT throws_ok($$CALL stream_wait_feed('{u/}', timeout => '-1 s')$$, '22023', NULL, 'a negative timeout');
 
+-- A name of over 126 bytes is stored with a longer header, behind padding.
+SELECT stream_create_feed('long/'), stream_append(rpad('long/', 255, 'n'), 'A'), stream_append(rpad('long/', 126, 'n'), 'B') \gset
+SELECT is(feed('long/'), rpad('long/', 255, 'n') || '=1:A ' || rpad('long/', 126, 'n') || '=1:B', 'long names');
+
 SELECT * FROM finish();
