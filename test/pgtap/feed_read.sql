@@ -188,4 +188,9 @@ SELECT throws_ok($$CALL stream_wait_feed('{u/}', timeout => '-1 s')$$, '22023', 
 SELECT stream_create_feed('long/'), stream_append(rpad('long/', 255, 'n'), 'A'), stream_append(rpad('long/', 126, 'n'), 'B') \gset
 SELECT is(feed('long/'), rpad('long/', 255, 'n') || '=1:A ' || rpad('long/', 126, 'n') || '=1:B', 'long names');
 
+-- Each row counts for 64 bytes, its name and its prefix: here 574, of which 16 MB hold some 29,000.
+SELECT stream_append_batch(rpad('long/', 255, 'e'), array_fill(''::text, '{1000}')) \gset
+SELECT cmp_ok((SELECT count(*) FROM stream_read_feeds(array_fill(rpad('long/', 255, 'e'), '{32}'))), '<', 30000::bigint,
+	'names count towards the size of a reply');
+
 SELECT * FROM finish();

@@ -136,4 +136,23 @@ for my $publication (qw(everything entries))
 	$subscriber->stop;
 }
 
+# A test cleaner empties the streams, and a restart makes the server forget their ids.
+create_database($node, 'cleaned');
+$node->safe_psql('cleaned', q{SELECT stream_create_feed('u/'), stream_append('u/a', 'old');
+	TRUNCATE stream_catalog, stream_entries; ALTER SEQUENCE stream_last_id RESTART});
+$node->restart;
+my ($cleaned, $locker) = map { session($node, dbname => 'cleaned') } 1 .. 2;
+$cleaned->run(q{SELECT stream_append('u/a', 'new')});
+is($cleaned->text(q{SELECT stream_id, kind FROM stream_read_feed('u/')}), "1|removed\n1|entry", 'a stream that gets an old id inherits no link');
+
+# The counter's sequence is found through stream_catalog, which an append does not otherwise need.
+$cleaned->run(q{SELECT stream_append('u/a', 'x')});
+$locker->run('BEGIN; LOCK stream_catalog');
+$cleaned->start(q{SELECT stream_append_batch('u/a', array_fill('x'::text, '{70000}'))});
+$cleaned->wait_blocked;
+is($locker->value(q{SELECT count(*) FROM pg_locks WHERE pid = $1 AND locktype = 'advisory'}, $cleaned->pid),
+	1, 'an append that waits to raise the bound holds its stream\'s lock, and not the feed\'s');
+$locker->run('COMMIT');
+$cleaned->finish;
+
 done_testing();

@@ -89,4 +89,19 @@ order_ok($restored, 'and its numbering goes on after the first write');
 $db->run(q{SELECT stream_seek_feed('c', 'h/', stream_feed_head('h/'))});
 wait_gone($db, 'h/brief/a');
 
+# A feed whose row is locked holds up no later one.  A prepared transaction keeps its lock through the restart.
+$node->append_conf('postgresql.conf', worker_slots(0) . 'max_prepared_transactions = 1');
+$node->restart;
+$db = session($node);
+$db->run(q{SELECT stream_append_batch($1 || 'a', array_fill('x'::text, '{11000}')), stream_create_feed($1)}, $_) for qw(first/ second/);
+$db->run(q{BEGIN; SELECT FROM stream_feed_catalog WHERE prefix = 'first/' FOR UPDATE; PREPARE TRANSACTION 'holder'});
+$node->append_conf('postgresql.conf', worker_slots(6));
+$node->restart;
+$db = session($node);
+$db->wait_for(q{SELECT NOT building FROM stream_feeds WHERE prefix = 'second/'});
+is($db->value(q{SELECT count(*) FROM stream_feed_links WHERE stream = 'first/a'}), 10000, 'a worker passes over a feed whose row is locked');
+$db->run(q{ROLLBACK PREPARED 'holder'});
+$db->wait_for(q{SELECT NOT building FROM stream_feeds WHERE prefix = 'first/'});
+is($db->value(q{SELECT count(*) FROM stream_read_feed('first/', max_entries => 99999)}), 11000, 'and another comes back to it');
+
 done_testing();

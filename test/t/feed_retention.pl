@@ -104,6 +104,14 @@ is(feed('c/'), 'kept removed deleted', 'a seek that is open does not count');
 $other->run('COMMIT');
 ok(wait_feed('c/', 'kept'), 'one that has committed does');
 
+$db->run(q{SELECT stream_append('c/7/a', 'a'), stream_seek_feed('passing', 'c/7/', NULL)});
+$other->run(q{BEGIN; SELECT stream_seek_feed('passing', 'c/7/', stream_feed_head('c/'))});
+$db->run(q{SELECT stream_trim('c/7/a', 2)});
+retention_pass($db);
+is(feed('c/7/'), 'removed', 'an entry is removed while a seek that has passed it is open');
+$other->run('COMMIT');
+ok(wait_links('c/7/', 0), 'and its row is forgotten after that seek, which found nothing to free');
+
 # A checkpoint that is only being created holds rows too, and its end must free them.
 $other->run(q{BEGIN; SELECT stream_seek_feed('brief', 'c/5/', NULL)});
 $db->run(q{SELECT stream_append('c/5/a', 'a'), stream_delete('c/5/a')});
@@ -148,6 +156,15 @@ ok(wait_links('l/', 0), 'the last links go too');
 my $last = head('l/');
 $db->run(q{SELECT stream_append('l/a', 'new')});
 is(feed('l/', $last), 'new', 'and the numbers go on');
+
+# A migration that locks the tables in the writers' order does not deadlock with a read.
+$other->run('BEGIN; LOCK stream_entries');
+$db->start(q{SELECT data FROM stream_read_feed('l/')});
+$db->wait_blocked;
+is($other->value(q{SELECT count(*) FROM pg_locks WHERE pid = $1 AND granted AND relation::regclass::text LIKE 'stream\_%'}, $db->pid),
+	0, 'a read that waits for the entries holds no other table');
+$other->run('COMMIT');
+$db->finish;
 
 is(status($db)->{last_error}, undef, 'no worker has failed');
 
