@@ -28,6 +28,18 @@ typedef struct Probe
 	bool gave_up; /* there are more links further down, and it has found no mark */
 } Probe;
 
+/* The highest visible link that a call of stream_feed_head has found, kept in fn_extra for the statement's other rows. */
+typedef struct KnownTop
+{
+	int64 top;
+	int64 feed_id;
+
+	/* These tell one of a backend's snapshots from the next. */
+	TransactionId xmax;
+	int64 open_xids;
+	CommandId command;
+} KnownTop;
+
 /* Looks backward from "high" at the links above "low", in the prefix's part or else in the feed. */
 static Probe
 probe(const Feed *feed, const char *prefix, Snapshot snapshot, int64 low, int64 high)
@@ -118,12 +130,33 @@ head_of_prefix(const Feed *feed, const char *prefix, Snapshot snapshot)
 }
 
 /*
+ * Is find_recent().top, which a client asks for with each of thousands of quiet
+ * prefixes in one statement.  That search gets longer as the snapshot grows old.
+ *
+ * A top from another snapshot would skip nothing either, since the caller's walk has
+ * come later and so has met every link below it.
+ */
+static int64
+recent_top(const Feed *feed, Snapshot snapshot, FmgrInfo *flinfo)
+{
+	int64 open_xids = (int64) snapshot->xcnt + snapshot->subxcnt;
+	KnownTop *known;
+
+	if (flinfo->fn_extra == NULL)
+		flinfo->fn_extra = MemoryContextAllocZero(flinfo->fn_mcxt, sizeof(KnownTop));
+	known = flinfo->fn_extra;
+	if (known->feed_id != feed->id || known->xmax != snapshot->xmax || known->open_xids != open_xids || known->command != snapshot->curcid)
+		*known = (KnownTop){find_recent(feed, feed->prefix, snapshot).top, feed->id, snapshot->xmax, open_xids, snapshot->curcid};
+	return Min(known->top, feed->ceiling);
+}
+
+/*
  * Returns the furthest cursor that passes no link under the prefix beyond "after".
  * From the start, the first link can lie below the horizon, and 0 is then the only
  * cursor that raises no ST003.
  */
 static int64
-head_after(const Feed *feed, const char *prefix, Snapshot snapshot, int64 after)
+head_after(const Feed *feed, const char *prefix, Snapshot snapshot, int64 after, FmgrInfo *flinfo)
 {
 	LinkWalk walk;
 	int64 head;
@@ -132,7 +165,7 @@ head_after(const Feed *feed, const char *prefix, Snapshot snapshot, int64 after)
 	if (links_next(&walk))
 		head = walk.feed_seq - 1;
 	else
-		head = end_of_walk(&walk, feed, find_recent(feed, feed->prefix, snapshot).top);
+		head = end_of_walk(&walk, feed, recent_top(feed, snapshot, flinfo));
 	links_end(&walk);
 	return head < feed->horizon ? after : Max(head, after);
 }
@@ -150,5 +183,5 @@ SQL_FUNCTION(stream_feed_head)
 		PG_RETURN_INT64(head_of_prefix(&feed, prefix, GetActiveSnapshot()));
 
 	feed_check_cursor(&feed, prefix, after, false);
-	PG_RETURN_INT64(head_after(&feed, prefix, GetActiveSnapshot(), after));
+	PG_RETURN_INT64(head_after(&feed, prefix, GetActiveSnapshot(), after, fcinfo->flinfo));
 }

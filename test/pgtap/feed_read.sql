@@ -193,4 +193,16 @@ SELECT stream_append_batch(rpad('long/', 255, 'e'), array_fill(''::text, '{1000}
 SELECT cmp_ok((SELECT count(*) FROM stream_read_feeds(array_fill(rpad('long/', 255, 'e'), '{32}'))), '<', 30000::bigint,
 	'names count towards the size of a reply');
 
+CREATE FUNCTION heads_between_appends() RETURNS SETOF boolean LANGUAGE plpgsql AS $$
+DECLARE
+	head bigint;
+BEGIN
+	FOR n IN 1..2 LOOP
+		PERFORM stream_append('long/busy/a', 'x');
+		head := stream_feed_head('long/quiet/', 0);
+		RETURN NEXT head = number_of('long/busy/a', n);
+	END LOOP;
+END $$;
+SELECT results_eq('SELECT heads_between_appends()', ARRAY[true, true], 'a call that is repeated in a loop finds each new head');
+
 SELECT * FROM finish();

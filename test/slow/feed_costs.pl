@@ -61,6 +61,7 @@ $slow->run('COMMIT; BEGIN');
 fill($db,   'u/busy/a', 1000);
 fill($slow, 'u/bulk/a', 100000);
 costs_ok(300, 'beside an open bulk', @heads[ 0 .. 2 ], q{stream_read_feed('u/bulk/')});
+costs_ok(1000, 'for a hundred quiet prefixes', q{(SELECT max(stream_feed_head('u/quiet' || n || '/', 0)) FROM generate_series(1, 100) n) heads});
 $slow->run('COMMIT');
 costs_ok(40, 'once that has committed', @heads);
 
