@@ -43,5 +43,6 @@ extern char *xasprintf(const char *format, ...) attribute_printf(1, 2);
 
 extern int64_t unix_time_ms(void);
 extern int64_t monotonic_ms(void);
+extern int64_t monotonic_us(void);
 
 #endif /* COMMON_H */

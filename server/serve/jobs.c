@@ -16,9 +16,13 @@
 #include <assert.h>
 
 #include "database.h"
+#include "serve/polling.h"
 
 /* A batch takes no further job once it has so many bytes. */
 #define MAX_BATCH_BYTES (1 << 20)
+
+/* Up to so many writes go together, even if the batch before had far fewer. */
+#define MIN_EVEN_BATCH 64
 
 /* Retries come after 1 ms, and then at twice the distance, up to this. */
 #define MAX_RETRY_MS 128
@@ -44,17 +48,29 @@ take_from_queue(Job *job)
 
 	TAILQ_REMOVE(&statement->queue, job, entry);
 	job->state = JOB_IDLE;
-	if (!TAILQ_EMPTY(&statement->queue))
-		return;
-	TAILQ_REMOVE(&statement->lane->waiting, statement, turn);
-	statement->is_waiting = false;
+	if (--statement->queued == 0)
+		TAILQ_REMOVE(&statement->lane->waiting, statement, turn);
+}
+
+/*
+ * Clients that each wait for their last write fall into two batches, and the
+ * database works on one while we answer the other.  Each side idles least if the
+ * two are equal, so a batch takes no more than half of the writes in both.  With
+ * 512 clients that is worth a tenth of the rate.
+ */
+static int
+batch_limit(const Lane *lane, const Statement *statement)
+{
+	int half = (statement->queued + lane->batch_size + 1) / 2;
+
+	return lane == &write_lane ? Min(statement->max_jobs, Max(half, MIN_EVEN_BATCH)) : statement->max_jobs;
 }
 
 /* Move the jobs at the front of a statement's queue into the lane's batch. */
 static void
 collect_batch(Lane *lane, Statement *statement)
 {
-	int limit = statement->max_jobs;
+	int limit = batch_limit(lane, statement);
 	size_t bytes = 0;
 	int count = 0;
 
@@ -92,6 +108,8 @@ dispatch(Lane *lane)
 	if (statement->bind != NULL)
 		statement->bind(lane->batch, lane->batch_size, &lane->link.parameters);
 	link_send(&lane->link, statement->sql);
+	if (lane == &write_lane)
+		polling_note_sent(lane->batch_size);
 }
 
 static void
@@ -207,6 +225,8 @@ on_finished(Link *link, const PGresult *result)
 	int count = lane->batch_size;
 
 	lane->batch = NULL;
+	if (lane == &write_lane)
+		polling_note_finished();
 	if (!result_ok(result))
 	{
 		handle_error(lane, jobs, count, result);
@@ -242,11 +262,10 @@ prepare_queue(Job *job, Statement *statement)
 		lane->link.unreachable = on_unreachable;
 		lane->link.finished = on_finished;
 	}
-	if (!statement->is_waiting)
+	if (statement->queued++ == 0)
 	{
 		TAILQ_INIT(&statement->queue);
 		TAILQ_INSERT_TAIL(&lane->waiting, statement, turn);
-		statement->is_waiting = true;
 	}
 	job->statement = statement;
 	job->state = JOB_QUEUED;

@@ -65,7 +65,7 @@ struct Statement
 	queue;
 	TAILQ_ENTRY(Statement)
 	turn;
-	bool is_waiting;
+	int queued;
 };
 
 typedef enum JobState

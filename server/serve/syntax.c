@@ -224,13 +224,23 @@ media_type_length(const char *type)
 	return strcspn(type, "; \t");
 }
 
+/* The length of the HTTP token that the text begins with.  strspn() is slow with so many characters. */
+static size_t
+token_length(const char *text)
+{
+	size_t length = 0;
+
+	while (isalnum((unsigned char) text[length]) || (text[length] != '\0' && strchr("!#$%&'*+-.^_`|~", text[length]) != NULL))
+		length++;
+	return length;
+}
+
 /* Is it "type/subtype", perhaps with parameters, and safe to send as a header? */
 bool
 is_valid_content_type(const char *type)
 {
-	static const char *const token = ALPHANUMERIC "!#$%&'*+-.^_`|~";
-	size_t slash = strspn(type, token);
-	size_t end = type[slash] == '/' ? slash + 1 + strspn(type + slash + 1, token) : 0;
+	size_t slash = token_length(type);
+	size_t end = type[slash] == '/' ? slash + 1 + token_length(type + slash + 1) : 0;
 	const char *rest = type + end + strspn(type + end, " ");
 
 	if (slash == 0 || end <= slash + 1 || (*rest != '\0' && *rest != ';') || strlen(type) > MAX_NAME_BYTES)
