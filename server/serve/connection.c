@@ -1,10 +1,8 @@
 /*
  * connection.c
- *		A client's connection: reading its requests, one at a time, and ending it.
+ *		The life of a client's socket: its requests, one at a time, and its end.
  *
- * llhttp parses, and its callbacks here keep the target, the headers that we
- * know and the body.  route.c sees a request as soon as its head is complete, so
- * the body of one that it refuses is never kept.
+ * input.c makes requests of what is read here, and output.c writes the answers.
  *
  * A connection is freed only from one of its own events.  Handlers can therefore
  * answer any number of requests in a loop, and none vanishes under them.
@@ -14,30 +12,20 @@
 #include <errno.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
-#include <strings.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include "serve/access.h"
+#include "serve/input.h"
 #include "serve/output.h"
 #include "serve/response.h"
-#include "serve/route.h"
-
-/* Up to this size, a head or a body is taken even when --max-buffer-size is used up. */
-#define SMALL_BYTES 4096
 
 /* One read, but for a long body.  It bounds what we hold of requests that are sent ahead of their turn. */
 #define READ_BYTES 4096
 #define LONG_READ_BYTES (256 * 1024)
 
-/* After an early answer, a body up to this size is read and dropped, which saves the connection. */
-#define MAX_SKIPPED_BYTES 65536
-
 /* Closing a socket with unread input would reset it, and destroy our answer.  So we read on, this long. */
 #define LINGER_MS 2000
-
-/* When there is no room, a request that has been arriving for longer than this gives way to a new one. */
-#define DAWDLING_MS 2000
 
 /* The time for a spare connection's request. */
 #define SPARE_MS 1000
@@ -48,8 +36,7 @@
 typedef enum ConnectionState
 {
 	CONNECTION_IDLE,
-	CONNECTION_HEAD,
-	CONNECTION_BODY,
+	CONNECTION_RECEIVING,
 	CONNECTION_HANDLING,
 	CONNECTION_ANSWERED, /* the client may have yet to take some of the answer */
 	CONNECTION_LINGERING
@@ -58,69 +45,30 @@ typedef enum ConnectionState
 typedef struct Connection
 {
 	ConnectionState state;
+	Input input;
+	Buffer ahead; /* what has been read behind the current request */
 	Output output;
 	struct event *readable;
 	bool is_reading;
 	bool has_hung_up; /* the client will send no more */
 	bool for_metrics;
-	bool is_spare;
+	bool is_spare; /* it is beyond --max-connections */
 
 	/* The timer is moved only to an earlier time, which most requests never need. */
 	struct event *timer;
 	int64_t timer_at;
 	int64_t deadline;
 
-	llhttp_t parser;
-	Buffer ahead; /* input behind the current request */
-	Buffer head;  /* the target and the known headers' values, each with a NUL */
-	size_t part_at;
-	size_t header_bytes;
-	Header header; /* the one being read, or NUM_HEADERS */
-	uint16_t value_at[NUM_HEADERS];
-	bool is_complete; /* all of the request has been read */
-	bool is_answered;
-
-	KnownToken known_token;
-	Request request;
 	LIST_ENTRY(Connection)
 	entry;
-	bool is_arriving;
-	TAILQ_ENTRY(Connection)
-	arrival;
 } Connection;
 
-static const char *const header_names[NUM_HEADERS] = {
-	[HEADER_HOST] = "Host",
-	[HEADER_AUTHORIZATION] = "Authorization",
-	[HEADER_CONTENT_TYPE] = "Content-Type",
-	[HEADER_ORIGIN] = "Origin",
-	[HEADER_EXPECT] = "Expect",
-	[HEADER_IF_NONE_MATCH] = "If-None-Match",
-	[HEADER_LAST_EVENT_ID] = "Last-Event-ID",
-	[HEADER_FORWARDED_PROTO] = "X-Forwarded-Proto",
-	[HEADER_PRODUCER_ID] = "Producer-Id",
-	[HEADER_PRODUCER_EPOCH] = "Producer-Epoch",
-	[HEADER_PRODUCER_SEQ] = "Producer-Seq",
-	[HEADER_STREAM_SEQ] = "Stream-Seq",
-	[HEADER_STREAM_CLOSED] = "Stream-Closed",
-	[HEADER_STREAM_TTL] = "Stream-TTL",
-	[HEADER_STREAM_EXPIRES_AT] = "Stream-Expires-At",
-	[HEADER_FORKED_FROM] = "Stream-Forked-From",
-	[HEADER_FORK_OFFSET] = "Stream-Fork-Offset",
-	[HEADER_FORK_SUB_OFFSET] = "Stream-Fork-Sub-Offset",
-};
-
 static LIST_HEAD(, Connection) connections = LIST_HEAD_INITIALIZER(connections);
-
-/* Those whose request is large and not whole yet, the oldest first. */
-static TAILQ_HEAD(, Connection) arriving = TAILQ_HEAD_INITIALIZER(arriving);
-
-static int give_up_for_room(Connection *connection);
 
 static Connection *
 connection_of(const Request *request)
 {
-	return container_of(request, Connection, request);
+	return container_of(request, Connection, input.request);
 }
 
 static void
@@ -143,58 +91,6 @@ set_reading(Connection *connection, bool reading)
 	connection->is_reading = reading;
 }
 
-static void
-free_input(Buffer *buffer)
-{
-	counters.input_bytes -= (int64_t) buffer->capacity;
-	buffer_free(buffer);
-}
-
-static void
-set_arriving(Connection *connection, bool is_arriving)
-{
-	if (is_arriving && !connection->is_arriving)
-		TAILQ_INSERT_TAIL(&arriving, connection, arrival);
-	else if (!is_arriving && connection->is_arriving)
-		TAILQ_REMOVE(&arriving, connection, arrival);
-	connection->is_arriving = is_arriving;
-}
-
-/* Return whether a large request may grow by so much.  Slow senders must not keep the room from others. */
-static bool
-make_room(Connection *connection, int64_t bytes)
-{
-	set_arriving(connection, true);
-	while (counters.input_bytes + bytes > settings.max_buffer_bytes)
-	{
-		Connection *oldest = TAILQ_FIRST(&arriving);
-
-		if (oldest == connection || monotonic_ms() - oldest->request.started_at < DAWDLING_MS)
-			return false;
-		give_up_for_room(oldest);
-		event_active(oldest->readable, 0, 0);
-	}
-	return true;
-}
-
-/* Add to a head or a body that will have at most "most" bytes.  Returns false if the server has no room. */
-static bool
-add_input(Connection *connection, Buffer *buffer, const char *data, size_t length, size_t most)
-{
-	if (length > buffer->capacity - buffer->length)
-	{
-		size_t capacity = Max(buffer->length + length, Min(Max(2 * buffer->capacity, 512), most));
-		int64_t growth = (int64_t) (capacity - buffer->capacity);
-
-		if (buffer->length + length > SMALL_BYTES && !make_room(connection, growth))
-			return false;
-		counters.input_bytes += growth;
-		buffer_resize(buffer, capacity);
-	}
-	buffer_add(buffer, data, length);
-	return true;
-}
-
 /* Let go of all that the handler has, unless that has been done. */
 static void
 release_request(Request *request)
@@ -204,15 +100,14 @@ release_request(Request *request)
 		request->handler->release(request);
 	free(request->state);
 	request->state = NULL;
-	free_input(&request->body);
-	set_arriving(connection_of(request), false);
+	input_free_body(&connection_of(request)->input);
 }
 
 static void
 close_connection(Connection *connection)
 {
-	release_request(&connection->request);
-	request_forget_head(&connection->request);
+	release_request(&connection->input.request);
+	request_forget_head(&connection->input.request);
 	buffer_free(&connection->ahead);
 	output_free(&connection->output);
 	event_free(connection->readable);
@@ -223,259 +118,35 @@ close_connection(Connection *connection)
 	counters.connections--;
 }
 
-/*
- * Answer a request that cannot be read to its end, unless it has its answer, and
- * have the connection closed.  Returns what stops the parser.
- */
-static int
-give_up(Connection *connection, int status, const char *message)
-{
-	connection->request.keep_alive = false;
-	if (!connection->is_answered)
-		response_refuse(&connection->request, status, "%s", message);
-	connection->state = CONNECTION_ANSWERED;
-	return -1;
-}
-
-static int
-give_up_for_room(Connection *connection)
-{
-	give_up(connection, 503, "The server has no room for more requests of this size.");
-	request_forget_head(&connection->request);
-	return -1;
-}
-
-static int
-give_up_over_size(Connection *connection, int status, const char *what, int64_t limit)
-{
-	char message[128];
-
-	snprintf(message, sizeof(message), "%s may have at most %lld bytes.", what, (long long) limit);
-	return give_up(connection, status, message);
-}
-
-static int
-add_to_head(Connection *connection, const char *data, size_t length)
-{
-	return add_input(connection, &connection->head, data, length, MAX_TARGET_BYTES + MAX_HEADER_BYTES) ? 0 : give_up_for_room(connection);
-}
-
-/* End the target or a header's value, and begin the next part of the head. */
-static int
-end_part(Connection *connection)
-{
-	int result = add_to_head(connection, "", 1);
-
-	connection->part_at = connection->head.length;
-	return result;
-}
-
-static int
-on_message_begin(llhttp_t *parser)
-{
-	Connection *connection = parser->data;
-
-	connection->state = CONNECTION_HEAD;
-	connection->request.started_at = monotonic_ms();
-	set_deadline(connection, connection->request.started_at + (connection->is_spare ? SPARE_MS : settings.request_ms));
-	return 0;
-}
-
-static int
-on_url(llhttp_t *parser, const char *data, size_t length)
-{
-	Connection *connection = parser->data;
-
-	if (connection->head.length + length > MAX_TARGET_BYTES)
-		return give_up_over_size(connection, 414, "A request's path and query", MAX_TARGET_BYTES);
-	return add_to_head(connection, data, length);
-}
-
-static int
-on_url_complete(llhttp_t *parser)
-{
-	return end_part(parser->data);
-}
-
-/* Count a piece of a header, and keep it if it is wanted.  No trailer of a chunked body is. */
-static int
-take_header_piece(Connection *connection, const char *data, size_t length, bool wanted)
-{
-	connection->header_bytes += length;
-	if (connection->header_bytes > MAX_HEADER_BYTES)
-		return give_up_over_size(connection, 431, "A request's headers", MAX_HEADER_BYTES);
-	return wanted && connection->state == CONNECTION_HEAD ? add_to_head(connection, data, length) : 0;
-}
-
-static int
-on_header_field(llhttp_t *parser, const char *data, size_t length)
-{
-	return take_header_piece(parser->data, data, length, true);
-}
-
-static int
-on_header_field_complete(llhttp_t *parser)
-{
-	Connection *connection = parser->data;
-	size_t length = connection->head.length - connection->part_at;
-
-	connection->header = NUM_HEADERS;
-	for (Header header = 0; connection->state == CONNECTION_HEAD && header < NUM_HEADERS; header++)
-	{
-		const char *name = connection->head.data + connection->part_at;
-
-		if ((name[0] | 0x20) == (header_names[header][0] | 0x20) && strlen(header_names[header]) == length &&
-			strncasecmp(name, header_names[header], length) == 0)
-			connection->header = header;
-	}
-	connection->head.length = connection->part_at;
-
-	/* We and a proxy might not choose the same of two. */
-	if (connection->header != NUM_HEADERS && connection->value_at[connection->header] != 0 &&
-		connection->header != HEADER_IF_NONE_MATCH && connection->header != HEADER_FORWARDED_PROTO)
-		return give_up(connection, 400, "A header that may come once has come twice.");
-	return take_header_piece(connection, NULL, strlen(": \r\n"), false);
-}
-
-static int
-on_header_value(llhttp_t *parser, const char *data, size_t length)
-{
-	Connection *connection = parser->data;
-
-	return take_header_piece(connection, data, length, connection->header != NUM_HEADERS);
-}
-
-static int
-on_header_value_complete(llhttp_t *parser)
-{
-	Connection *connection = parser->data;
-	Buffer *head = &connection->head;
-
-	if (connection->header == NUM_HEADERS)
-		return 0;
-	while (head->length > connection->part_at && (head->data[head->length - 1] == ' ' || head->data[head->length - 1] == '\t'))
-		head->length--;
-	connection->value_at[connection->header] = (uint16_t) connection->part_at;
-	return end_part(connection);
-}
-
-static int
-on_headers_complete(llhttp_t *parser)
-{
-	Connection *connection = parser->data;
-	Request *request = &connection->request;
-	const char *expect;
-	bool keep_alive = llhttp_should_keep_alive(parser) && !connection->is_spare;
-
-	if (connection->is_answered)
-		return -1;
-
-	/* An offer to change the protocol is ignored. */
-	parser->upgrade = 0;
-	connection->state = CONNECTION_BODY;
-	request->method = parser->method;
-	request->is_old_http = parser->http_minor == 0;
-	request->target = connection->head.data;
-	for (Header header = 0; header < NUM_HEADERS; header++)
-		request->headers[header] = connection->value_at[header] != 0 ? connection->head.data + connection->value_at[header] : NULL;
-	if (parser->http_major != 1)
-		return give_up(connection, 505, "This server speaks HTTP/1.1.");
-
-	/* If the request is refused now, the connection is worth keeping only if its body is short and sure to come. */
-	expect = request->headers[HEADER_EXPECT];
-	request->keep_alive = keep_alive && expect == NULL && !(parser->flags & F_TRANSFER_ENCODING) && parser->content_length <= MAX_SKIPPED_BYTES;
-	route_request(request);
-	if (connection->is_answered)
-		return request->keep_alive ? 0 : give_up(connection, 0, NULL);
-
-	request->keep_alive = keep_alive;
-	if (parser->content_length > (uint64_t) settings.max_body_bytes)
-		return give_up_over_size(connection, 413, "A request's body", settings.max_body_bytes);
-	if (expect != NULL && !request->is_old_http && strcasecmp(expect, "100-continue") == 0)
-		request_send(request, text_slice("HTTP/1.1 100 Continue\r\n\r\n"), NULL, (Slice){0});
-	return 0;
-}
-
-static int
-on_body(llhttp_t *parser, const char *data, size_t length)
-{
-	Connection *connection = parser->data;
-	Buffer *body = &connection->request.body;
-
-	/* llhttp counts content_length down as it reads. */
-	size_t most = parser->flags & F_CHUNKED ? (size_t) settings.max_body_bytes : body->length + length + parser->content_length;
-
-	if (connection->is_answered)
-		return 0;
-	if (body->length + length > (size_t) settings.max_body_bytes)
-		return give_up_over_size(connection, 413, "A request's body", settings.max_body_bytes);
-	return add_input(connection, body, data, length, most) ? 0 : give_up_for_room(connection);
-}
-
-static int
-on_message_complete(llhttp_t *parser)
-{
-	((Connection *) parser->data)->is_complete = true;
-	return HPE_PAUSED;
-}
-
-static const llhttp_settings_t parser_callbacks = {
-	.on_message_begin = on_message_begin,
-	.on_url = on_url,
-	.on_url_complete = on_url_complete,
-	.on_header_field = on_header_field,
-	.on_header_field_complete = on_header_field_complete,
-	.on_header_value = on_header_value,
-	.on_header_value_complete = on_header_value_complete,
-	.on_headers_complete = on_headers_complete,
-	.on_body = on_body,
-	.on_message_complete = on_message_complete,
-};
-
 static void
 await_request(Connection *connection)
 {
-	/* Nor is a token kept that is so large. */
-	if (connection->head.capacity > SMALL_BYTES)
-		request_forget_head(&connection->request);
-	connection->head.length = connection->part_at = connection->header_bytes = 0;
-	memset(connection->value_at, 0, sizeof(connection->value_at));
-	connection->is_complete = connection->is_answered = false;
-	connection->request = (Request){
-		.token_expires_at = NEVER,
-		.method = HTTP_GET,
-		.known_token = &connection->known_token,
-		.is_for_metrics = connection->for_metrics,
-		.is_over_limit = connection->is_spare,
-	};
-	llhttp_init(&connection->parser, HTTP_REQUEST, &parser_callbacks);
-	connection->parser.data = connection;
+	input_await(&connection->input, connection->for_metrics, connection->is_spare);
 	connection->state = CONNECTION_IDLE;
 	set_deadline(connection, monotonic_ms() + (connection->is_spare ? SPARE_MS : settings.idle_ms));
 }
 
-/* Parse input up to the end of a request, keep the rest for later, and run the request if it is whole. */
+/* Parse up to the end of a request, keep the rest for later, and run the request if it is whole. */
 static void
 parse(Connection *connection, const char *data, size_t length)
 {
-	llhttp_errno_t error = llhttp_execute(&connection->parser, data, length);
+	Input *input = &connection->input;
+	size_t taken = input_parse(input, data, length);
 
-	if (connection->is_complete)
+	buffer_add(&connection->ahead, data + taken, length - taken);
+	if (connection->state == CONNECTION_IDLE && input->stage != INPUT_AWAITED)
 	{
-		const char *rest = llhttp_get_error_pos(&connection->parser);
-
-		buffer_add(&connection->ahead, rest, data + length - rest);
-		connection->state = connection->is_answered ? CONNECTION_ANSWERED : CONNECTION_HANDLING;
-		set_arriving(connection, false);
-		if (!connection->is_answered && access_check_expiry(&connection->request))
-			connection->request.handler->run(&connection->request);
+		connection->state = CONNECTION_RECEIVING;
+		set_deadline(connection, input->request.started_at + (connection->is_spare ? SPARE_MS : settings.request_ms));
 	}
-	else if (error != HPE_OK)
-	{
-		char message[128];
 
-		snprintf(message, sizeof(message), "The request is not valid HTTP: %s.", llhttp_get_error_reason(&connection->parser));
-		give_up(connection, 400, message);
+	if (input->stage == INPUT_ABANDONED || (input->stage == INPUT_COMPLETE && input->is_answered))
+		connection->state = CONNECTION_ANSWERED;
+	else if (input->stage == INPUT_COMPLETE)
+	{
+		connection->state = CONNECTION_HANDLING;
+		if (access_check_expiry(&input->request))
+			input->request.handler->run(&input->request);
 	}
 }
 
@@ -490,7 +161,7 @@ proceed(Connection *connection)
 	{
 		Buffer ahead = connection->ahead;
 
-		if (connection->request.keep_alive && !stopping)
+		if (connection->input.request.keep_alive && !stopping)
 		{
 			connection->ahead = (Buffer){0};
 			await_request(connection);
@@ -498,7 +169,7 @@ proceed(Connection *connection)
 				parse(connection, ahead.data, ahead.length);
 			buffer_free(&ahead);
 		}
-		else if (connection->is_complete && ahead.length == 0)
+		else if (connection->input.stage == INPUT_COMPLETE && ahead.length == 0)
 			connection->output.broken = true;
 		else
 		{
@@ -511,7 +182,7 @@ proceed(Connection *connection)
 	/* A client that has only stopped sending still gets its answer, unless that could take for ever. */
 	if (connection->output.broken ||
 		(connection->has_hung_up && connection->state != CONNECTION_ANSWERED &&
-		 (connection->state != CONNECTION_HANDLING || connection->request.is_live)))
+		 (connection->state != CONNECTION_HANDLING || connection->input.request.is_live)))
 		close_connection(connection);
 	else
 		set_reading(connection, !connection->has_hung_up && (connection->state == CONNECTION_LINGERING || connection->ahead.length < READ_BYTES));
@@ -520,19 +191,18 @@ proceed(Connection *connection)
 static void
 receive(Connection *connection)
 {
-	static char input[LONG_READ_BYTES];
-	bool in_body = connection->state == CONNECTION_BODY;
-	size_t wanted = in_body ? Min(Max(connection->parser.content_length, READ_BYTES), sizeof(input)) : READ_BYTES;
-	ssize_t length = recv(connection->output.socket, input, connection->state == CONNECTION_LINGERING ? sizeof(input) : wanted, 0);
+	static char bytes[LONG_READ_BYTES];
+	uint64_t due = connection->state == CONNECTION_LINGERING ? sizeof(bytes) : input_body_bytes_due(&connection->input);
+	ssize_t length = recv(connection->output.socket, bytes, Min(Max(due, READ_BYTES), sizeof(bytes)), 0);
 
 	if (length < 0)
 		connection->output.broken |= errno != EAGAIN && errno != EINTR;
 	else if (length == 0)
 		connection->has_hung_up = true;
 	else if (connection->state == CONNECTION_HANDLING || connection->state == CONNECTION_ANSWERED)
-		buffer_add(&connection->ahead, input, length);
+		buffer_add(&connection->ahead, bytes, length);
 	else if (connection->state != CONNECTION_LINGERING)
-		parse(connection, input, length);
+		parse(connection, bytes, length);
 }
 
 /* request_finish() activates this event too, without EV_READ. */
@@ -545,10 +215,19 @@ on_readable(evutil_socket_t socket, short what, void *connection)
 }
 
 static void
+on_evicted(Input *input)
+{
+	Connection *connection = container_of(input, Connection, input);
+
+	connection->state = CONNECTION_ANSWERED;
+	event_active(connection->readable, 0, 0);
+}
+
+static void
 on_output_changed(Output *output)
 {
 	Connection *connection = container_of(output, Connection, output);
-	Request *request = &connection->request;
+	Request *request = &connection->input.request;
 
 	if (!output->broken && connection->state == CONNECTION_HANDLING && request->handler->drained != NULL)
 		request->handler->drained(request);
@@ -556,18 +235,25 @@ on_output_changed(Output *output)
 }
 
 static void
+refuse_unfinished(Connection *connection, const char *message)
+{
+	input_abandon(&connection->input, 503, message);
+	connection->state = CONNECTION_ANSWERED;
+}
+
+static void
 on_timer(evutil_socket_t socket, short what, void *argument)
 {
 	Connection *connection = argument;
-	Request *request = &connection->request;
+	Request *request = &connection->input.request;
 
 	connection->timer_at = NEVER;
 	if (connection->deadline > monotonic_ms())
 		set_deadline(connection, connection->deadline);
-	else if (connection->state == CONNECTION_HEAD || connection->state == CONNECTION_BODY)
-		give_up(connection, 503, "The request took too long to arrive.");
+	else if (connection->state == CONNECTION_RECEIVING)
+		refuse_unfinished(connection, "The request took too long to arrive.");
 	else if (connection->state == CONNECTION_IDLE && connection->is_spare)
-		give_up(connection, 503, TOO_MANY_CONNECTIONS);
+		refuse_unfinished(connection, TOO_MANY_CONNECTIONS);
 	else if (connection->state == CONNECTION_HANDLING && request->handler->deadline != NULL)
 		request->handler->deadline(request);
 	else if (connection->state == CONNECTION_HANDLING)
@@ -608,6 +294,7 @@ connection_accept(int socket, bool for_metrics)
 
 	(void) setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
 	connection = xcalloc(1, sizeof(Connection));
+	connection->input.evicted = on_evicted;
 	connection->output = (Output){.socket = socket, .changed = on_output_changed};
 	connection->readable = checked(event_new(event_loop, socket, EV_READ | EV_PERSIST, on_readable, connection));
 	connection->timer = checked(evtimer_new(event_loop, on_timer, connection));
@@ -627,7 +314,7 @@ connections_stop(void)
 
 	LIST_FOREACH(connection, &connections, entry)
 	{
-		Request *request = &connection->request;
+		Request *request = &connection->input.request;
 		bool is_live = connection->state == CONNECTION_HANDLING && request->is_live;
 
 		if (connection->state == CONNECTION_IDLE || (is_live && request_is_backed_up(request)))
@@ -656,20 +343,6 @@ request_set_deadline(Request *request, int64_t deadline)
 	set_deadline(connection_of(request), deadline);
 }
 
-/* Free the target, the headers and the token, for a response that may last for hours. */
-void
-request_forget_head(Request *request)
-{
-	request->target = NULL;
-	memset(request->headers, 0, sizeof(request->headers));
-	memset(request->query, 0, sizeof(request->query));
-	free_input(&connection_of(request)->head);
-	buffer_free(&request->known_token->text);
-	if (request->known_token->token != NULL)
-		token_free(request->known_token->token);
-	request->known_token->token = NULL;
-}
-
 /* End a request whose whole answer has been sent or queued. */
 void
 request_finish(Request *request)
@@ -677,7 +350,7 @@ request_finish(Request *request)
 	Connection *connection = connection_of(request);
 
 	release_request(request);
-	connection->is_answered = true;
+	connection->input.is_answered = true;
 	if (connection->state != CONNECTION_HANDLING)
 		return;
 	connection->state = CONNECTION_ANSWERED;

@@ -89,7 +89,7 @@ typedef struct KnownToken
 
 struct Request
 {
-	/* Set by connection.c.  The strings last until the request ends or goes live. */
+	/* Set by input.c.  The strings last until the request ends or goes live. */
 	llhttp_method_t method;
 	char *target;
 	const char *headers[NUM_HEADERS];
