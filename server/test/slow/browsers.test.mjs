@@ -203,9 +203,10 @@ for (const name of ["chromium", "firefox"]) {
     const [stream, token] = [unique(), mint()];
     const url = `${nginx.url}/v1/events?stream=${stream}&token=${token}`;
 
-    // HTTP/1.1 would stop at six.
+    // HTTP/1.1 would stop at six.  If nginx let them back one at a time, so many would take a minute.
     await page.evaluate((url) => {
-      window.others = Array.from({ length: 10 }, (_, n) => new EventSource(`${url}&n=${n}`));
+      window.others = Array.from({ length: 30 }, (_, n) => new EventSource(`${url}&n=${n}`));
+      for (const other of others) other.onmessage = ({ data }) => (other.last = JSON.parse(data));
     }, url);
     await eventually(() =>
       page.evaluate(() => others.every((other) => other.readyState === EventSource.OPEN)),
@@ -221,6 +222,7 @@ for (const name of ["chromium", "firefox"]) {
     await eventually(() => page.evaluate(() => errors >= 3));
     assert.equal(await nginx.send("POST", `/v1/stream/${stream}`, "x"), 503);
     await start({ port: servers[1].port });
+    await eventually(() => page.evaluate(() => others.every((other) => other.last === "c")));
     await shows(page, "a", "b", "c");
     assert.ok(nginx.logs().includes("GET 200") && !nginx.logs().includes(token));
   });
