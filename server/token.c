@@ -333,7 +333,7 @@ header_problem(const char *text, size_t length)
 		problem = "the token needs an extension of JWT that is not supported";
 	else if (length <= SIGNATURE_LENGTH || text[length - SIGNATURE_LENGTH - 1] != '.' ||
 			 memchr(text + length - SIGNATURE_LENGTH, '.', SIGNATURE_LENGTH) != NULL)
-		problem = "the signature of the token is wrong";
+		problem = "the signature of the token is cut short or too long";
 	json_decref(header);
 	free(decoded);
 	return problem;

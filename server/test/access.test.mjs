@@ -189,6 +189,14 @@ test("a token must be HS256 under the secret, with an exp that has not come", as
     assert.equal(response.status, 401, what);
     assert.match(response.headers.get("www-authenticate"), /^Bearer/, what);
   }
+
+  // cjose would read past a short signature, where no sanitizer sees it.  It never gives this reason.
+  const shortened = [0, 2, 4, 40, 42].map((n) => `${header}.${payload}.${signature.slice(0, n)}`);
+  const dotAtItsPlace = `${header}.${"A".repeat(38)}.AAAA`;
+  for (const token of [...shortened, dotAtItsPlace, `${header}..`, `${good}A`]) {
+    const response = await http.fetch("/v1/stream/open", { token });
+    assert.match(await response.text(), /cut short or too long/, token);
+  }
   for (const token of [
     good,
     sign(
