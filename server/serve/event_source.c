@@ -54,7 +54,10 @@ void
 event_source_fail(Request *request, const Failure *failure)
 {
 	if (request->is_open && !failure->passing)
+	{
+		log_failure(failure);
 		end_with_gone(request, failure->sqlstate);
+	}
 	else if (strcmp(failure->sqlstate, "ST004") == 0)
 		event_source_end(request);
 	else

@@ -173,14 +173,18 @@ on_deadline(Request *request)
 	event_source_tick(request);
 }
 
-/* A feed cannot be read while it is being restored, and an EventSource must outlast that. */
+/*
+ * A feed cannot be read while it is being restored, and an EventSource must
+ * outlast that.  The causes that last, such as a logical copy, have the same
+ * SQLSTATE, so only the extension's words tell them apart.  It has no translations.
+ */
 static void
 on_failure(Request *request, const Failure *failure)
 {
-	if (strcmp(failure->sqlstate, "55000") == 0)
-		response_refuse(request, 503, "The feed cannot be read yet.");
-	else
-		event_source_fail(request, failure);
+	Failure judged = *failure;
+
+	judged.passing |= strcmp(failure->sqlstate, "55000") == 0 && strstr(failure->message, " restore") != NULL;
+	event_source_fail(request, &judged);
 }
 
 const Handler feed_events_handler = {

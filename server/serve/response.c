@@ -15,13 +15,15 @@
 	"Stream-SSE-Data-Encoding, Producer-Epoch, Producer-Seq, Producer-Expected-Seq, Producer-Received-Seq, " \
 	"ETag, Location, Retry-After"
 
-/* The statuses of SQLSTATEs or their classes, with words for those that come as a row and so have none. */
-static const struct
+/* The status of an SQLSTATE or its class, with words for those that come as a row and so have none. */
+typedef struct Refusal
 {
 	const char *sqlstate;
 	int status;
 	const char *message;
-} refusals[] = {
+} Refusal;
+
+static const Refusal refusals[] = {
 	{"ST003", 410, "What followed that position has been removed."},
 	{"ST004", 404, "There is no such stream."},
 	{"42501", 403, "The server's database role has no grant for this."},
@@ -254,35 +256,44 @@ response_refuse_late(Request *request)
 	response_refuse(request, 503, "The database did not answer in time.");
 }
 
+/* Returns NULL for an error that is not about the request. */
+static const Refusal *
+find_refusal(const char *sqlstate)
+{
+	for (size_t i = 0; i < lengthof(refusals); i++)
+		if (strncmp(sqlstate, refusals[i].sqlstate, strlen(refusals[i].sqlstate)) == 0)
+			return &refusals[i];
+	return NULL;
+}
+
+/* Log an error that is not about the request, at most once a second.  link.c reports an outage, once. */
+void
+log_failure(const Failure *failure)
+{
+	static int64_t quiet_until;
+
+	if (find_refusal(failure->sqlstate) != NULL || strncmp(failure->sqlstate, "08", 2) == 0 || monotonic_ms() < quiet_until)
+		return;
+	log_message("the database raised %s: %s", failure->sqlstate, failure->message);
+	quiet_until = monotonic_ms() + 1000;
+}
+
 /* What the database said goes to the client only where it is about the request, and else to the log. */
 void
 response_refuse_for(Request *request, const Failure *failure)
 {
-	static int64_t quiet_until;
-	size_t i = 0;
+	const Refusal *refusal = find_refusal(failure->sqlstate);
 
-	while (i < lengthof(refusals) && strncmp(failure->sqlstate, refusals[i].sqlstate, strlen(refusals[i].sqlstate)) != 0)
-		i++;
-	if (i < lengthof(refusals) && refusals[i].status == 405)
+	log_failure(failure);
+	if (refusal != NULL && refusal->status == 405)
 	{
 		response_begin(request, 405);
 		response_header("Allow", "GET, HEAD, OPTIONS");
 		response_explain(request, "This server's database is read-only.");
-		return;
 	}
-	if (i < lengthof(refusals))
-	{
-		response_refuse(request, refusals[i].status, "%s", refusals[i].message != NULL ? refusals[i].message : failure->message);
-		return;
-	}
-
-	/* link.c reports an outage, once. */
-	if (strncmp(failure->sqlstate, "08", 2) != 0 && monotonic_ms() >= quiet_until)
-	{
-		log_message("the database raised %s: %s", failure->sqlstate, failure->message);
-		quiet_until = monotonic_ms() + 1000;
-	}
-	if (failure->passing)
+	else if (refusal != NULL)
+		response_refuse(request, refusal->status, "%s", refusal->message != NULL ? refusal->message : failure->message);
+	else if (failure->passing)
 		response_refuse(request, 503, "The database is not available (%s).", failure->sqlstate);
 	else
 		response_refuse(request, 500, "The database raised an error (%s).", failure->sqlstate);

@@ -26,6 +26,7 @@ extern void response_refuse_missing(Request *request);
 extern void response_refuse_late(Request *request);
 extern void response_refuse_for(Request *request, const Failure *failure);
 
+extern void log_failure(const Failure *failure);
 extern void request_fail(Request *request, const Failure *failure);
 extern void request_fail_with(Request *request, const char *sqlstate);
 extern void request_job_failed(Job *job, const Failure *failure);

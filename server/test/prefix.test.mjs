@@ -99,4 +99,26 @@ test("an EventSource is told to come back while a feed is being restored", async
   const response = await server.fetch(`/v1/events?prefix=${feed}`);
   assert.equal(response.status, 200);
   assert.match(await response.text(), /retry: 1000\n\n$/);
+  await eventually(() => /55000: .* still to be restored/.test(server.err));
+});
+
+test("on a logical copy an EventSource is stopped, and the log says why", async () => {
+  const config = await database.database("CREATE EXTENSION streams");
+  const session = await database.session(config);
+  await session.query("SELECT stream_create_feed('f/')");
+  const server = await gateway(config);
+  const reader = await server.follow("/v1/events?prefix=f/");
+  await eventually(() => reader.events.length > 0);
+
+  // This row is all that the extension sees of a subscription.
+  await session.query(`SELECT stream_append('f/a', 'wakes the reader');
+    INSERT INTO pg_subscription_rel VALUES (1, 'stream_entries'::regclass, 'r', NULL)`);
+  await reader.ended;
+  assert.deepEqual(reader.of("gone"), ['{"code":"55000"}']);
+  await eventually(() => /55000: cannot use a feed on a logical copy/.test(server.err));
+  for (const query of ["", "&after=now", "&after=1"]) {
+    const again = await server.follow(`/v1/events?prefix=f/${query}`);
+    await again.ended;
+    assert.ok(again.status === 500 || again.of("gone").length === 1, query);
+  }
 });
