@@ -10,9 +10,9 @@
  * one has it deleted first, so that no answer depends on that delay, and a stream
  * that one request has found gone cannot come back to life for the next.
  *
- * An append needs only the stream's id and content type, and these are
- * remembered.  That is safe because the type of an id never changes, and the
- * append names the id.
+ * An append needs only the stream's id, content type and deadline, and these are
+ * remembered.  That is safe because the type and the deadline of an id never
+ * change, and the append names the id.
  */
 #include "serve/lookup.h"
 
@@ -49,6 +49,8 @@ typedef struct Remembered
 	const char *name;
 	const char *content_type;
 	int64_t id;
+	bool has_deadline;
+	int64_t deadline_us;
 	int64_t valid_until;
 	TAILQ_ENTRY(Remembered)
 	entry;
@@ -114,13 +116,15 @@ lookup_remember(const Request *request)
 	remembered->name = remembered->texts;
 	remembered->content_type = memcpy(content_type, stream->content_type, strlen(stream->content_type) + 1);
 	remembered->id = stream->id;
+	remembered->has_deadline = stream->has_deadline;
+	remembered->deadline_us = stream->deadline_us;
 	remembered->valid_until = request->started_at + Min(stream->expires_in_ms, REMEMBER_MS);
 	checked(tsearch(remembered, &remembered_tree, compare_remembered));
 	TAILQ_INSERT_TAIL(&remembered_by_age, remembered, entry);
 	remembered_count++;
 }
 
-/* Set the id and the content type in request->stream, if they are remembered.  The stream may be gone. */
+/* Set the id, the content type and the deadline in request->stream, if they are remembered.  The stream may be gone. */
 bool
 lookup_recall(Request *request)
 {
@@ -129,6 +133,8 @@ lookup_recall(Request *request)
 	if (remembered == NULL || remembered->valid_until <= monotonic_ms())
 		return false;
 	request->stream.id = remembered->id;
+	request->stream.has_deadline = remembered->has_deadline;
+	request->stream.deadline_us = remembered->deadline_us;
 	memcpy(request->stream.content_type, remembered->content_type, strlen(remembered->content_type) + 1);
 	return true;
 }

@@ -178,7 +178,10 @@ bind_writes(Job **jobs, int count, Parameters *parameters)
 		array_add_text(order_keys, write->order_key);
 		array_add_text(content_types, write->creates ? write->content_type : NULL);
 		array_add_interval(ttls, write->ttl_us > 0, write->ttl_us);
-		array_add_timestamp(deadlines, write->has_deadline, write->deadline_us);
+		if (write->creates)
+			array_add_timestamp(deadlines, write->has_deadline, write->deadline_us);
+		else
+			array_add_timestamp(deadlines, request->stream.has_deadline, Max(request->stream.deadline_us, 0));
 	}
 	counters.database_writes++;
 }

@@ -222,6 +222,47 @@ test("expiry does not wait for retention, but does for a consumer", async () => 
   assert.equal((await server.head("held")).status, 404);
 });
 
+test("a write that is held up past its stream's deadline is stored only for a group", async () => {
+  const config = await database.database("CREATE EXTENSION streams");
+  const session = await database.session(config);
+  const server = await gateway(config);
+  const streams = ["unread", "grouped"];
+  await session.query("SELECT stream_create_group('g', 'grouped')");
+  await server.put("warm");
+  await server.post("warm", "a");
+  const deadline = Date.now() + 1500;
+  for (const stream of streams) {
+    await server.put(stream, { ...TEXT, "stream-expires-at": new Date(deadline).toISOString() });
+    assert.equal((await server.post(stream, "in time")).status, 204);
+  }
+
+  // These rows keep retention from deleting the streams before the writes get their turn.
+  const keeper = await database.session(config);
+  await keeper.query("BEGIN; SELECT FROM stream_catalog FOR KEY SHARE");
+  await session.query("BEGIN; LOCK stream_entries IN EXCLUSIVE MODE");
+  const replies = Promise.all(streams.map((stream) => server.post(stream, "late")));
+  await sleep(deadline - Date.now() + 10);
+  await session.query("COMMIT");
+  const statuses = (await replies).map(({ status }) => status);
+  await keeper.query("COMMIT");
+  assert.deepEqual(statuses, [404, 204]);
+  const { rows } = await session.query("SELECT data FROM stream_claim('g', 10)");
+  assert.deepEqual(rows, [{ data: "in time" }, { data: "late" }]);
+});
+
+test("an open entry, which keeps a stream past its deadline, lets no further write in", async () => {
+  const server = await gateway(database.config);
+  const stream = unique();
+  const deadline = Date.now() + 1000;
+  await server.put(stream, { ...TEXT, "stream-expires-at": new Date(deadline).toISOString() });
+  const session = await database.session();
+  await session.query(`BEGIN; SELECT stream_append('${stream}', 'open')`);
+  await sleep(deadline - Date.now() + 10);
+  assert.equal((await server.post(stream, "late")).status, 404);
+  await session.query("COMMIT");
+  assert.equal((await server.head(stream)).status, 404);
+});
+
 test("reads renew only a TTL that was set over HTTP, and share commits for that", async () => {
   const server = await gateway(database.config);
   const [sliding, fixed, brief] = range(3).map(() => unique());

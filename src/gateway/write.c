@@ -186,7 +186,7 @@ take_order_key(const WriteCall *call, int i, Write *write)
 	return write->order_key == NULL || VARSIZE_ANY_EXHDR(write->order_key) <= MAX_NAME_LENGTH;
 }
 
-/* Only a write that creates its stream has settings, and it names no stream_id. */
+/* Only a write that creates its stream has a content type or a ttl, and it names no stream_id. */
 static bool
 take_settings(const WriteCall *call, int i, Write *write)
 {
@@ -196,8 +196,7 @@ take_settings(const WriteCall *call, int i, Write *write)
 	if (!take_name(call, ARG_CONTENT_TYPES, i, &write->content_type))
 		return false;
 	if (write->content_type == NULL)
-		return write->ttl == NULL && !is_given(call, ARG_DEADLINES, i) &&
-			   (write->entries.count > 0 || write->closes);
+		return write->ttl == NULL && (write->entries.count > 0 || write->closes);
 	return !is_given(call, ARG_STREAM_IDS, i) && write->producer_seq <= 0 &&
 		   (write->ttl == NULL || (interval_is_usable(write->ttl) && interval_microseconds(write->ttl) > 0));
 }

@@ -55,6 +55,19 @@ create_stream(WritePlan *plan, const Write *write)
 	properties_create(tail->stream_id, write->content_type, write->deadline, write->ttl != NULL);
 }
 
+/*
+ * Is the stream past its deadline, with no consumer or group to keep it?  It
+ * would then expire before anyone had read the write.
+ */
+static bool
+comes_too_late(const WritePlan *plan, const Write *write)
+{
+	Stream stream;
+
+	return write->deadline != NEVER && write->deadline <= GetCurrentTimestamp() &&
+		   catalog_find_id(plan->tail->stream_id, LATEST, &stream) && features_held_by(&stream, plan->tail->last.seq) == NIL;
+}
+
 /* Behind the end entry, only a repeat of the close passes. */
 static int
 check_closed(Write *write)
@@ -113,7 +126,8 @@ check_write(WritePlan *plan, Write *write)
 	/* Nothing below can refuse a new stream's first write, since write.c has checked its number. */
 	if (write->content_type != NULL)
 		create_stream(plan, write);
-	else if (tail->stream_id == ANY_STREAM_ID || !stream_id_matches(write->required_id, tail->stream_id))
+	else if (tail->stream_id == ANY_STREAM_ID || !stream_id_matches(write->required_id, tail->stream_id) ||
+			 comes_too_late(plan, write))
 		return ERRCODE_STREAM_GONE;
 	write->stream_id = tail->stream_id;
 

@@ -23,8 +23,9 @@ typedef struct Write
 
 	/* A write that has a content type creates the stream. */
 	const char *content_type;
-	const Interval *ttl;  /* or NULL */
-	TimestampTz deadline; /* or NEVER */
+	const Interval *ttl; /* or NULL */
+
+	TimestampTz deadline; /* the new stream's, or that which the caller knows an old one to have; or NEVER */
 
 	/* The answer. */
 	int error;			  /* an SQLSTATE, or 0 */

@@ -131,8 +131,10 @@ SELECT written($$'{past,held,brief}', '{x,x,x}', content_types => '{a/b,a/b,a/b}
 SELECT stream_seek('slow', 'held', 0), pg_sleep(0.001) \gset
 SELECT results_eq($$SELECT expired FROM stream_describe('{past,held,brief,e/fixed}')$$, '{t,f,t,f}'::boolean[],
 	'a stream has expired at its time, unless a consumer is behind');
+SELECT is(written($$'{past,held,e/fixed}', '{y,y,y}', deadlines => '{2001-01-01,2001-01-01,2999-01-01}'$$), 'ST004, 2, 1',
+	'a write comes too late after the deadline, unless a consumer is behind');
 SELECT is(errors($$stream_expire('{past,held,brief,e/fixed,past}')$$), 'ok 55000 ok 55000 ST004', 'and can then be deleted');
-SELECT stream_seek('slow', 'held', 1) \gset
+SELECT stream_seek('slow', 'held', 2) \gset
 SELECT is(errors($$stream_expire('{held}')$$), 'ok', 'as can one whose consumer has caught up');
 COMMIT;
 
