@@ -83,7 +83,10 @@ export class Reader<C extends Cursor = Cursor> {
     this.#pool = database.pool(1);
     this.#waits = new SqlWaits(database, source, {
       idle: () => this.#cursors().filter((cursor) => !this.#due.has(cursor)),
-      wake: (names) => this.#markDue(names),
+      wake: (names) => {
+        this.#markDue(names);
+        this.#changed.wakeAll();
+      },
     });
   }
 
@@ -155,7 +158,7 @@ export class Reader<C extends Cursor = Cursor> {
     for (const name of names) {
       for (const cursor of this.#waiting.get(name) ?? []) this.#due.add(cursor);
     }
-    this.#changed.wakeAll();
+    if (this.#due.size > 0) this.#changed.wakeAll();
   }
 
   /** Keep a connection for as long as any follower needs one. */

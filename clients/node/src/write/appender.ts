@@ -115,16 +115,19 @@ function column<T>(items: Item[], pick: (item: Item) => T | undefined): (T | und
 function textColumn(items: Item[], pick: (item: Item) => string | undefined) {
   const texts = column(items, pick);
   if (!texts || texts.includes(undefined)) return texts;
-  const escaped = (text = "") => (/["\\]/.test(text) ? text.replace(/["\\]/g, "\\$&") : text);
-  return `{"${texts.map(escaped).join('","')}"}`;
+  const all = texts.join("");
+  const isPlain = !all.includes('"') && !all.includes("\\");
+  const escaped = isPlain ? texts : texts.map((text = "") => text.replace(/["\\]/g, "\\$&"));
+  return `{"${escaped.join('","')}"}`;
 }
 
 export class Appender {
   #database: Database;
   #pool: pg.Pool;
   #options: AppenderOptions;
-  #keyPrefix = `${randomBytes(12).toString("base64url")}.`;
-  #keys = 0;
+  #keyPrefix = randomBytes(12).toString("base64url");
+  /** Keys of one length ascend, which makes them cheapest for the server's index. */
+  #keys = 36 ** 5;
   /** Every queue that is ready, in a call, running a task or backing off. */
   #queues = new Map<string, Queue>();
   #ready = new Set<Queue>();
