@@ -66,7 +66,8 @@ class AsyncDriver:
         return items
 
     async def sql(self, conn, query, params):
-        cursor = await psycopg.AsyncRawCursor(conn).execute(query, params)
+        cursor = psycopg.AsyncRawCursor(conn) if params else conn.cursor()
+        await cursor.execute(query, params or None)
         return await cursor.fetchall() if cursor.description is not None else []
 
     async def get(self, app, headers):
@@ -136,7 +137,8 @@ class BlockingDriver(AsyncDriver):
         return await self.call(list, islice(source, count))
 
     async def sql(self, conn, query, params):
-        cursor = await self.call(psycopg.RawCursor(conn).execute, query, params)
+        cursor = psycopg.RawCursor(conn) if params else conn.cursor()
+        await self.call(cursor.execute, query, params or None)
         return cursor.fetchall() if cursor.description is not None else []
 
     async def get(self, app, headers):

@@ -8,6 +8,7 @@ from typing import Any
 import psycopg
 
 from .errors import sqlstate
+from .nesting import nesting
 from .runners import Runner
 from .transactions import Transaction, adapt, adapt_opened
 
@@ -85,6 +86,7 @@ class HandlerTransaction:
                 stack.callback(setattr, self, "_lent", False)
             else:
                 tx = adapt(runner.conn, runner.is_async)
+                stack.enter_context(nesting(runner.conn))
             self.tx, self._lent = tx, True
             if block := tx.block():
                 await stack.enter_async_context(runner.enter(block))
