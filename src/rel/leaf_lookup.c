@@ -107,18 +107,24 @@ precedes(IndexTuple tuple, const KeyRange *range)
 	return order < 0 || (order == 0 && BTreeTupleGetHeapTID(tuple) == NULL);
 }
 
-/* Returns the place of the page's first tuple that does not precede the range. */
+/*
+ * Returns the place of the page's first tuple that does not precede the range.
+ * The first two probes are on either side of "guess", which may be any number.
+ */
 static OffsetNumber
-search_page(Page page, const KeyRange *range)
+search_page(Page page, const KeyRange *range, int guess)
 {
-	OffsetNumber low = P_FIRSTDATAKEY(BTPageGetOpaque(page));
+	int low = P_FIRSTDATAKEY(BTPageGetOpaque(page));
+	int high = PageGetMaxOffsetNumber(page) + 1;
 
-	for (OffsetNumber high = OffsetNumberNext(PageGetMaxOffsetNumber(page)); low < high;)
+	for (int probe = 0; low < high; probe++)
 	{
-		OffsetNumber middle = low + (high - low) / 2;
+		int middle = probe == 0 ? guess - 1 : guess + 1;
 
+		if (probe > 1 || middle < low || middle >= high)
+			middle = low + (high - low) / 2;
 		if (precedes(tuple_at(page, middle), range))
-			low = OffsetNumberNext(middle);
+			low = middle + 1;
 		else
 			high = middle;
 	}
@@ -164,7 +170,7 @@ descend(IndexScanDesc scan, const KeyRange *range)
 		else if (P_ISLEAF(BTPageGetOpaque(page)))
 			break;
 		else
-			next = BTreeTupleGetDownLink(tuple_at(page, OffsetNumberPrev(search_page(page, range))));
+			next = BTreeTupleGetDownLink(tuple_at(page, search_page(page, range, -1) - 1));
 		if (next == P_NONE)
 			elog(ERROR, "fell off the end of index \"%s\"", RelationGetRelationName(scan->indexRelation));
 
@@ -180,13 +186,13 @@ static bool
 copy_matches(LeafLookup *lookup, Page page, const KeyRange *range, bool ignore_killed)
 {
 	lookup->first = lookup->end = 0;
-	for (OffsetNumber offset = search_page(page, range); offset <= PageGetMaxOffsetNumber(page); offset++)
+	for (lookup->offset = search_page(page, range, lookup->offset); lookup->offset <= PageGetMaxOffsetNumber(page); lookup->offset++)
 	{
-		IndexTuple tuple = tuple_at(page, offset);
+		IndexTuple tuple = tuple_at(page, lookup->offset);
 
 		if (compare(tuple, range->high, range->columns) > 0)
 			return true;
-		if (ignore_killed && ItemIdIsDead(PageGetItemId(page, offset)))
+		if (ignore_killed && ItemIdIsDead(PageGetItemId(page, lookup->offset)))
 			continue;
 		if (lookup->end == MAX_LEAF_MATCHES || BTreeTupleIsPosting(tuple))
 			return false;
@@ -219,7 +225,10 @@ leaf_lookup_seek(LeafLookup *lookup, IndexScanDesc scan, int nkeys, const ScanKe
 		}
 	}
 	if (!BufferIsValid(lookup->leaf))
+	{
 		lookup->leaf = descend(scan, &range);
+		lookup->offset = -1;
+	}
 	if (!BufferIsValid(lookup->leaf))
 		return false;
 

@@ -18,6 +18,7 @@
 typedef struct LeafLookup
 {
 	Buffer leaf; /* pinned, or InvalidBuffer */
+	int offset;	 /* in the leaf, just behind the last range */
 
 	/* The matches that are still to come are those from "first" to before "end". */
 	int first;
