@@ -15,6 +15,7 @@
  */
 #include "postgres.h"
 
+#include "access/itup.h"
 #include "access/tableam.h"
 #include "access/xact.h"
 #include "catalog/pg_collation.h"
@@ -254,6 +255,57 @@ rows_search(RowScan *rows, int64 *steps_left)
 	return SEARCH_GAVE_UP;
 }
 
+/* Copies the columns of the current index entry, and returns whether they differ from those before. */
+static bool
+read_index_keys(const RowScan *rows, int64 *keys)
+{
+	bool differ = false;
+
+	for (int i = 0; i < rows->scan->xs_itupdesc->natts; i++)
+	{
+		bool isnull;
+		int64 value = DatumGetInt64(index_getattr(rows->scan->xs_itup, i + 1, rows->scan->xs_itupdesc, &isnull));
+
+		differ |= keys[i] != value;
+		keys[i] = value;
+	}
+	return differ;
+}
+
+/*
+ * Moves forward to the next row, but gives up once *steps_left index entries are
+ * used up, which leaves that number negative.  Only this function may move the scan.
+ *
+ * The index's columns are bigints or times, and NOT NULL.  "keys" has those from
+ * which the scan starts, and follows it.  After giving up, they are those of the
+ * first entry that it has not dealt with, and so a new scan from there gets further.
+ */
+RowSearch
+rows_next_within(RowScan *rows, int64 *steps_left, int64 *keys)
+{
+	IndexScanDesc scan = rows->scan;
+
+	if (!scan->xs_want_itup)
+	{
+		scan->xs_want_itup = true;
+		index_rescan(scan, NULL, scan->numberOfKeys, NULL, 0);
+	}
+	do
+	{
+		CHECK_FOR_INTERRUPTS();
+		if (scan->xs_heap_continue)
+			continue;
+		if (index_getnext_tid(scan, ForwardScanDirection) == NULL)
+			return SEARCH_NO_ROW;
+		--*steps_left;
+		if (read_index_keys(rows, keys) && *steps_left < 0)
+			return SEARCH_GAVE_UP;
+	} while (!fetch_version(rows));
+
+	read_current(rows);
+	return SEARCH_FOUND;
+}
+
 /*
  * Moves one index entry forward, and tells whether the scan's MVCC snapshot
  * shows its row.
@@ -470,4 +522,24 @@ rows_highest_id(IndexId index, int64 prefix, int64 last)
 		last = DatumGetInt64(rows.values[rows.index->rd_index->indkey.values[column] - 1]);
 	rows_end(&rows);
 	return last;
+}
+
+/*
+ * Returns the lowest id above "after" that any version of a row has, or PG_INT64_MAX.
+ * The id is the index's second column, and "prefix" is the value of its first.
+ */
+int64
+rows_next_id(IndexId index, int64 prefix, int64 after)
+{
+	int64 id = PG_INT64_MAX;
+	ScanKeyData keys[2];
+	RowScan rows;
+
+	key_int64(&keys[0], 1, BTEqualStrategyNumber, prefix);
+	key_int64(&keys[1], 2, BTGreaterStrategyNumber, after);
+	rows_begin_unvacuumed(&rows, index, 2, keys);
+	if (rows_next(&rows, ForwardScanDirection))
+		id = DatumGetInt64(rows.values[rows.index->rd_index->indkey.values[1] - 1]);
+	rows_end(&rows);
+	return id;
 }

@@ -100,6 +100,7 @@ extern void rows_rescan(RowScan *rows, int nkeys, ScanKey keys);
 extern bool rows_next(RowScan *rows, ScanDirection direction);
 extern bool rows_is_latest_version(RowScan *rows);
 extern RowSearch rows_search(RowScan *rows, int64 *steps_left);
+extern RowSearch rows_next_within(RowScan *rows, int64 *steps_left, int64 *keys);
 extern RowStep rows_step(RowScan *rows);
 extern RowFate rows_fate(const RowScan *rows, Snapshot snapshot);
 extern RowFate rows_next_or_unseen(RowScan *rows, Snapshot snapshot);
@@ -116,5 +117,6 @@ extern XLogRecPtr rows_page_lsn(const RowScan *rows);
 extern void rows_end(RowScan *rows);
 extern bool rows_table_is_empty(TableId table, Snapshot snapshot);
 extern int64 rows_highest_id(IndexId index, int64 prefix, int64 last);
+extern int64 rows_next_id(IndexId index, int64 prefix, int64 after);
 
 #endif /* STREAMS_ROWS_H */

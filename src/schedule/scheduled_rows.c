@@ -191,18 +191,22 @@ scheduled_last_due(int64 stream_id, Snapshot snapshot)
 	return due_at;
 }
 
-/* Return a time before which no row, committed or open, is due, or NEVER. */
+/*
+ * Return a time before which no row, committed or open, is due, or NEVER.  Any
+ * dead rows beyond the first thousand are left to the writer's walk.
+ */
 TimestampTz
 scheduled_lowest_due(void)
 {
-	TimestampTz due_at = NEVER;
+	int64 keys[3] = {DT_NOBEGIN};
+	int64 steps_left = 1000;
+	RowSearch search;
 	RowScan rows;
 
 	rows_begin_unvacuumed(&rows, INDEX_SCHEDULED_DUE, 0, NULL);
-	if (rows_next(&rows, ForwardScanDirection))
-		due_at = DatumGetTimestampTz(rows.values[SCHEDULED_DUE_AT]);
+	search = rows_next_within(&rows, &steps_left, keys);
 	rows_end(&rows);
-	return due_at;
+	return search == SEARCH_NO_ROW ? NEVER : keys[0];
 }
 
 int64

@@ -41,9 +41,14 @@
 /* The pause after an error that is no stream's fault, such as a locked table. */
 #define PAUSE_AFTER_FAILURE_MS 400
 
-/* The columns of the index of due times. */
+/*
+ * The most index entries that a round reads, in a few milliseconds.  Rows that are
+ * dead, or of a stream that is set aside, fill no batch, and there can be millions.
+ */
+#define MAX_ROUND_STEPS 5000
+
+/* The index of due times has due_at, stream_id and scheduled_at. */
 #define NUM_DUE_KEYS 3
-static const int due_columns[NUM_DUE_KEYS] = {SCHEDULED_DUE_AT, SCHEDULED_STREAM_ID, SCHEDULED_SCHEDULED_AT};
 
 /* A place in the index of due times.  The walk goes on with the row that has these keys, or the next. */
 typedef struct DueCursor
@@ -66,7 +71,7 @@ typedef struct Walk
 typedef struct RetriedStream
 {
 	SetAside *stream;
-	TimestampTz next_due; /* of its first due entry that is not in the batch, or NEVER */
+	StreamPlace next; /* where to go on, at NEVER if all its due entries are in the batch */
 } RetriedStream;
 
 /* One transaction: a stretch of the walk, or a retry. */
@@ -74,10 +79,11 @@ typedef struct DueRound
 {
 	DueBatch batch;
 	TimestampTz now;
-	bool paused;   /* nothing may be appended in this database now */
-	Walk rest;	   /* of a walk: what it leaves to the next */
-	List *ready;   /* of a retry: the SetAside to try; NIL for a walk */
-	List *retried; /* of a retry: a RetriedStream for those that it got to */
+	int64 steps_left; /* negative if the round has run out of them */
+	bool paused;	  /* nothing may be appended in this database now */
+	Walk rest;		  /* of a walk: what it leaves to the next */
+	List *ready;	  /* of a retry: the SetAside to try; NIL for a walk */
+	List *retried;	  /* of a retry: a RetriedStream for those that it got to */
 } DueRound;
 
 static TimestampTz started_at = NEVER; /* the time of this process's first turn */
@@ -166,17 +172,17 @@ read_clock(void)
 /*
  * Collect the entries up to the time "until" that have the cursor's first "equal"
  * keys, and come at or after the cursor.  Returns true, with the cursor at the
- * row, if it has met a row that is later or does not fit in the batch.
+ * row, if it has met a row that is later or does not fit in the round.
  *
  * The scan has the rows that the snapshot does not show too.  The first later
  * row stops us whether or not it is visible, so that we never search through
  * entries that were unscheduled beside an old snapshot.
  */
 static bool
-collect_range(DueBatch *batch, DueCursor *cursor, int equal, TimestampTz until)
+collect_range(DueRound *round, DueCursor *cursor, int equal, TimestampTz until)
 {
 	ScanKeyData keys[NUM_DUE_KEYS];
-	bool stopped = false;
+	RowSearch search;
 	RowScan rows;
 
 	for (int i = 0; i < equal; i++)
@@ -185,22 +191,18 @@ collect_range(DueBatch *batch, DueCursor *cursor, int equal, TimestampTz until)
 			  cursor->keys[equal]);
 
 	rows_begin_unvacuumed(&rows, INDEX_SCHEDULED_DUE, equal + 1, keys);
-	while (!stopped && rows_next(&rows, ForwardScanDirection))
+	while ((search = rows_next_within(&rows, &round->steps_left, cursor->keys)) == SEARCH_FOUND &&
+		   cursor->keys[0] <= until && !due_batch_is_full(&round->batch))
 	{
-		TimestampTz due_at = DatumGetTimestampTz(rows.values[SCHEDULED_DUE_AT]);
 		SetAside *waiting = set_aside_find(DatumGetInt64(rows.values[SCHEDULED_STREAM_ID]));
 
-		stopped = due_at > until || due_batch_is_full(batch);
-		if (stopped)
-			for (int i = 0; i < NUM_DUE_KEYS; i++)
-				cursor->keys[i] = DatumGetInt64(rows.values[due_columns[i]]);
-		else if (waiting != NULL)
-			waiting->from = Min(waiting->from, due_at);
+		if (waiting != NULL)
+			waiting->from = place_before(waiting->from, cursor->keys[0]);
 		else if (rows_fate(&rows, GetActiveSnapshot()) == FATE_VISIBLE)
-			due_batch_add(batch, &rows);
+			due_batch_add(&round->batch, &rows);
 	}
 	rows_end(&rows);
-	return stopped;
+	return search != SEARCH_NO_ROW;
 }
 
 /*
@@ -209,10 +211,10 @@ collect_range(DueBatch *batch, DueCursor *cursor, int equal, TimestampTz until)
  * that time, the other streams at that time, and all later times.
  */
 static DueCursor
-collect_from(DueBatch *batch, DueCursor cursor, TimestampTz until)
+collect_from(DueRound *round, DueCursor cursor, TimestampTz until)
 {
 	for (int equal = NUM_DUE_KEYS - 1; equal >= 0 && cursor.keys[0] != NEVER; equal--)
-		if (collect_range(batch, &cursor, equal, until))
+		if (collect_range(round, &cursor, equal, until))
 			return cursor;
 	return cursor_at(NEVER);
 }
@@ -222,42 +224,58 @@ static void
 collect_walk(DueRound *round)
 {
 	round->rest = ahead;
-	round->rest.old_cursor = collect_from(&round->batch, ahead.old_cursor, Min(ahead.old_to, round->now));
+	round->rest.old_cursor = collect_from(round, ahead.old_cursor, Min(ahead.old_to, round->now));
 	if (round->rest.old_cursor.keys[0] > ahead.old_to)
-		round->rest = walk_from(collect_from(&round->batch, ahead.cursor, round->now));
+		round->rest = walk_from(collect_from(round, ahead.cursor, round->now));
 }
 
 /*
- * Collect the due entries of a stream that is set aside, and return the due_at
- * of the first that is left out, or NEVER.  After an error we take one entry
- * alone, so that those before the bad one get through.
+ * Collect a stream's due entries from a place on, until the batch has "most": with
+ * "same_time" those that are due at the place's time, and otherwise the later ones.
+ * Returns true, with the place of the first that is left out, if it stops early.
  */
-static TimestampTz
+static bool
+collect_stream_range(DueRound *round, int64 stream_id, StreamPlace *place, bool same_time, int most)
+{
+	int64 reached[3] = {stream_id, place->due_at, place->scheduled_at};
+	ScanKeyData keys[3];
+	RowSearch search;
+	RowScan rows;
+
+	key_int64(&keys[0], 1, BTEqualStrategyNumber, stream_id);
+	key_int64(&keys[1], 2, same_time ? BTEqualStrategyNumber : BTGreaterStrategyNumber, place->due_at);
+	if (same_time)
+		key_int64(&keys[2], 3, BTGreaterEqualStrategyNumber, place->scheduled_at);
+	else
+		key_int64(&keys[2], 2, BTLessEqualStrategyNumber, round->now);
+
+	rows_begin(&rows, INDEX_SCHEDULED_STREAM, GetActiveSnapshot(), 3, keys);
+	while ((search = rows_next_within(&rows, &round->steps_left, reached)) == SEARCH_FOUND &&
+		   round->batch.count < most && !due_batch_is_full(&round->batch))
+		due_batch_add(&round->batch, &rows);
+	rows_end(&rows);
+	*place = (StreamPlace){reached[1], reached[2]};
+	return search != SEARCH_NO_ROW;
+}
+
+/*
+ * Collect the due entries of a stream that is set aside, and return where to go on,
+ * which is at NEVER if none is left.  After an error we take one entry alone, so
+ * that those before the bad one get through.
+ */
+static StreamPlace
 collect_stream(DueRound *round, const SetAside *stream)
 {
 	int most = round->batch.count + (stream->failed ? 1 : MAX_DUE_ENTRIES);
-	TimestampTz next_due = NEVER;
-	ScanKeyData keys[3];
-	RowScan rows;
+	StreamPlace place = place_before(stream->from, walk_position());
 	Stream found;
 
 	/* Rows without a stream stay where they are; see due_batch.c. */
-	if (!catalog_find_id(stream->stream_id, GetActiveSnapshot(), &found))
-		return NEVER;
-
-	key_int64(&keys[0], 1, BTEqualStrategyNumber, stream->stream_id);
-	key_int64(&keys[1], 2, BTGreaterEqualStrategyNumber, Min(stream->from, walk_position()));
-	key_int64(&keys[2], 2, BTLessEqualStrategyNumber, round->now);
-	rows_begin(&rows, INDEX_SCHEDULED_STREAM, GetActiveSnapshot(), 3, keys);
-	while (next_due == NEVER && rows_next(&rows, ForwardScanDirection))
-	{
-		if (round->batch.count == most || due_batch_is_full(&round->batch))
-			next_due = DatumGetTimestampTz(rows.values[SCHEDULED_DUE_AT]);
-		else
-			due_batch_add(&round->batch, &rows);
-	}
-	rows_end(&rows);
-	return next_due;
+	if (place.due_at <= round->now && catalog_find_id(stream->stream_id, GetActiveSnapshot(), &found) &&
+		(collect_stream_range(round, stream->stream_id, &place, true, most) ||
+		 collect_stream_range(round, stream->stream_id, &place, false, most)))
+		return place;
+	return (StreamPlace){NEVER};
 }
 
 static void
@@ -269,7 +287,7 @@ collect_retries(DueRound *round)
 	{
 		RetriedStream *retried;
 
-		if (due_batch_is_full(&round->batch))
+		if (due_batch_is_full(&round->batch) || round->steps_left < 0)
 			break;
 		retried = palloc(sizeof(RetriedStream));
 		*retried = (RetriedStream){lfirst(cell), collect_stream(round, lfirst(cell))};
@@ -369,6 +387,7 @@ static bool
 try_round(DueRound *round, int *limit)
 {
 	round->batch = due_batch_make(*limit);
+	round->steps_left = MAX_ROUND_STEPS;
 	if (!worker_try_with_payloads(run_round, round))
 	{
 		*limit = 1;
@@ -393,7 +412,7 @@ walk(TimestampTz now)
 	if (!try_round(&round, &walk_limit))
 		return;
 	ahead = round.rest;
-	had_turn |= round.batch.limit == MAX_DUE_ENTRIES || walk_position() > started_at;
+	had_turn |= (round.batch.limit == MAX_DUE_ENTRIES && round.steps_left >= 0) || walk_position() > started_at;
 }
 
 /*
@@ -413,13 +432,14 @@ retry(TimestampTz now)
 	{
 		const RetriedStream *retried = lfirst(cell);
 
-		retried->stream->failed = false;
+		/* A round that ran out of steps may not have got to the entry that failed. */
+		retried->stream->failed &= round.steps_left < 0;
 		if (retried->stream->put_off)
 			continue;
-		if (retried->next_due == NEVER)
+		if (retried->next.due_at == NEVER)
 			set_aside_remove(retried->stream);
 		else
-			retried->stream->from = retried->next_due;
+			retried->stream->from = retried->next;
 	}
 }
 

@@ -71,9 +71,9 @@ set_aside_put_off(int64 stream_id, TimestampTz from, TimestampTz tried_since)
 	if (found)
 		pairingheap_remove(&by_retry_time, &stream->node);
 	else
-		*stream = (SetAside){.stream_id = stream_id, .from = from, .since = now};
+		*stream = (SetAside){.stream_id = stream_id, .from = {from}, .since = now};
 
-	stream->from = Min(stream->from, from);
+	stream->from = place_before(stream->from, from);
 	stream->put_off = true;
 	stream->retry_at = now + Min(Max((now - stream->since) / WAITED_DIVISOR, MIN_RETRY_US), MAX_RETRY_US) +
 					   BACKOFF_FACTOR * Min(Max(now - tried_since, 0), MAX_RETRY_US) +

@@ -9,10 +9,24 @@
 #include "lib/pairingheap.h"
 #include "nodes/pg_list.h"
 
+/* A place in the order of one stream's scheduled entries. */
+typedef struct StreamPlace
+{
+	TimestampTz due_at;
+	TimestampTz scheduled_at;
+} StreamPlace;
+
+/* Returns "place", or the place before all entries that are due at this time if that is earlier. */
+static inline StreamPlace
+place_before(StreamPlace place, TimestampTz due_at)
+{
+	return due_at <= place.due_at ? (StreamPlace){due_at, DT_NOBEGIN} : place;
+}
+
 typedef struct SetAside
 {
 	int64 stream_id;
-	TimestampTz from; /* none of its entries that the writer has passed is due earlier */
+	StreamPlace from; /* none of its entries that the writer has passed comes earlier */
 	TimestampTz since;
 	TimestampTz retry_at;
 	bool put_off; /* since set_aside_ready() last returned it */

@@ -25,14 +25,15 @@ $node->start;
 my ($db, $old) = map { session($node) } 1 .. 2;
 $db->run('CREATE EXTENSION streams');
 
-# The index entries that "work" makes the server read in the table of scheduled entries.
+# The index entries that "work" makes the server read in the table of scheduled entries,
+# or another counter of its indexes.
 sub entries_read
 {
-	my ($work) = @_;
+	my ($work, $counter) = (@_, 'idx_tup_read');
 	my $count = sub {
 		wait_no_worker($db, $_) for qw(writer retention);
 		$db->run('SELECT pg_stat_force_next_flush()');
-		return $db->value(q{SELECT sum(idx_tup_read) FROM pg_stat_user_indexes WHERE relname = 'stream_scheduled_entries'});
+		return $db->value(qq{SELECT sum($counter) FROM pg_stat_user_indexes WHERE relname = 'stream_scheduled_entries'});
 	};
 	my $before = $count->();
 
@@ -79,6 +80,28 @@ my $backfill = sub {
 cmp_ok(entries_read($backfill), '<', 300, 'nor do entries that are due long before them');
 cmp_ok(entries_read(sub { $db->run(q{SELECT stream_schedule('typing', '', now() + '1 hour', 'k')}) for 1 .. 500 }),
 	'<', 1000, 'a debounce does not read what it has replaced');
+$old->disconnect;
+
+# Rows that are dead or set aside fill no batch.  Each round starts a scan or more.
+my $ROUNDS = 30;
+my $fill   = qq{INSERT INTO stream_scheduled_entries (stream_id, due_at, scheduled_at, data)
+	SELECT stream_id, '2001-01-01', now() + n * interval '1 us', n FROM stream_info('crowd'), generate_series(1, $ROUNDS * 5000) n};
+$db->run(q{SELECT stream_create('crowd')});
+my $dead = sub { $db->run("BEGIN; $fill; DELETE FROM stream_scheduled_entries WHERE due_at = '2001-01-01'; COMMIT"); writer_pass($db); };
+cmp_ok(entries_read($dead, 'idx_scan'), '>=', $ROUNDS, 'a long stretch of dead rows takes many rounds');
+
+$old = session($node);
+$old->run('BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1');
+my $held = sub {
+	$db->run(
+		qq{CREATE INDEX refuses ON stream_entries ((1 / (length(data) - 1))) WHERE stream_id = @{[ $db->value(q{SELECT stream_id FROM stream_info('crowd')}) ]};
+		BEGIN; @{[ $fill =~ s/2001/2002/r =~ s/\* 5000/* 1000/r ]}; COMMIT});
+	writer_pass($db);
+	$db->run('DROP INDEX refuses');
+	$db->wait_for(q{SELECT last_seq = $1 FROM stream_info('crowd')}, $ROUNDS * 1000);
+};
+cmp_ok(entries_read($held), '<', 6 * $ROUNDS * 1000, 'a stream that was set aside does not read its dead rows in each round');
+is($db->value(q{SELECT count(*) FROM stream_read('crowd', 0, 99999) WHERE data = seq::text}), $ROUNDS * 1000, 'and keeps its order');
 $old->disconnect;
 
 # A sweep is as many transactions as retention's budget makes it, whatever the number of streams.
