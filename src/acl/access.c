@@ -323,6 +323,32 @@ access_may_monitor(const char *stream)
 	return access_may_monitor_all() || access_allowed(PRIVILEGE_READ, stream) || access_allowed(PRIVILEGE_CONSUME, stream);
 }
 
+static List *
+append_prefixes(List *prefixes, const PrefixSet *set)
+{
+	for (int i = 0; i < set->count; i++)
+		prefixes = lappend(prefixes, pstrdup(set->prefixes[i]));
+	return prefixes;
+}
+
+/* Return copies of the prefixes of the grants by which access_may_monitor() lets the current user see a stream. */
+List *
+access_monitored_prefixes(void)
+{
+	static const Privilege privileges[] = {PRIVILEGE_READ, PRIVILEGE_CONSUME};
+	const RoleAccess *access = access_of(GetUserId());
+	List *prefixes = NIL;
+	ListCell *cell;
+
+	for (int i = 0; i < lengthof(privileges); i++)
+	{
+		prefixes = append_prefixes(prefixes, &access->copied[privileges[i]]);
+		foreach(cell, access->shared[privileges[i]])
+			prefixes = append_prefixes(prefixes, lfirst(cell));
+	}
+	return prefixes;
+}
+
 /* Raise an error unless access_role_allowed(). */
 void
 access_require_of(Oid role, Privilege privilege, const char *stream)

@@ -27,6 +27,7 @@ extern bool access_role_allowed(Oid role, Privilege privilege, const char *strea
 extern bool access_allowed(Privilege privilege, const char *stream);
 extern bool access_may_monitor_all(void);
 extern bool access_may_monitor(const char *stream);
+extern List *access_monitored_prefixes(void);
 extern void access_require(Privilege privilege, const char *stream);
 extern void access_require_of(Oid role, Privilege privilege, const char *stream);
 

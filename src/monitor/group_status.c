@@ -6,6 +6,9 @@
  * has waited since that item's time, so the walk of those stops with a full
  * page, however long the queue is.  A parked or retrying stream has waited since
  * its first unfinished entry, and so all of those are looked at.
+ *
+ * A walk that passes many streams which the page cannot have gives way to a list
+ * of those that it can, if status_candidates.c finds a short one.
  */
 #include "postgres.h"
 
@@ -24,6 +27,7 @@
 #include "group/group_stats.h"
 #include "group/position.h"
 #include "group/redrives.h"
+#include "monitor/status_candidates.h"
 
 enum
 {
@@ -42,6 +46,9 @@ enum
 #define PAUSED_COLUMNS 3
 
 #define ANY_STATE NUM_STATES
+
+/* Candidates are first looked for after passing this many streams, and again at each doubling. */
+#define FIRST_SEARCH 32
 
 typedef struct StatusRow
 {
@@ -63,6 +70,10 @@ typedef struct StatusPage
 	HTAB *seen;			   /* ids of streams */
 	List *rows;			   /* up to twice max_streams, in no order */
 	int64 accepted;		   /* rows so far, including those that were cut off */
+
+	int64 passed;		   /* streams that were looked at in vain */
+	int64 next_search;	   /* the value of "passed" at which to look for candidates */
+	Candidates candidates; /* without "ids" until they are found */
 } StatusPage;
 
 static int
@@ -120,11 +131,57 @@ add_stream(StatusPage *page, int64 id, TimestampTz due_at)
 		if (list_length(page->rows) / 2 >= page->max_streams)
 			sort_and_cut(page);
 	}
+	else
+		page->passed++;
 	MemoryContextSwitchTo(caller);
 	MemoryContextReset(page->scratch);
 }
 
-/* Adds up to "limit" rows for the streams whose item in this queue lies in a range of times. */
+/* Are the page's candidates known, so that a walk through all streams can stop? */
+static bool
+has_candidates(StatusPage *page)
+{
+	if (page->candidates.ids == NULL && page->passed >= page->next_search)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(page->context);
+
+		(void) status_candidates_find(&page->call, page->state == LAG_STATE_BLOCKED, page->passed, &page->candidates);
+		page->next_search = 2 * page->passed;
+		MemoryContextSwitchTo(caller);
+	}
+	return page->candidates.ids != NULL;
+}
+
+/* Adds the stream of the item that a scan of the ready queue is at. */
+static void
+add_item(StatusPage *page, const CachedScan *scan)
+{
+	ReadyItem item = ready_queue_read(scan);
+
+	add_stream(page, item.stream_id, item.due_at <= page->call.now ? item.due_at : NEVER);
+}
+
+/* Adds those candidates, if there are any, that have an item in the group's own queue. */
+static void
+add_queued_candidates(StatusPage *page)
+{
+	for (int64 i = 0; i < page->candidates.count; i++)
+	{
+		ScanKeyData keys[2];
+		CachedScan *scan;
+
+		key_int64(&keys[0], 1, BTEqualStrategyNumber, page->candidates.ids[i]);
+		key_int64(&keys[1], 2, BTEqualStrategyNumber, page->call.group->id);
+		scan = scan_cache_seek(&page->call.scans, INDEX_READY_STREAM, SEE_SNAPSHOT, 2, keys);
+		if (cached_next(scan, ForwardScanDirection))
+			add_item(page, scan);
+	}
+}
+
+/*
+ * Adds up to "limit" rows for the streams whose item in this queue lies in a range of times.
+ * A stream with redrives may be deleted, so the candidates are no help with their queue.
+ */
 static void
 add_queued(StatusPage *page, int64 queue, TimestampTz first, TimestampTz last, int64 limit)
 {
@@ -136,12 +193,8 @@ add_queued(StatusPage *page, int64 queue, TimestampTz first, TimestampTz last, i
 	key_int64(&keys[1], 2, BTGreaterEqualStrategyNumber, first);
 	key_int64(&keys[2], 2, BTLessEqualStrategyNumber, last);
 	scan = scan_cache_seek(&page->call.scans, INDEX_READY_DUE, SEE_SNAPSHOT, 3, keys);
-	while (page->accepted - before < limit && cached_next(scan, ForwardScanDirection))
-	{
-		ReadyItem item = ready_queue_read(scan);
-
-		add_stream(page, item.stream_id, item.due_at <= page->call.now ? item.due_at : NEVER);
-	}
+	while (page->accepted - before < limit && (queue < 0 || !has_candidates(page)) && cached_next(scan, ForwardScanDirection))
+		add_item(page, scan);
 }
 
 /* Adds the rows from one queue, and leaves out the parts of it that cannot have the wanted state. */
@@ -195,7 +248,7 @@ add_unqueued(GroupCall *call, const Stream *stream, void *arg)
 	StatusPage *page = arg;
 
 	add_stream(page, stream->id, NEVER);
-	return page->accepted < page->max_streams;
+	return page->accepted < page->max_streams && !has_candidates(page);
 }
 
 /*
@@ -214,9 +267,15 @@ fill_page(StatusPage *page)
 		return;
 
 	add_queue(page, call->group->id);
-	add_queue(page, group_redrive_queue(call->group));
-	if (may_be_unqueued && page->accepted < page->max_streams && (remainder = backfill_remainder(call)) != NULL)
-		(void) backfill_walk(call, remainder, PG_INT64_MAX, add_unqueued, page);
+	add_queued_candidates(page);
+	if (page->state != LAG_STATE_BLOCKED)
+		add_queue(page, group_redrive_queue(call->group));
+	if (!may_be_unqueued || page->accepted >= page->max_streams || (remainder = backfill_remainder(call)) == NULL)
+		return;
+
+	(void) backfill_walk(call, remainder, PG_INT64_MAX, add_unqueued, page);
+	for (int64 i = 0; i < page->candidates.count && page->accepted < page->max_streams; i++)
+		add_stream(page, page->candidates.ids[i], NEVER);
 }
 
 /* Fills in the columns about a claim.  One that an open transaction has made is in no snapshot. */
@@ -294,7 +353,7 @@ SQL_FUNCTION(stream_group_status)
 {
 	const char *name = name_argument(fcinfo, 0, "group name");
 	HASHCTL options = {.keysize = sizeof(int64), .entrysize = sizeof(int64), .hcxt = CurrentMemoryContext};
-	StatusPage page = {.state = state_argument(fcinfo, 1), .context = CurrentMemoryContext};
+	StatusPage page = {.state = state_argument(fcinfo, 1), .context = CurrentMemoryContext, .next_search = FIRST_SEARCH};
 	ReturnSetInfo *result = result_set_begin(fcinfo, STATUS_COLUMNS);
 	const List *named = group_list_read(GetActiveSnapshot(), name);
 	ListCell *cell;
