@@ -29,22 +29,15 @@
 #include "group/redrives.h"
 #include "stream/erase.h"
 
-/* Entries of one stream: those from "first" to "last", and if there are "holders", only those. */
-typedef struct EntrySet
+/* The entries of one stream from "first" to "last". */
+typedef struct EntryRange
 {
 	int64 stream_id;
 	int64 first;
 	int64 last;
-	const CopyHolder *holders; /* in order */
-	Size count;
-} EntrySet;
+} EntryRange;
 
-/* A failure whose error is to go. */
-typedef struct QuotingFailure
-{
-	int64 group_id;
-	int64 seq;
-} QuotingFailure;
+#define NUM_FAILURE_KEYS 4
 
 /* The order in which others lock them too: letters by stream and seq, and then redrives. */
 static int
@@ -60,35 +53,23 @@ compare_holders(const void *a, const void *b)
 	return first->stream_id > second->stream_id ? 1 : -1;
 }
 
-/* Is the failure that the scan is at one of an entry in the set? */
-static bool
-is_in_set(const RowScan *rows, const EntrySet *set)
-{
-	CopyHolder entry = {set->stream_id, DatumGetInt64(rows->values[FAILURES_SEQ])};
-
-	return entry.seq >= set->first && entry.seq <= set->last &&
-		   (set->holders == NULL || bsearch(&entry, set->holders, set->count, sizeof(CopyHolder), compare_holders) != NULL);
-}
-
 /*
- * Waits for the other open transactions that have written a failure of these
- * entries, even one that they have deleted again.
+ * Waits for the other open transactions that have written one of the failures
+ * with these keys, even one that they have deleted again.
  */
 static void
-wait_for_failing(const EntrySet *set)
+wait_for_failing(ScanKey keys)
 {
 	List *writers = NIL;
-	ScanKeyData key;
 	ListCell *cell;
 	RowScan rows;
 
-	key_int64(&key, 1, BTEqualStrategyNumber, set->stream_id);
-	rows_begin_unvacuumed(&rows, INDEX_FAILURES, 1, &key);
+	rows_begin_unvacuumed(&rows, INDEX_FAILURES, NUM_FAILURE_KEYS, keys);
 	while (rows_next(&rows, ForwardScanDirection))
 	{
 		TransactionId writer = HeapTupleHeaderGetXmin(rows_header(&rows));
 
-		if (is_in_set(&rows, set) && !TransactionIdIsCurrentTransactionId(writer) && TransactionIdIsInProgress(writer))
+		if (!TransactionIdIsCurrentTransactionId(writer) && TransactionIdIsInProgress(writer))
 			writers = list_append_unique_int(writers, (int) writer);
 	}
 	rows_end(&rows);
@@ -97,50 +78,67 @@ wait_for_failing(const EntrySet *set)
 		XactLockTableWait((TransactionId) lfirst_int(cell), NULL, NULL, XLTW_None);
 }
 
-/* Returns the QuotingFailures of these entries. */
+/* Returns pointers to the seqs of the failures with these keys that have an error. */
 static List *
-find_errors(const EntrySet *set)
+find_errors(ScanKey keys)
 {
 	List *found = NIL;
-	ScanKeyData key;
 	RowScan rows;
 
-	key_int64(&key, 1, BTEqualStrategyNumber, set->stream_id);
-	rows_begin(&rows, INDEX_FAILURES, LATEST, 1, &key);
+	rows_begin(&rows, INDEX_FAILURES, LATEST, NUM_FAILURE_KEYS, keys);
 	while (rows_next(&rows, ForwardScanDirection))
 	{
-		QuotingFailure failure = {DatumGetInt64(rows.values[FAILURES_GROUP_ID]), DatumGetInt64(rows.values[FAILURES_SEQ])};
+		int64 seq = DatumGetInt64(rows.values[FAILURES_SEQ]);
 
-		if (!rows.nulls[FAILURES_ERROR] && is_in_set(&rows, set))
-			found = lappend(found, memcpy(palloc(sizeof(failure)), &failure, sizeof(failure)));
+		if (!rows.nulls[FAILURES_ERROR])
+			found = lappend(found, memcpy(palloc(sizeof(seq)), &seq, sizeof(seq)));
 	}
 	rows_end(&rows);
 	return found;
 }
 
 /*
- * Drops the errors of all groups' failures of these entries, also those of
- * groups that are dropped.  A failure belongs to whoever has written the
- * stream's position, so that claims never meet a locked one.
+ * Drops the errors of one group's failures in the range.  A failure belongs to
+ * whoever has written the stream's position, so that claims never meet a locked one.
  */
 static void
-erase_failures(const EntrySet *set)
+erase_group_failures(int64 group_id, EntryRange range)
 {
+	StreamGroup group = {.id = group_id};
+	ScanKeyData keys[NUM_FAILURE_KEYS];
 	ListCell *cell;
 
-	wait_for_failing(set);
-	foreach(cell, find_errors(set))
+	key_int64(&keys[0], 1, BTEqualStrategyNumber, range.stream_id);
+	key_int64(&keys[1], 2, BTEqualStrategyNumber, group_id);
+	key_int64(&keys[2], 3, BTGreaterEqualStrategyNumber, range.first);
+	key_int64(&keys[3], 3, BTLessEqualStrategyNumber, range.last);
+	wait_for_failing(keys);
+	foreach(cell, find_errors(keys))
 	{
-		const QuotingFailure *failure = lfirst(cell);
-		StreamGroup group = {.id = failure->group_id};
 		Position position;
 		GroupCall call;
 
 		group_call_begin(&call, &group, LATEST);
-		claim_finish_lock_position(&call, set->stream_id, &position);
-		failures_erase(&call, set->stream_id, failure->seq);
+		claim_finish_lock_position(&call, range.stream_id, &position);
+		failures_erase(&call, range.stream_id, *(const int64 *) lfirst(cell));
 		group_call_end(&call);
 	}
+}
+
+/* Returns the next group, also a dropped one, that may have a failure in the stream, or PG_INT64_MAX. */
+static int64
+next_failing_group(int64 stream_id, int64 after)
+{
+	return rows_next_id(INDEX_FAILURES, stream_id, after);
+}
+
+/* Drops the errors about these letters, which are of one stream.  Positions are locked in the order of their groups. */
+static void
+erase_letter_failures(const CopyHolder *first, const CopyHolder *last)
+{
+	for (int64 group_id = 0; (group_id = next_failing_group(first->stream_id, group_id)) != PG_INT64_MAX;)
+		for (const CopyHolder *letter = first; letter <= last; letter++)
+			erase_group_failures(group_id, (EntryRange){letter->stream_id, letter->seq, letter->seq});
 }
 
 /* Is the entry that the scan's current record names among those being erased? */
@@ -188,6 +186,7 @@ erase_holders(const CopyHolder *holders, Size count)
 {
 	MemoryContext scratch = AllocSetContextCreate(CurrentMemoryContext, "streams erase", ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(scratch);
+	const CopyHolder *first_of_stream = holders;
 
 	for (const CopyHolder *holder = holders; holder < holders + count; holder++)
 	{
@@ -197,7 +196,10 @@ erase_holders(const CopyHolder *holders, Size count)
 		{
 			(void) erase_entries(holder->stream_id, holder->seq, holder->seq, dead_letters_redact);
 			if (holder + 1 == holders + count || holder[1].stream_id != holder->stream_id)
-				erase_failures(&(EntrySet){holder->stream_id, 1, PG_INT64_MAX, holders, count});
+			{
+				erase_letter_failures(first_of_stream, holder);
+				first_of_stream = holder + 1;
+			}
 		}
 		MemoryContextReset(scratch);
 	}
@@ -215,13 +217,14 @@ erase_own_failures(const Erasure *erasure)
 	foreach(cell, erasure->stream_ids)
 	{
 		int64 id = *(const int64 *) lfirst(cell);
-		EntrySet set = {id, 1, erasure->stream != NULL && id == erasure->stream->id ? erasure->last_seq : PG_INT64_MAX};
+		EntryRange range = {id, 1, erasure->stream != NULL && id == erasure->stream->id ? erasure->last_seq : PG_INT64_MAX};
 
 		if (erasure->seq != NO_SEQ)
-			set = (EntrySet){id, erasure->seq, Min(erasure->seq, set.last)};
+			range = (EntryRange){id, erasure->seq, Min(erasure->seq, range.last)};
 		if (is_covered)
 			letter_records_mark_stream(id);
-		erase_failures(&set);
+		for (int64 group_id = 0; (group_id = next_failing_group(id, group_id)) != PG_INT64_MAX;)
+			erase_group_failures(group_id, range);
 	}
 }
 

@@ -206,15 +206,18 @@ letter_records_know_stream(int64 stream_id)
 	return found;
 }
 
-/* Adds pointers to the seqs of all groups' failures in the stream that this snapshot shows. */
+/* Adds pointers to the seqs of one group's failures in a range of entries that this snapshot shows. */
 static List *
-add_failing_seqs(List *seqs, int64 stream_id, Snapshot snapshot)
+add_failing_seqs(List *seqs, int64 stream_id, int64 group_id, int64 first, int64 last, Snapshot snapshot)
 {
-	ScanKeyData key;
+	ScanKeyData keys[4];
 	RowScan rows;
 
-	key_int64(&key, 1, BTEqualStrategyNumber, stream_id);
-	rows_begin(&rows, INDEX_FAILURES, snapshot, 1, &key);
+	key_int64(&keys[0], 1, BTEqualStrategyNumber, stream_id);
+	key_int64(&keys[1], 2, BTEqualStrategyNumber, group_id);
+	key_int64(&keys[2], 3, BTGreaterEqualStrategyNumber, first);
+	key_int64(&keys[3], 3, BTLessEqualStrategyNumber, last);
+	rows_begin(&rows, INDEX_FAILURES, snapshot, 4, keys);
 	while (rows_next(&rows, ForwardScanDirection))
 	{
 		int64 seq = DatumGetInt64(rows.values[FAILURES_SEQ]);
@@ -249,11 +252,15 @@ delete_range(RowWriter *writer, int64 stream_id, int64 first, int64 last, int64 
 {
 	SnapshotData dirty;
 	int64 left = 0;
-	List *failing;
+	List *failing = NIL;
 	RowScan rows;
 
 	InitDirtySnapshot(dirty);
-	failing = add_failing_seqs(add_failing_seqs(NIL, stream_id, &dirty), stream_id, LATEST);
+	for (int64 group_id = 0; (group_id = rows_next_id(INDEX_FAILURES, stream_id, group_id)) != PG_INT64_MAX;)
+	{
+		failing = add_failing_seqs(failing, stream_id, group_id, first, last, &dirty);
+		failing = add_failing_seqs(failing, stream_id, group_id, first, last, LATEST);
+	}
 	begin_range(&rows, stream_id, first, last);
 	while (budget >= 0 && rows_next(&rows, ForwardScanDirection))
 	{

@@ -396,26 +396,6 @@ sweep_for_group(const Stream *stream, int64 group_id)
 }
 
 /*
- * Returns the lowest id above "after" of a group that has an item for the
- * stream, or PG_INT64_MAX.
- */
-static int64
-next_queued_group(int64 stream_id, int64 after)
-{
-	int64 group_id = PG_INT64_MAX;
-	ScanKeyData keys[2];
-	RowScan rows;
-
-	key_int64(&keys[0], 1, BTEqualStrategyNumber, stream_id);
-	key_int64(&keys[1], 2, BTGreaterStrategyNumber, after);
-	rows_begin_unvacuumed(&rows, INDEX_READY_STREAM, 2, keys);
-	if (rows_next(&rows, ForwardScanDirection))
-		group_id = DatumGetInt64(rows.values[READY_GROUP_ID]);
-	rows_end(&rows);
-	return group_id;
-}
-
-/*
  * The callback for a deleted stream whose entries are all gone.  The tombstone
  * has left an item for each group that covers the stream, and only this removes
  * the last.
@@ -426,7 +406,7 @@ sweep_stream(const Stream *stream)
 	int64 group_id = 0;
 	bool all = true;
 
-	while (tables_have(TABLE_GROUPS) && (group_id = next_queued_group(stream->id, group_id)) != PG_INT64_MAX)
+	while (tables_have(TABLE_GROUPS) && (group_id = rows_next_id(INDEX_READY_STREAM, stream->id, group_id)) != PG_INT64_MAX)
 		all &= sweep_for_group(stream, group_id);
 	return all && letter_records_sweep(stream);
 }

@@ -47,6 +47,7 @@ typedef struct IndexShape
 	int keys[3];
 	bool added;	   /* it comes with the table's added columns */
 	bool replaced; /* it goes when they come */
+	bool deleted;  /* it holds just the catalog rows without a name, and comes with 0.3.0 */
 } IndexShape;
 
 static const Oid catalog_types[CATALOG_COLUMNS] = {
@@ -109,6 +110,7 @@ static const IndexShape index_shapes[NUM_INDEXES] = {
 	[INDEX_CATALOG_ID] = {"stream_catalog_pkey", TABLE_CATALOG, false, 1, {CATALOG_ID}},
 	[INDEX_CATALOG_NAME] = {"stream_catalog_name", TABLE_CATALOG, false, 1, {CATALOG_NAME}},
 	[INDEX_CATALOG_DUE] = {"stream_catalog_due", TABLE_CATALOG, true, 1, {CATALOG_DUE_AT}},
+	[INDEX_CATALOG_DELETED] = {"stream_catalog_deleted", TABLE_CATALOG, true, 1, {CATALOG_METADATA}, .deleted = true},
 	[INDEX_ENTRIES_SEQ] = {"stream_entries_pkey", TABLE_ENTRIES, false, 2, {ENTRIES_STREAM_ID, ENTRIES_SEQ}},
 	[INDEX_ENTRIES_KEY] = {"stream_entries_key", TABLE_ENTRIES, true, 2, {ENTRIES_STREAM_ID, ENTRIES_KEY}},
 	[INDEX_CHECKPOINTS] = {"stream_checkpoints_pkey", TABLE_CHECKPOINTS, false, 2, {CHECKPOINTS_STREAM_ID, CHECKPOINTS_CONSUMER}},
@@ -396,16 +398,6 @@ check_table(TableId id, LOCKMODE mode)
 	if (table == NULL)
 		return;
 
-	check_columns(table, &table_shapes[id]);
-	for (IndexId index = 0; index < NUM_INDEXES; index++)
-	{
-		const IndexShape *shape = &index_shapes[index];
-		bool updated = RelationGetNumberOfAttributes(table) == table_shapes[id].columns;
-
-		if (shape->table == id)
-			known_indexes[index] = (updated ? shape->replaced : shape->added) ? InvalidOid : find_index(known->relid, shape);
-	}
-
 	if (id == TABLE_CATALOG)
 	{
 		/*
@@ -415,6 +407,18 @@ check_table(TableId id, LOCKMODE mode)
 		InvalidateCatalogSnapshot();
 		known_schema = read_schema_version();
 	}
+
+	check_columns(table, &table_shapes[id]);
+	for (IndexId index = 0; index < NUM_INDEXES; index++)
+	{
+		const IndexShape *shape = &index_shapes[index];
+		bool updated = RelationGetNumberOfAttributes(table) == table_shapes[id].columns;
+		bool absent = (updated ? shape->replaced : shape->added) || (shape->deleted && known_schema < SCHEMA_0_3);
+
+		if (shape->table == id)
+			known_indexes[index] = absent ? InvalidOid : find_index(known->relid, shape);
+	}
+
 	known->checks = table_checks_run(table, !RelationIsPermanent(table) && catalog_is_logged());
 	known->other_indexes = has_other_indexes(id, table);
 	known->file_number = compat_file_number(table);
@@ -538,7 +542,7 @@ bool
 tables_index_key(IndexId id, const Datum *row, const bool *row_nulls, Datum *values, bool *nulls)
 {
 	const IndexShape *shape = &index_shapes[id];
-	bool complete = true;
+	bool complete = !shape->deleted || row_nulls[CATALOG_NAME];
 
 	for (int i = 0; i < shape->nkeys; i++)
 	{

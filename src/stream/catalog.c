@@ -11,6 +11,7 @@
 #include "access/xlog.h"
 #include "utils/builtins.h"
 #include "utils/datum.h"
+#include "utils/fmgroids.h"
 #include "utils/jsonb.h"
 #include "utils/snapmgr.h"
 
@@ -425,19 +426,17 @@ name_as_jsonb(const char *name)
 List *
 catalog_find_deleted(const char *name)
 {
-	Datum wanted = name_as_jsonb(name);
 	List *ids = NIL;
 	ScanKeyData key;
 	RowScan rows;
 
-	ScanKeyEntryInitialize(&key, SK_ISNULL | SK_SEARCHNULL, 1, InvalidStrategy, InvalidOid, InvalidOid, InvalidOid, (Datum) 0);
-	rows_begin(&rows, INDEX_CATALOG_NAME, LATEST, 1, &key);
+	ScanKeyInit(&key, 1, BTEqualStrategyNumber, F_JSONB_EQ, name_as_jsonb(name));
+	rows_begin(&rows, INDEX_CATALOG_DELETED, LATEST, 1, &key);
 	while (rows_next(&rows, ForwardScanDirection))
 	{
 		int64 id = DatumGetInt64(rows.values[CATALOG_ID]);
 
-		if (!rows.nulls[CATALOG_METADATA] && datum_image_eq(rows.values[CATALOG_METADATA], wanted, false, -1))
-			ids = lappend(ids, memcpy(palloc(sizeof(id)), &id, sizeof(id)));
+		ids = lappend(ids, memcpy(palloc(sizeof(id)), &id, sizeof(id)));
 	}
 	rows_end(&rows);
 	return ids;

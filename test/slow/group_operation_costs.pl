@@ -1,5 +1,5 @@
-# Pages of status, retries, resets and redrives read as many buffers as their own
-# work needs, whatever lies beside it.
+# Pages of status, retries, resets, redrives and erasing read as many buffers as their
+# own work needs, whatever lies beside it.
 
 use strict;
 use warnings;
@@ -32,6 +32,46 @@ subtest 'a page of stream_group_status, and a retry' => sub {
 	my @alone = map { $pages->($_) } @queries;
 	fill($db, q{'o/many' || n}, 3000);
 	cmp_ok($pages->($queries[$_]), '<=', 2 * $alone[$_], "beside a backlog: $queries[$_]") for 0 .. $#queries;
+};
+
+subtest 'a page that few streams match' => sub {
+	my $blocked = q{SELECT stream FROM stream_group_status('g', 'blocked')};
+	my $own     = q{SELECT stream FROM stream_group_status('g', max_streams => 3)};
+	my $pages   = sub { buffers($db, $_[0]); return buffers($db, $_[0]); };
+
+	cmp_ok($pages->($blocked), '<', 500, 'none is blocked');
+	fill($db, q{'o/late' || n}, 5);
+	$db->run(q{SELECT stream_create('o/held'), stream_create('elsewhere')});
+	$other->run(q{BEGIN; SELECT stream_append(name, 'open') FROM unnest('{o/held, o/late2, elsewhere}'::text[]) name});
+	$db->run(q{SELECT stream_append('o/held', 'x'), stream_append('elsewhere', 'x')});
+	is($db->text($blocked), 'o/held', 'one is blocked');
+	cmp_ok($pages->($blocked), '<', 500, 'and is found by its writer');
+	fill($other, q{'o/broad' || n}, 1100);
+	is($db->text($blocked), 'o/held', 'also if that is too wide to list its streams');
+
+	$db->run('BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1');
+	$other->run('COMMIT');
+	is($db->text($blocked), 'o/held', 'or has ended since the snapshot');
+	$db->run('COMMIT');
+
+	$db->run('CREATE ROLE tenant');
+	$db->run(q{SELECT stream_grant('tenant', 'read', 'elsewhere')});
+	$db->run('SET ROLE tenant');
+	is($db->text($own), '', 'a grant outside the group shows nothing');
+	cmp_ok($pages->($own), '<', 500, 'at once');
+	$db->run('RESET ROLE');
+	$db->run(q{SELECT stream_grant('tenant', 'consume', 'o/late'), stream_grant('tenant', 'read', 'o/few30')});
+	$db->run('SET ROLE tenant');
+	is($db->text($own), "o/few30\no/late1\no/late2", 'narrow grants show the longest waiting');
+	cmp_ok($pages->($own), '<', 500, 'without a walk of the backlog');
+	$db->run('RESET ROLE');
+	$db->run(q{SELECT stream_create_group('new', 'o/'), stream_grant('tenant', 'read', 'o/many999')});
+	$db->run('SET ROLE tenant');
+	my $unqueued = q{SELECT stream FROM stream_group_status('new')};
+	is($db->text("SELECT count(*) FROM ($unqueued) s"), 7, 'also before the backfill has reached them');
+	cmp_ok($pages->($unqueued), '<', 800, 'and without a walk of what it has left');
+	$db->run('RESET ROLE');
+	$db->run(q{SELECT stream_drop_group('new')});
 };
 
 subtest 'a reset' => sub {
@@ -100,6 +140,39 @@ subtest 'many redrives' => sub {
 	$drain->(997);
 	cmp_ok(buffers($db, $work), '<=', 2 * $first, 'nor those that are done, beside an old snapshot');
 	$other->run('COMMIT');
+};
+
+subtest 'deleting and erasing many streams in one transaction' => sub {
+	my %per_stream;
+
+	for my $count (200, 1600)
+	{
+		my $fail = sub {
+			$db->run(
+				"DO \$\$ BEGIN LOOP
+					PERFORM stream_fail(claim, stream, seq, 'secret') FROM stream_claim('$_[0]', 1);
+					EXIT WHEN NOT FOUND;
+				END LOOP; END \$\$");
+		};
+
+		# Each stream has a dead letter, at which another group has failed, to try again later.
+		$db->run(
+			"SELECT stream_create_group('e$count', 'e$count/', max_attempts => 1, dead_letters => 'dead$count'),
+				stream_create_group('d$count', 'dead$count')");
+		fill($db, "'e$count/' || n", $count);
+		$fail->("e$count");
+		$db->run(
+			"SELECT stream_fail(claim, stream, seq, 'secret', retry_in => '1 day') FROM stream_claim('d$count', 1);
+			INSERT INTO stream_group_failures
+			SELECT stream_id, group_id, n, attempts, due_at, given_up, buried, error
+			FROM stream_group_failures, generate_series(2, $count) n WHERE stream_id = (SELECT stream_id FROM stream_info('dead$count'))");
+
+		$per_stream{$count} =
+		  buffers($db, "SELECT stream_delete('e$count/' || n), stream_erase('e$count/' || n) FROM generate_series(1, $count) n") / $count;
+		is($db->value(q{SELECT count(*) FROM stream_entries WHERE data ~ 'secret'}), 0, "$count letters are erased");
+		is($db->value(q{SELECT count(*) FROM stream_group_failures WHERE error = 'secret'}), 0, 'and so are the errors');
+	}
+	cmp_ok($per_stream{1600}, '<', 1.25 * $per_stream{200}, 'at the same cost for each');
 };
 
 done_testing();
