@@ -55,6 +55,7 @@
 #include "notify/pending_messages.h"
 #include "notify/queue.h"
 #include "notify/shared_channel.h"
+#include "rel/index_leaf.h"
 #include "retention/retention_worker.h"
 #include "schedule/due_times.h"
 #include "schedule/schedule_feature.h"
@@ -155,6 +156,7 @@ _PG_init(void)
 
 	/* stream/, and the layers below it */
 	shmem_add_part(registry_shmem_size, registry_shmem_attach);
+	shmem_add_part(index_leaf_shmem_size, index_leaf_shmem_attach);
 	shmem_add_part(open_writers_shmem_size, open_writers_shmem_attach);
 	shmem_add_part(waiters_shmem_size, waiters_shmem_attach);
 	shmem_add_part(append_lock_shmem_size, append_lock_shmem_attach);

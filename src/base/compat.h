@@ -10,6 +10,7 @@
 #endif
 
 #include "access/heapam.h"
+#include "access/nbtree.h"
 #include "access/tableam.h"
 #include "executor/executor.h"
 #include "miscadmin.h"
@@ -34,6 +35,7 @@ typedef TU_UpdateIndexes IndexUpdates;
 #define compat_updates_indexes(updates) ((updates) != TU_None)
 #define compat_owns_database(dbid) object_ownercheck(DatabaseRelationId, dbid, GetUserId())
 #define compat_owns_table(relid) object_ownercheck(RelationRelationId, relid, GetUserId())
+#define compat_file_locator(rel) ((rel)->rd_locator)
 #define compat_file_number(rel) ((rel)->rd_locator.relNumber)
 #define compat_backend_status(n) pgstat_get_local_beentry_by_index(n)
 #define compat_enable_trigger(table, name, when, mode) EnableDisableTrigger(table, name, InvalidOid, when, false, false, mode)
@@ -55,6 +57,7 @@ typedef bool IndexUpdates;
 #define compat_updates_indexes(updates) (updates)
 #define compat_owns_database(dbid) pg_database_ownercheck(dbid, GetUserId())
 #define compat_owns_table(relid) pg_class_ownercheck(relid, GetUserId())
+#define compat_file_locator(rel) ((rel)->rd_node)
 #define compat_file_number(rel) ((rel)->rd_node.relNode)
 #define compat_backend_status(n) pgstat_fetch_stat_local_beentry(n)
 #define compat_enable_trigger(table, name, when, mode) EnableDisableTrigger(table, name, when, false, mode)
@@ -98,6 +101,16 @@ typedef bool IndexUpdates;
 #else
 #define compat_index_beginscan(table, index, snapshot, nkeys) \
 	index_beginscan(table, index, snapshot, nkeys, 0)
+#endif
+
+#if PG_VERSION_NUM >= 190000
+#define compat_find_leaf(index, table, key, buffer, access) ((void) _bt_search(index, table, key, buffer, access, false))
+#elif PG_VERSION_NUM >= 170000
+#define compat_find_leaf(index, table, key, buffer, access) _bt_freestack(_bt_search(index, table, key, buffer, access))
+#elif PG_VERSION_NUM >= 160000
+#define compat_find_leaf(index, table, key, buffer, access) _bt_freestack(_bt_search(index, table, key, buffer, access, NULL))
+#else
+#define compat_find_leaf(index, table, key, buffer, access) _bt_freestack(_bt_search(index, key, buffer, access, NULL))
 #endif
 
 #if PG_VERSION_NUM >= 190000

@@ -8,13 +8,11 @@
  * every lower one that can ever commit is in the indexes already.
  *
  * A call that writes to many streams would take the feed's lock for each, and
- * such calls would mostly sleep on it.  So it may leave links pending, for as long
- * as it keeps their streams' locks, and insert them together.
+ * such calls would mostly sleep on it.  So the links of all the streams that it has
+ * locked are inserted together.
  */
 #include "postgres.h"
 
-#include "access/genam.h"
-#include "access/xact.h"
 #include "utils/builtins.h"
 #include "utils/memutils.h"
 
@@ -24,7 +22,7 @@
 #include "feed/feed_names.h"
 #include "feed/feed_writers.h"
 #include "feed/linker.h"
-#include "rel/row_writer.h"
+#include "rel/row_batch.h"
 #include "stream/append_lock.h"
 #include "stream/changes.h"
 #include "wait/waiters.h"
@@ -50,11 +48,7 @@ typedef struct PendingLink
 /* The linking for one call. */
 typedef struct Linker
 {
-	DeferredWork work; /* must be first */
-	Relation table;
-	Relation seq_index;
-	Relation part_index;
-	bool other_indexes; /* users have added indexes to the table */
+	RowBatch batch;
 
 	/* The pending links, which are all of one feed, and their memory. */
 	KnownFeed feed;
@@ -78,11 +72,11 @@ linker_fill_row(Datum *values, bool *nulls, int64 feed_id, const char *stream, i
 }
 
 /*
- * Gives a link its number, publishes that it is open, and returns its row.  The
- * caller holds the feed's lock.  A hash chooses the links that get marks, since a
- * part or a feed may get only every other number.
+ * Gives a link its number, publishes that it is open, and adds it to the batch.
+ * The caller holds the feed's lock.  A hash chooses the links that get marks, since
+ * a part or a feed may get only every other number.
  */
-static HeapTuple
+static void
 number_link(Linker *linker, PendingLink *link, int64 number)
 {
 	feed_writers_note(number, linker->feed.key, link->part_key);
@@ -96,51 +90,7 @@ number_link(Linker *linker, PendingLink *link, int64 number)
 		link->nulls[LINKS_MARK] = false;
 		link->nulls[LINKS_PART_MARK] = link->nulls[LINKS_PART];
 	}
-	return heap_form_tuple(RelationGetDescr(linker->table), link->values, link->nulls);
-}
-
-/* Inserts into our two indexes.  The counter makes the key unique, and btinsert() does not use its IndexInfo. */
-static void
-index_link(Linker *linker, const PendingLink *link, ItemPointer tid)
-{
-	Datum key[2] = {link->values[LINKS_FEED_ID], link->values[LINKS_FEED_SEQ]};
-	bool nulls[2] = {false, false};
-
-	index_insert(linker->seq_index, key, nulls, tid, linker->table, UNIQUE_CHECK_NO, false, NULL);
-	key[0] = link->values[LINKS_PART];
-	if (!link->nulls[LINKS_PART])
-		index_insert(linker->part_index, key, nulls, tid, linker->table, UNIQUE_CHECK_NO, false, NULL);
-}
-
-/* Inserts the pending links, numbered from "first" on.  The caller holds the feed's lock. */
-static void
-insert_links(Linker *linker, int64 first)
-{
-	int count = list_length(linker->pending);
-	TupleTableSlot *slots[LINKS_PER_LOCK];
-	TupleDesc desc;
-
-	if (count == 1 && !linker->other_indexes)
-	{
-		HeapTuple tuple = number_link(linker, linitial(linker->pending), first);
-
-		heap_insert(linker->table, tuple, GetCurrentCommandId(true), 0, NULL);
-		index_link(linker, linitial(linker->pending), &tuple->t_self);
-		return;
-	}
-
-	/* A copy is not reference-counted, so the slots need only be freed. */
-	desc = CreateTupleDescCopy(RelationGetDescr(linker->table));
-	for (int i = 0; i < count; i++)
-		slots[i] = ExecStoreHeapTuple(number_link(linker, list_nth(linker->pending, i), first + i),
-									  MakeSingleTupleTableSlot(desc, &TTSOpsHeapTuple), true);
-	heap_multi_insert(linker->table, slots, count, GetCurrentCommandId(true), 0, NULL);
-
-	if (linker->other_indexes)
-		rows_index(linker->table, slots, count, UPDATE_ALL_INDEXES);
-	else
-		for (int i = 0; i < count; i++)
-			index_link(linker, list_nth(linker->pending, i), &slots[i]->tts_tid);
+	row_batch_add(&linker->batch, link->values, link->nulls, NULL);
 }
 
 /* Records whom the end of this transaction must wake for the pending links. */
@@ -163,56 +113,42 @@ note_changes(const Linker *linker, int64 first)
 
 /* Inserts the pending links under one hold of the feed's lock.  The caller holds their streams' locks. */
 static void
-flush(DeferredWork *work)
+flush(Linker *linker)
 {
-	Linker *linker = (Linker *) work;
-	MemoryContext caller = MemoryContextSwitchTo(linker->context);
 	LOCKTAG lock;
 	int64 first;
 
-	if (linker->pending != NIL)
-	{
-		feed_counter_prepare();
-		(void) append_lock_acquire(&lock, linker->feed.name, true);
-		first = feed_counter_draw(list_length(linker->pending));
+	feed_counter_prepare();
+	(void) append_lock_acquire(&lock, linker->feed.name, true);
+	first = feed_counter_draw(list_length(linker->pending));
 
-		/* This comes first, so that a failure halfway still wakes readers held up by us. */
-		note_changes(linker, first);
-		insert_links(linker, first);
-		brief_lock_release(&lock);
-	}
-	MemoryContextSwitchTo(caller);
+	/* This comes first, so that a failure halfway still wakes readers held up by us. */
+	note_changes(linker, first);
+	for (int i = 0; i < list_length(linker->pending); i++)
+		number_link(linker, list_nth(linker->pending, i), first + i);
+	row_batch_flush(&linker->batch);
+	brief_lock_release(&lock);
+
 	MemoryContextReset(linker->context);
 	linker->pending = NIL;
-	work->is_pending = false;
-}
-
-static void
-end(DeferredWork *work)
-{
-	Linker *linker = (Linker *) work;
-
-	Assert(linker->pending == NIL);
-	index_close(linker->part_index, NoLock);
-	index_close(linker->seq_index, NoLock);
-	table_close(linker->table, NoLock);
-	MemoryContextDelete(linker->context);
 }
 
 /* Opens the table and its indexes, which may wait, and so must not happen under a feed's lock. */
-static DeferredWork *
-begin(MemoryContext context)
+static void
+begin(Linker *linker)
 {
-	Linker *linker = MemoryContextAlloc(context, sizeof(Linker));
+	row_batch_begin(&linker->batch, TABLE_LINKS, tables_open_after_entries(TABLE_LINKS, RowExclusiveLock));
+	(void) row_batch_index(&linker->batch, INDEX_LINKS_PART);
+	linker->context = AllocSetContextCreate(CurrentMemoryContext, "streams links", ALLOCSET_DEFAULT_SIZES);
+}
 
-	linker->work = (DeferredWork){.flush = flush, .end = end};
-	linker->table = tables_open_after_entries(TABLE_LINKS, RowExclusiveLock);
-	linker->seq_index = tables_open_index(INDEX_LINKS, RowExclusiveLock);
-	linker->part_index = tables_open_index(INDEX_LINKS_PART, RowExclusiveLock);
-	linker->other_indexes = tables_has_other_indexes(TABLE_LINKS);
-	linker->pending = NIL;
-	linker->context = AllocSetContextCreate(context, "streams links", ALLOCSET_DEFAULT_SIZES);
-	return &linker->work;
+static void
+end(Linker *linker)
+{
+	if (linker->pending != NIL)
+		flush(linker);
+	MemoryContextDelete(linker->context);
+	row_batch_end(&linker->batch);
 }
 
 /* Makes pending as many of the entries' links, from "offset" on, as have room.  Returns how many. */
@@ -238,7 +174,6 @@ add_links(Linker *linker, const InsertedEntries *entries, int64 offset)
 		links[i].values[LINKS_SEQ] = Int64GetDatum(entries->first_seq + offset + i);
 		linker->pending = lappend(linker->pending, &links[i]);
 	}
-	linker->work.is_pending = true;
 	MemoryContextSwitchTo(caller);
 	return count;
 }
@@ -247,7 +182,7 @@ static void
 link_to_feed(Linker *linker, const KnownFeed *feed, const InsertedEntries *entries)
 {
 	if (linker->pending != NIL && linker->feed.id != feed->id)
-		flush(&linker->work);
+		flush(linker);
 	linker->feed = *feed;
 
 	for (int64 offset = 0; offset < entries->count;)
@@ -255,7 +190,7 @@ link_to_feed(Linker *linker, const KnownFeed *feed, const InsertedEntries *entri
 		CHECK_FOR_INTERRUPTS();
 		offset += add_links(linker, entries, offset);
 		if (list_length(linker->pending) == LINKS_PER_LOCK)
-			flush(&linker->work);
+			flush(linker);
 	}
 	if (entries->tombstone)
 		feed_changes_count_removals(feed->id, entries->first_seq);
@@ -263,17 +198,26 @@ link_to_feed(Linker *linker, const KnownFeed *feed, const InsertedEntries *entri
 
 /* The callback for appends.  The entries must be inserted by now; see feed_list_covering(). */
 void
-linker_link(const InsertedEntries *entries)
+linker_link(const InsertedEntries *entries, int count)
 {
-	List *feeds = feed_list_covering(entries->stream);
-	ListCell *cell;
+	Linker linker;
 
-	if (feeds == NIL)
-		return;
-	changes_note_linked();
-	if (*entries->deferred == NULL)
-		*entries->deferred = begin(entries->call_context);
-	foreach(cell, feeds)
-		link_to_feed((Linker *) *entries->deferred, lfirst(cell), entries);
-	list_free_deep(feeds);
+	linker.context = NULL;
+	linker.pending = NIL;
+	for (const InsertedEntries *each = entries; each < entries + count; each++)
+	{
+		List *feeds = feed_list_covering(each->stream);
+		ListCell *cell;
+
+		if (feeds == NIL)
+			continue;
+		changes_note_linked(each->stream, each->stream_id);
+		if (linker.context == NULL)
+			begin(&linker);
+		foreach(cell, feeds)
+			link_to_feed(&linker, lfirst(cell), each);
+		list_free_deep(feeds);
+	}
+	if (linker.context != NULL)
+		end(&linker);
 }

@@ -177,7 +177,7 @@ prepare_writes(WritePlan *plan, Write **writes, int count)
 		Write *write = writes[i];
 
 		CHECK_FOR_INTERRUPTS();
-		write->entries.values = insert_compress(&plan->tail->inserter, &write->entries);
+		write->entries.values = insert_compress(plan->tail->batch.table, &write->entries);
 		if (write->producer != NULL || write->order_key != NULL)
 			producers_open(plan->producers);
 		if (write->content_type != NULL)

@@ -245,12 +245,15 @@ queue_for_append(const ReadyItem *item)
  * find our entries.
  */
 void
-ready_queue_note_append(const InsertedEntries *entries)
+ready_queue_note_append(const InsertedEntries *entries, int count)
 {
-	List *groups = group_list_covering(entries->stream);
-	ListCell *cell;
+	for (const InsertedEntries *each = entries; each < entries + count; each++)
+	{
+		List *groups = group_list_covering(each->stream);
+		ListCell *cell;
 
-	foreach(cell, groups)
-		queue_for_append(&(ReadyItem){((const StreamGroup *) lfirst(cell))->id, entries->created_at, entries->stream_id, entries->first_seq - 1});
-	list_free_deep(groups);
+		foreach(cell, groups)
+			queue_for_append(&(ReadyItem){((const StreamGroup *) lfirst(cell))->id, each->created_at, each->stream_id, each->first_seq - 1});
+		list_free_deep(groups);
+	}
 }

@@ -48,6 +48,6 @@ extern void ready_queue_delete_at(ScanCache *scans, int64 group_id, int64 stream
 extern int64 ready_queue_delete_free(ScanCache *scans, int64 group_id, int64 stream_id);
 extern int64 ready_queue_lowest_seq(ScanCache *scans, Visibility visibility, int64 group_id, int64 stream_id);
 
-extern void ready_queue_note_append(const InsertedEntries *entries);
+extern void ready_queue_note_append(const InsertedEntries *entries, int count);
 
 #endif /* STREAMS_READY_QUEUE_H */

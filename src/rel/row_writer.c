@@ -15,6 +15,7 @@
 #include "access/xact.h"
 #include "storage/lmgr.h"
 
+#include "rel/index_leaf.h"
 #include "rel/row_writer.h"
 
 /* The current memory context must last until row_writer_close(). */
@@ -100,6 +101,7 @@ static bool
 index_row(RowWriter *writer, IndexUpdates updates, IndexUniqueCheck check, IndexId unchecked)
 {
 	TupleTableSlot *slot = writer->slot;
+	bool is_new = check != UNIQUE_CHECK_NO; /* an update's keys are mostly in the index already */
 	bool conflict = false;
 
 	if (tables_has_other_indexes(writer->id))
@@ -120,6 +122,9 @@ index_row(RowWriter *writer, IndexUpdates updates, IndexUniqueCheck check, Index
 			continue;
 		if (writer->indexes[id] == NULL)
 			writer->indexes[id] = tables_open_index(id, RowExclusiveLock);
+		if (is_new && memchr(nulls, true, IndexRelationGetNumberOfAttributes(writer->indexes[id])) == NULL &&
+			index_leaf_try_insert(writer->indexes[id], writer->table, values, &slot->tts_tid))
+			continue;
 		is_checked = writer->indexes[id]->rd_index->indisunique && id != unchecked;
 		is_unique = index_insert(writer->indexes[id], values, nulls, &slot->tts_tid, writer->table,
 								 is_checked ? check : UNIQUE_CHECK_NO, false, NULL);

@@ -222,7 +222,7 @@ due_batch_append(DueBatch *batch)
 	scan_cache_begin(&tables.scans, GetActiveSnapshot());
 
 	GetUserIdAndSecContext(&user, &security_context);
-	SetUserIdAndSecContext(tables.tail.inserter.table->rd_rel->relowner,
+	SetUserIdAndSecContext(tables.tail.batch.table->rd_rel->relowner,
 						   security_context | SECURITY_LOCAL_USERID_CHANGE | SECURITY_RESTRICTED_OPERATION);
 	error_context_stack = &error_context;
 	append_all(batch, &tables);

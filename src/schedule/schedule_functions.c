@@ -122,7 +122,7 @@ schedule_one(FunctionCallInfo fcinfo, Oid type)
 	/* Compressing and getting a transaction id can be slow, so both come before the lock. */
 	tail_begin(&tail, stream, ANY_STREAM_ID);
 	row_writer_open(&writer, TABLE_SCHEDULED);
-	append.entries.values = insert_compress(&tail.inserter, &append.entries);
+	append.entries.values = insert_compress(tail.batch.table, &append.entries);
 	(void) GetCurrentTransactionId();
 
 	replaced = lock_and_free_key(&tail, &writer, append.entries.key);

@@ -107,7 +107,7 @@ static AppendAction
 check_key(AppendPlan *plan, AppendRequest *append)
 {
 	Tail *tail = plan->tail;
-	KeyUse use = keys_find(&tail->inserter, tail->stream_id, plan->new_keys, &append->entries);
+	KeyUse use = keys_find(&tail->batch, tail->stream_id, plan->new_keys, &append->entries);
 
 	switch (use.state)
 	{
@@ -226,7 +226,7 @@ prepare_entries(AppendPlan *plan, const AppendRequest *appends, int count)
 		Assert(appends[i].entries.count > 0 && (count == 1 || !is_close(&appends[i])));
 		CHECK_FOR_INTERRUPTS();
 		stored[i] = appends[i].entries;
-		stored[i].values = insert_compress(&plan->tail->inserter, &appends[i].entries);
+		stored[i].values = insert_compress(plan->tail->batch.table, &appends[i].entries);
 		plan->inspect |= appends[i].expected_seq != NO_SEQ;
 	}
 	plan->to_insert = stored + count;

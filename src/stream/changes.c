@@ -165,6 +165,15 @@ changes_note_append(const char *stream, int64 stream_id, int64 first_seq, int64 
 	note_change(last_appended, first_seq, last_seq, tombstone);
 }
 
+/* Return a stream's target, which is usually the last that was appended to. */
+static WakeTarget *
+appended_target(const char *stream, int64 stream_id)
+{
+	if (last_appended != NULL && last_appended->stream_id == stream_id)
+		return last_appended;
+	return find_target(waiters_key(stream, NULL), stream, stream_id);
+}
+
 /*
  * Have changes_past_deadline() return the stream from "deadline" on.  The
  * earliest deadline counts.
@@ -172,10 +181,8 @@ changes_note_append(const char *stream, int64 stream_id, int64 first_seq, int64 
 void
 changes_note_deadline(const char *stream, int64 stream_id, TimestampTz deadline)
 {
-	WakeTarget *target = last_appended;
+	WakeTarget *target = appended_target(stream, stream_id);
 
-	if (target == NULL || target->stream_id != stream_id)
-		target = find_target(waiters_key(stream, NULL), stream, stream_id);
 	target->deadline = Min(target->deadline, deadline);
 	first_deadline = Min(first_deadline, deadline);
 }
@@ -234,13 +241,13 @@ changes_note_numbers(uint64 key, int64 first, int64 last, bool everyone)
 }
 
 /*
- * Record that the entries of the last changes_note_append() are in a feed.  They
- * can hold back the readers of other streams, so any rollback is announced.
+ * Record that our entries of this stream are in a feed.  They can hold back the
+ * readers of other streams, so any rollback is announced.
  */
 void
-changes_note_linked(void)
+changes_note_linked(const char *stream, int64 stream_id)
 {
-	last_appended->linked = true;
+	appended_target(stream, stream_id)->linked = true;
 }
 
 /*

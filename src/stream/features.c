@@ -25,10 +25,10 @@ features_define(const Feature *const *features)
 }
 
 void
-features_appended(const InsertedEntries *entries)
+features_appended(const InsertedEntries *entries, int count)
 {
 	foreach_feature(feature, appended)
-		feature->appended(entries);
+		feature->appended(entries, count);
 }
 
 void

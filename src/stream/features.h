@@ -41,18 +41,6 @@ typedef struct Erasure
 	int64 last_seq;				 /* for "erased": later entries of "stream" have stayed as they were */
 } Erasure;
 
-/*
- * What a feature has yet to do for entries that a call has inserted.  Their
- * streams stay locked until it is flushed, and nobody waits for a transaction or
- * for another stream's lock before that.
- */
-typedef struct DeferredWork
-{
-	bool is_pending;
-	void (*flush)(struct DeferredWork *work);
-	void (*end)(struct DeferredWork *work); /* called by tail_end(), with nothing pending */
-} DeferredWork;
-
 /* Consecutive entries that one call has just inserted. */
 typedef struct InsertedEntries
 {
@@ -63,17 +51,13 @@ typedef struct InsertedEntries
 	TimestampTz created_at;
 	bool tombstone;
 	ItemPointer tids; /* one for each entry */
-
-	/* The call's deferred work, which is NULL until a feature makes it in the call's context. */
-	DeferredWork **deferred;
-	MemoryContext call_context;
 } InsertedEntries;
 
 /* The callbacks of one feature.  Any may be NULL.  None runs after commit, so all may raise an error. */
 typedef struct Feature
 {
-	/* Entries have been inserted.  The caller still holds the append lock. */
-	void (*appended)(const InsertedEntries *entries);
+	/* Entries have been inserted into "count" streams.  The caller still holds their append locks. */
+	void (*appended)(const InsertedEntries *entries, int count);
 
 	/* The stream has been closed, and its append lock released.  This must not wait for a transaction. */
 	void (*closed)(int64 stream_id);
@@ -146,7 +130,7 @@ typedef struct Feature
 extern void features_define(const Feature *const *features);
 
 /* Each of these calls the callback of that name for every feature, and combines the results. */
-extern void features_appended(const InsertedEntries *entries);
+extern void features_appended(const InsertedEntries *entries, int count);
 extern void features_closed(int64 stream_id);
 extern void features_removing(const struct Stream *stream);
 extern void features_trimmed(const struct Stream *stream, int64 after);

@@ -11,6 +11,7 @@
 #include "utils/builtins.h"
 
 #include "base/names.h"
+#include "rel/index_leaf.h"
 #include "stream/entries.h"
 #include "stream/keys.h"
 
@@ -130,14 +131,15 @@ find_stored(int64 stream_id, const NewEntries *entries, KeyUse *use)
  * table.  The caller holds the stream's append lock.
  */
 KeyUse
-keys_find(Inserter *inserter, int64 stream_id, NewKeys *new_keys, const NewEntries *entries)
+keys_find(RowBatch *batch, int64 stream_id, NewKeys *new_keys, const NewEntries *entries)
 {
 	const NewKey *first = new_keys != NULL ? new_key_lookup(new_keys, entries->key) : NULL;
+	Datum key[2] = {Int64GetDatum(stream_id), CStringGetTextDatum(entries->key)};
 	KeyUse use;
 
 	if (first != NULL)
 		return (KeyUse){.state = compare_with_new(first->entries, entries), .seq = first->seq};
-	if (stream_id == ANY_STREAM_ID || !insert_key_is_indexed(inserter, stream_id, entries->key))
+	if (stream_id == ANY_STREAM_ID || !index_leaf_may_have(row_batch_index(batch, INDEX_ENTRIES_KEY), batch->table, key))
 		return (KeyUse){.state = KEY_UNUSED};
 	while (!find_stored(stream_id, entries, &use))
 		CHECK_FOR_INTERRUPTS();

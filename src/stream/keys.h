@@ -30,6 +30,6 @@ typedef struct KeyUse
 typedef struct new_key_hash NewKeys;
 
 extern NewKeys *keys_add(NewKeys *new_keys, const NewEntries *entries, int64 seq);
-extern KeyUse keys_find(Inserter *inserter, int64 stream_id, NewKeys *new_keys, const NewEntries *entries);
+extern KeyUse keys_find(RowBatch *batch, int64 stream_id, NewKeys *new_keys, const NewEntries *entries);
 
 #endif /* STREAMS_KEYS_H */

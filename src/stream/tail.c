@@ -44,21 +44,34 @@ tail_begin(Tail *tail, const char *name, int64 required_id)
 	tail->required_id = required_id;
 	tail->given = (GivenSettings){0};
 	tail->default_ttl = streams_default_ttl;
-	insert_begin(&tail->inserter);
+	row_batch_begin(&tail->batch, TABLE_ENTRIES, tables_open(TABLE_ENTRIES, RowExclusiveLock));
 	tail->may_defer = false;
-	tail->deferred = NULL;
+	tail->context = CurrentMemoryContext;
+	tail->num_pending = 0;
 	tail->num_kept = 0;
 	retention_gate_note_write();
 	tail->catalog_stamp = tables_stamp(TABLE_CATALOG);
 	tail->entries_stamp = tables_stamp(TABLE_ENTRIES);
 }
 
-/* Do the work that a feature has deferred, and release the locks that were kept for it. */
+/* Insert the pending entries, and tell the features where they are. */
+static void
+insert_pending(Tail *tail)
+{
+	row_batch_flush(&tail->batch);
+	features_appended(tail->pending, tail->num_pending);
+	for (int i = 0; i < tail->num_pending; i++)
+		if (tail->pending[i].count > 1)
+			pfree(tail->pending[i].tids);
+	tail->num_pending = 0;
+}
+
+/* Insert the entries that were deferred, and release the locks that were kept for them. */
 void
 tail_flush(Tail *tail)
 {
-	if (tail->deferred != NULL && tail->deferred->is_pending)
-		tail->deferred->flush(tail->deferred);
+	if (tail->num_pending > 0)
+		insert_pending(tail);
 	while (tail->num_kept > 0)
 		brief_lock_release(&tail->kept_locks[--tail->num_kept]);
 }
@@ -66,12 +79,8 @@ tail_flush(Tail *tail)
 void
 tail_end(Tail *tail)
 {
-	if (tail->deferred != NULL)
-	{
-		tail_flush(tail);
-		tail->deferred->end(tail->deferred);
-	}
-	insert_end(&tail->inserter);
+	tail_flush(tail);
+	row_batch_end(&tail->batch);
 }
 
 static TailOrigin
@@ -316,9 +325,10 @@ tail_keep_hint(Tail *tail)
  * Put the hint back into the tail cache, and then release the append lock.  The
  * features hear of a close only now, since they can take long over it.
  *
- * With "may_defer", the lock is kept while a feature has work pending, until a
- * later call on this Tail.  The caller must then not wait or do anything slow
- * without tail_flush().
+ * With "may_defer", the lock is kept while entries are pending, until a later call
+ * on this Tail.  The caller appends once to each stream, and its names last as long
+ * as the Tail.  It must not wait or do anything slow without tail_flush().  The hint
+ * is then ahead of the index, as it is after a rollback.
  */
 void
 tail_unlock(Tail *tail)
@@ -326,12 +336,12 @@ tail_unlock(Tail *tail)
 	Assert(append_lock_is_held(tail->name));
 	if (tail->hint.stream_id != ANY_STREAM_ID)
 		tail_cache_put(tail->name, &tail->hint);
-	if (likely(tail->deferred == NULL))
+	if (tail->num_pending == 0)
 		brief_lock_release(&tail->lock);
 	else
 	{
 		tail->kept_locks[tail->num_kept++] = tail->lock;
-		if (!tail->may_defer || !tail->deferred->is_pending || tail->num_kept == MAX_KEPT_LOCKS)
+		if (tail->num_kept == MAX_KEPT_LOCKS)
 			tail_flush(tail);
 	}
 	if (unlikely(tail->has_closed))
@@ -348,27 +358,28 @@ tail_unlock_and_wait(Tail *tail, TransactionId xid)
 		XactLockTableWait(xid, NULL, NULL, XLTW_None);
 }
 
-/* Insert the rows of entries, and tell the features where they are. */
+/*
+ * Insert entries behind the tail, now or with those of the next streams.  A user's
+ * index can run any code, which must not find entries that are still pending.
+ */
 static inline void
-insert_and_report(Tail *tail, const NewEntries *calls, int ncalls, int64 count, TimestampTz now)
+insert_or_defer(Tail *tail, const NewEntries *calls, int ncalls, int64 count, TimestampTz now)
 {
-	ItemPointerData only;
-	InsertedEntries inserted = {
+	int n = tail->num_pending++;
+
+	Assert(n < MAX_KEPT_LOCKS);
+	tail->pending[n] = (InsertedEntries){
 		.stream = tail->name,
 		.stream_id = tail->stream_id,
 		.first_seq = tail->last.seq + 1,
 		.count = count,
 		.created_at = now,
 		.tombstone = calls->values == NULL,
-		.tids = count == 1 ? &only : palloc(count * sizeof(ItemPointerData)),
-		.deferred = &tail->deferred,
-		.call_context = tail->inserter.context,
+		.tids = count == 1 ? &tail->pending_tids[n] : MemoryContextAlloc(tail->context, count * sizeof(ItemPointerData)),
 	};
-
-	insert_entries(&tail->inserter, tail->stream_id, inserted.first_seq, now, calls, ncalls, inserted.tids);
-	features_appended(&inserted);
-	if (count > 1)
-		pfree(inserted.tids);
+	insert_entries(&tail->batch, &tail->pending[n], calls, ncalls);
+	if (!tail->may_defer || tail->batch.other_indexes)
+		insert_pending(tail);
 }
 
 /*
@@ -392,7 +403,7 @@ append_entries(Tail *tail, const NewEntries *calls, int ncalls, EntryKind kind)
 	open_writers_note(tail->stream_id);
 	now = GetCurrentTimestamp();
 	late_commits_note_write(tail->name, tail->stream_id, now, tail->grace_ms);
-	insert_and_report(tail, calls, ncalls, last_seq - tail->last.seq, now);
+	insert_or_defer(tail, calls, ncalls, last_seq - tail->last.seq, now);
 
 	tail->last = (LastEntry){.kind = kind, .seq = last_seq, .created_at = now};
 	history_note_append(&tail->hint.history, first_seq, last_seq);

@@ -20,8 +20,9 @@
 #define TAIL_HURRY 0x20	   /* as TAIL_NO_QUEUE, but give up within milliseconds */
 
 /*
- * With "may_defer", so many streams stay locked for their deferred work.  More
- * would keep their other writers waiting longer, and save little.
+ * With "may_defer", so many streams stay locked, and their entries are inserted
+ * together.  That takes a sixth off an element of stream_append_many.  More would
+ * keep the streams' other writers waiting longer, and save little.
  */
 #define MAX_KEPT_LOCKS 32
 
@@ -32,13 +33,13 @@
  */
 typedef struct Tail
 {
-	/* Set by tail_begin(); all but the inserter may be replaced while unlocked. */
+	/* Set by tail_begin(); all but the batch may be replaced while unlocked. */
 	const char *name;
 	int64 required_id;
 	GivenSettings given;  /* for a new stream; these override its prefix's settings */
 	Interval default_ttl; /* for a new stream that gets no ttl from either */
-	bool may_defer;		  /* tail_unlock() may keep the lock; see there */
-	Inserter inserter;
+	bool may_defer;		  /* entries may be inserted after tail_unlock(); see there */
+	RowBatch batch;
 
 	/* Set by tail_lock(). */
 	int64 stream_id;	   /* ANY_STREAM_ID if the name is only reserved */
@@ -58,8 +59,11 @@ typedef struct Tail
 	bool limited;	 /* retention must hear of appends, and may not have */
 	int32 grace_ms;	 /* see late_commits.c */
 
-	/* Work that a feature has deferred, or NULL; and the locks of the streams that it is for. */
-	DeferredWork *deferred;
+	/* The entries that are in the batch, and the locks that are kept for them. */
+	MemoryContext context; /* of tail_begin() */
+	InsertedEntries pending[MAX_KEPT_LOCKS];
+	ItemPointerData pending_tids[MAX_KEPT_LOCKS]; /* of those that are single entries */
+	int num_pending;
 	LOCKTAG kept_locks[MAX_KEPT_LOCKS];
 	int num_kept;
 } Tail;

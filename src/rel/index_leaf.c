@@ -1,0 +1,356 @@
+/*
+ * index_leaf.c
+ *	  Going straight to the B-tree leaf on which a key belongs.
+ *
+ * Postgres remembers an index's rightmost leaf, and inserts there without a
+ * descent.  Our indexes have such a place for each stream, so we remember a leaf
+ * for each value of an index's first column.  That takes two thirds off an
+ * insertion, and a third off an element of stream_append_many.
+ *
+ * What is remembered is only a guess.  The page is locked, and must itself prove
+ * that the key belongs there; see find_place().  Only the simplest case is done
+ * here: the key is new, and the page has room.  An equal key, a split, and all
+ * else are left to index_insert().
+ *
+ * Postgres has no function that inserts on a given leaf, so add_item() does what
+ * _bt_insertonpg() does in that case.  test/t/rel_index_leaf.pl fails if the two
+ * come to differ, in the page or in the WAL.  The indexes must be those of
+ * tables.c, which checks their order and collation.
+ */
+#include "postgres.h"
+
+#include "access/nbtree.h"
+#include "access/nbtxlog.h"
+#include "access/xloginsert.h"
+#include "common/hashfn.h"
+#include "storage/predicate.h"
+#include "utils/datum.h"
+#include "utils/fmgroids.h"
+
+#include "base/common.h"
+#include "rel/index_leaf.h"
+
+/* In 768 kB, for all indexes.  Consecutive stream ids do not displace each other. */
+#define NUM_GUESSES 65536
+
+/*
+ * ReadRecentBuffer() does not count as a use of the buffer, which would then be
+ * evicted however busy it is.  So one insertion in this many pins it the usual way.
+ */
+#define INSERTS_PER_TOUCH 4
+
+/* No lock covers a guess, since a torn one is merely wrong. */
+typedef struct LeafGuess
+{
+	uint32 owner; /* the number that it was stored under */
+	BlockNumber block;
+	Buffer buffer;
+} LeafGuess;
+
+/* The search for one key, none of whose columns is null. */
+typedef struct LeafSearch
+{
+	Relation index;
+	Datum *values;
+	int columns;
+	bool is_text[INDEX_MAX_KEYS]; /* else it is a bigint or a timestamptz */
+
+	/* Where it has led: the locked leaf, and the first item that is not below the key. */
+	Buffer buffer;
+	OffsetNumber offset;
+} LeafSearch;
+
+typedef enum Place
+{
+	PLACE_UNPROVEN, /* the key may belong on another page */
+	PLACE_FREE,		/* it belongs at "offset", and the index has no equal key */
+	PLACE_TAKEN		/* the index may have an equal key, if only a dead one */
+} Place;
+
+static volatile LeafGuess *guesses = NULL;
+
+Size
+index_leaf_shmem_size(void)
+{
+	return NUM_GUESSES * sizeof(LeafGuess);
+}
+
+void
+index_leaf_shmem_attach(void *area, bool initialize)
+{
+	guesses = area;
+}
+
+/* Returns false if the index has a column that compare_key() cannot compare. */
+static bool
+begin_search(LeafSearch *search, Relation index, Datum *values)
+{
+	search->index = index;
+	search->values = values;
+	search->columns = IndexRelationGetNumberOfAttributes(index);
+	search->buffer = InvalidBuffer;
+	for (int i = 0; i < search->columns; i++)
+	{
+		RegProcedure order = index_getprocid(index, i + 1, BTORDER_PROC);
+
+		search->is_text[i] = order == F_BTTEXTCMP;
+		if (!search->is_text[i] && order != F_BTINT8CMP && order != F_TIMESTAMPTZ_CMP)
+			return false;
+	}
+
+	/* A temporary index's file number can also be that of a shared buffer. */
+	return guesses != NULL && !RelationUsesLocalBuffers(index);
+}
+
+static inline int
+compare_text(Datum left, Datum right)
+{
+	const text *a = (const text *) DatumGetPointer(left);
+	const text *b = (const text *) DatumGetPointer(right);
+	int order;
+
+	if (unlikely(VARATT_IS_COMPRESSED(a) || VARATT_IS_EXTERNAL(a) || VARATT_IS_COMPRESSED(b)))
+	{
+		a = DatumGetTextPP(left);
+		b = DatumGetTextPP(right);
+	}
+	order = memcmp(VARDATA_ANY(a), VARDATA_ANY(b), Min(VARSIZE_ANY_EXHDR(a), VARSIZE_ANY_EXHDR(b)));
+	return order != 0 ? order : (int) VARSIZE_ANY_EXHDR(a) - (int) VARSIZE_ANY_EXHDR(b);
+}
+
+static inline IndexTuple
+item_at(Page page, OffsetNumber offset)
+{
+	return (IndexTuple) PageGetItem(page, PageGetItemId(page, offset));
+}
+
+/*
+ * Compares the key with an item that has so many columns, as _bt_compare() does.
+ * A null sorts last, and a column that a high key lacks sorts first.
+ */
+static inline int
+compare_key(const LeafSearch *search, IndexTuple item, int item_columns)
+{
+	for (int i = 0; i < item_columns; i++)
+	{
+		bool isnull;
+		Datum theirs = index_getattr(item, i + 1, RelationGetDescr(search->index), &isnull);
+		Datum ours = search->values[i];
+		int order;
+
+		if (isnull)
+			return -1;
+		if (search->is_text[i])
+			order = compare_text(ours, theirs);
+		else
+			order = DatumGetInt64(ours) == DatumGetInt64(theirs) ? 0 : DatumGetInt64(ours) < DatumGetInt64(theirs) ? -1 : 1;
+		if (order != 0)
+			return order;
+	}
+	return item_columns < search->columns ? 1 : 0;
+}
+
+/*
+ * Finds the key's place on the locked page, which may by now be any page of the
+ * index.  The key belongs on a live leaf if it is below the next item or the high
+ * key, and above the lower bound.  A page does not store that bound, so unless a
+ * descent has led here, the page must have a lower item.
+ *
+ * An equal key would be the next item or the high key, so this also shows that
+ * the key is unique.
+ */
+static Place
+find_place(LeafSearch *search, bool descended)
+{
+	Page page = BufferGetPage(search->buffer);
+	BTPageOpaque opaque = PageIsNew(page) ? NULL : BTPageGetOpaque(page);
+	OffsetNumber low;
+	OffsetNumber high;
+
+	if (opaque == NULL || !P_ISLEAF(opaque) || P_IGNORE(opaque) || P_INCOMPLETE_SPLIT(opaque))
+		return PLACE_UNPROVEN;
+	_bt_checkpage(search->index, search->buffer);
+
+	low = P_FIRSTDATAKEY(opaque);
+	high = OffsetNumberNext(PageGetMaxOffsetNumber(page));
+	while (low < high)
+	{
+		OffsetNumber middle = low + (high - low) / 2;
+		int order = compare_key(search, item_at(page, middle), search->columns);
+
+		if (order == 0)
+			return PLACE_TAKEN;
+		if (order > 0)
+			low = OffsetNumberNext(middle);
+		else
+			high = middle;
+	}
+	search->offset = low;
+
+	if (low == P_FIRSTDATAKEY(opaque) && !descended)
+		return PLACE_UNPROVEN;
+	if (low > PageGetMaxOffsetNumber(page) && !P_RIGHTMOST(opaque))
+	{
+		IndexTuple high_key = item_at(page, P_HIKEY);
+
+		if (compare_key(search, high_key, BTreeTupleGetNAtts(high_key, search->index)) >= 0)
+			return PLACE_UNPROVEN;
+	}
+	return PLACE_FREE;
+}
+
+static void
+release_leaf(LeafSearch *search)
+{
+	if (BufferIsValid(search->buffer))
+		_bt_relbuf(search->index, search->buffer);
+	search->buffer = InvalidBuffer;
+}
+
+/*
+ * Looks on the page that is stored under this number.  ReadRecentBuffer() pins a
+ * buffer only if it holds that block of our index, so a wrong guess reads nothing.
+ */
+static Place
+try_guess(LeafSearch *search, uint32 owner, int access)
+{
+	LeafGuess guess = guesses[owner % NUM_GUESSES];
+	Place place;
+
+	if (guess.owner != owner || guess.buffer == InvalidBuffer ||
+		!ReadRecentBuffer(compat_file_locator(search->index), MAIN_FORKNUM, guess.block, guess.buffer))
+		return PLACE_UNPROVEN;
+	search->buffer = guess.buffer;
+	_bt_lockbuf(search->index, search->buffer, access);
+	place = find_place(search, false);
+	if (place == PLACE_UNPROVEN)
+		release_leaf(search);
+	return place;
+}
+
+static void
+remember_leaf(const LeafSearch *search, uint32 owner)
+{
+	guesses[owner % NUM_GUESSES] = (LeafGuess){owner, BufferGetBlockNumber(search->buffer), search->buffer};
+}
+
+static IndexTuple
+form_item(const LeafSearch *search)
+{
+	bool nulls[INDEX_MAX_KEYS] = {false};
+
+	return index_form_tuple(RelationGetDescr(search->index), search->values, nulls);
+}
+
+/* Has Postgres find the first leaf that can have the key.  An empty index has none to read. */
+static Place
+descend(LeafSearch *search, Relation table, int access)
+{
+	IndexTuple item = form_item(search);
+	BTScanInsert key = _bt_mkscankey(search->index, item);
+
+	key->scantid = NULL;
+	compat_find_leaf(search->index, table, key, &search->buffer, access);
+	pfree(key);
+	pfree(item);
+	return BufferIsValid(search->buffer) ? find_place(search, true) : PLACE_FREE;
+}
+
+/*
+ * Locks the key's leaf.  Tries the last one for the key's first column, and then
+ * the index's last of all, which serves keys that only rise.
+ */
+static Place
+lock_leaf(LeafSearch *search, Relation table, int access)
+{
+	uint32 of_index = murmurhash32(RelationGetRelid(search->index) + murmurhash32(MyDatabaseId));
+	uint32 of_run = of_index;
+	Place place = PLACE_UNPROVEN;
+
+	if (search->columns > 1)
+	{
+		of_run += search->is_text[0] ? datum_image_hash(search->values[0], false, -1) : (uint32) DatumGetInt64(search->values[0]);
+		if ((place = try_guess(search, of_run, access)) != PLACE_UNPROVEN)
+			return place;
+	}
+	if ((place = try_guess(search, of_index, access)) == PLACE_UNPROVEN)
+	{
+		place = descend(search, table, access);
+		if (!BufferIsValid(search->buffer))
+			return place;
+		remember_leaf(search, of_index);
+	}
+	if (search->columns > 1)
+		remember_leaf(search, of_run);
+	return place;
+}
+
+/*
+ * Returns false if the index has no item with this key, not even a dead one.  That
+ * is far cheaper to tell than what the item stands for.  It takes no predicate lock.
+ */
+bool
+index_leaf_may_have(Relation index, Relation table, Datum *values)
+{
+	LeafSearch search;
+	Place place = begin_search(&search, index, values) ? lock_leaf(&search, table, BT_READ) : PLACE_UNPROVEN;
+
+	release_leaf(&search);
+	return place != PLACE_FREE;
+}
+
+/* Puts the item on the locked leaf, and logs that. */
+static void
+add_item(const LeafSearch *search, IndexTuple item)
+{
+	Page page = BufferGetPage(search->buffer);
+	xl_btree_insert record = {.offnum = search->offset};
+
+	CheckForSerializableConflictIn(search->index, NULL, BufferGetBlockNumber(search->buffer));
+
+	START_CRIT_SECTION();
+	if (PageAddItem(page, (char *) item, MAXALIGN(IndexTupleSize(item)), search->offset, false, false) == InvalidOffsetNumber)
+		elog(PANIC, "could not add an item to index \"%s\"", RelationGetRelationName(search->index));
+	MarkBufferDirty(search->buffer);
+
+	XLogBeginInsert();
+	XLogRegisterData((char *) &record, SizeOfBtreeInsert);
+	XLogRegisterBuffer(0, search->buffer, REGBUF_STANDARD);
+	XLogRegisterBufData(0, (char *) item, IndexTupleSize(item));
+	PageSetLSN(page, XLogInsert(RM_BTREE_ID, XLOG_BTREE_INSERT_LEAF));
+	END_CRIT_SECTION();
+}
+
+/*
+ * Inserts a key that has no null, if the index has no equal one and the leaf has
+ * room.  Otherwise returns false, and the caller calls index_insert().
+ */
+bool
+index_leaf_try_insert(Relation index, Relation table, Datum *values, ItemPointer tid)
+{
+	BlockNumber to_touch = InvalidBlockNumber;
+	LeafSearch search;
+	IndexTuple item;
+	bool fits;
+
+	if (!RelationNeedsWAL(index) || !begin_search(&search, index, values))
+		return false;
+	item = form_item(&search);
+	item->t_tid = *tid;
+
+	/* A quarter of a page is within Postgres's limit on an item, which it alone checks. */
+	fits = IndexTupleSize(item) <= BLCKSZ / 4 && lock_leaf(&search, table, BT_WRITE) == PLACE_FREE &&
+		   PageGetFreeSpace(BufferGetPage(search.buffer)) >= MAXALIGN(IndexTupleSize(item));
+	if (fits)
+	{
+		add_item(&search, item);
+		if (PageGetMaxOffsetNumber(BufferGetPage(search.buffer)) % INSERTS_PER_TOUCH == 0)
+			to_touch = BufferGetBlockNumber(search.buffer);
+	}
+	release_leaf(&search);
+	pfree(item);
+
+	if (BlockNumberIsValid(to_touch))
+		ReleaseBuffer(ReadBuffer(index, to_touch));
+	return fits;
+}

@@ -1,0 +1,17 @@
+/*
+ * index_leaf.h
+ *	  Going straight to the B-tree leaf on which a key belongs.
+ */
+#ifndef STREAMS_INDEX_LEAF_H
+#define STREAMS_INDEX_LEAF_H
+
+#include "storage/itemptr.h"
+#include "utils/relcache.h"
+
+extern Size index_leaf_shmem_size(void);
+extern void index_leaf_shmem_attach(void *area, bool initialize);
+
+extern bool index_leaf_may_have(Relation index, Relation table, Datum *values);
+extern bool index_leaf_try_insert(Relation index, Relation table, Datum *values, ItemPointer tid);
+
+#endif /* STREAMS_INDEX_LEAF_H */
