@@ -50,6 +50,7 @@
 #include "launcher/database_commands.h"
 #include "launcher/launcher.h"
 #include "notify/id_pool.h"
+#include "notify/listened_channels.h"
 #include "notify/message_pool.h"
 #include "notify/notifier.h"
 #include "notify/pending_messages.h"
@@ -174,7 +175,9 @@ _PG_init(void)
 	shmem_add_part(queue_shmem_size, queue_shmem_attach);
 	shmem_add_part(id_pool_shmem_size, id_pool_shmem_attach);
 	shmem_add_part(message_pool_shmem_size, message_pool_shmem_attach);
+	shmem_add_part(listened_channels_shmem_size, listened_channels_shmem_attach);
 	utility_add_handler(shared_channel_utility);
+	utility_add_handler(listened_channels_utility);
 	notifier_define(changes_rollback_released);
 
 	/* autonomous/ */

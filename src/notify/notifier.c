@@ -19,11 +19,13 @@
 #include "utils/fmgrprotos.h"
 #include "utils/guc.h"
 #include "utils/memutils.h"
+#include "utils/pg_rusage.h"
 #include "utils/snapmgr.h"
 
 #include "base/settings.h"
 #include "base/wait_events.h"
 #include "launcher/worker.h"
+#include "notify/listened_channels.h"
 #include "notify/message.h"
 #include "notify/notifier.h"
 #include "notify/queue.h"
@@ -44,9 +46,10 @@
 
 /*
  * Every listener is woken for every NOTIFY transaction.  So when sending is
- * expensive, the tick stretches to this many times what it took, up to a limit.
+ * expensive, the tick stretches to this many times the CPU that it took, up to a
+ * limit.  Elapsed time would also count the wait for a CPU on a busy machine.
  */
-#define TICK_PER_COST 8
+#define TICK_PER_COST 16
 #define MAX_STRETCHED_TICK_MS 50
 
 /* The pause after a failed NOTIFY transaction doubles between these bounds. */
@@ -70,6 +73,7 @@ static RollbackCheck rollback_released = NULL;
 typedef struct Delivery
 {
 	List *messages;
+	int first_wakeup; /* the messages before this one are those of stream_notify */
 	int sent;
 	int transactions;
 	int max_bytes; /* of the next transaction */
@@ -137,12 +141,12 @@ look_up(void *arg)
 }
 
 /*
- * Return the list of Message for a batch, and in *unsent what that list leaves
- * of the overflow range.  If the tables cannot be read, rollbacks are
- * announced unchecked, the ids and the range wait, and *complete is false.
+ * Add the Messages that announce a batch's streams to a list, and return in *unsent
+ * what they leave of the overflow range.  If the tables cannot be read, rollbacks
+ * are announced unchecked, the ids and the range wait, and *complete is false.
  */
 static List *
-messages_of_batch(const NotifyBatch *batch, IdRange *unsent, bool *complete)
+announce_batch(List *messages, const NotifyBatch *batch, IdRange *unsent, bool *complete)
 {
 	NameLookup lookup = {.batch = batch};
 	List *committed = NIL;
@@ -161,8 +165,14 @@ messages_of_batch(const NotifyBatch *batch, IdRange *unsent, bool *complete)
 
 	*complete = (aborted == NIL && batch->ids == NIL && batch->overflow.low == 0) || worker_try(look_up, &lookup);
 	*unsent = *complete ? lookup.unsent : batch->overflow;
-	return messages_announce(messages_fold(batch->messages, 0),
-							 list_concat(committed, *complete ? lookup.streams : aborted), streams_shared_channel);
+	return messages_announce(messages, list_concat(committed, *complete ? lookup.streams : aborted), streams_shared_channel);
+}
+
+/* Must a wake-up be sent on this channel?  A stream's own needs a listener. */
+static bool
+is_wanted(const char *channel)
+{
+	return listened_channels_may_have(channel) || strcmp(channel, streams_shared_channel) == 0;
 }
 
 /* Send the next messages, up to max_bytes of them, in one transaction. */
@@ -184,8 +194,10 @@ send_transaction(void *arg)
 
 	while (next < list_length(delivery->messages) && bytes < delivery->max_bytes)
 	{
-		const Message *message = list_nth(delivery->messages, next++);
+		const Message *message = list_nth(delivery->messages, next);
 
+		if (next++ >= delivery->first_wakeup && !is_wanted(message->bytes))
+			continue;
 		message_send(message);
 		bytes += message->size + NOTIFY_ENTRY_OVERHEAD;
 	}
@@ -193,7 +205,7 @@ send_transaction(void *arg)
 
 	delivery->sent = next;
 	delivery->transactions++;
-	delivery->max_bytes = Min(2 * bytes, MAX_TRANSACTION_BYTES);
+	delivery->max_bytes = Min(2 * Max(bytes, 1), MAX_TRANSACTION_BYTES);
 }
 
 /* Sleep until the deadline, or until this worker is asked to exit. */
@@ -246,18 +258,31 @@ deliver(Delivery *delivery)
 	}
 }
 
+/* The CPU time that this process has used. */
+static int64
+cpu_microseconds(void)
+{
+	struct rusage usage;
+
+	getrusage(RUSAGE_SELF, &usage);
+	return (int64) (usage.ru_utime.tv_sec + usage.ru_stime.tv_sec) * USECS_PER_SEC + usage.ru_utime.tv_usec + usage.ru_stime.tv_usec;
+}
+
 /* Send a batch, and return the earliest time for the next. */
 static TimestampTz
 tick(DatabaseSlot *slot, const NotifyBatch *batch)
 {
 	TimestampTz started = GetCurrentTimestamp();
+	int64 cpu_before = cpu_microseconds();
 	Delivery delivery = {.max_bytes = MAX_TRANSACTION_BYTES};
 	TimestampTz finished;
 	IdRange unsent;
 	bool complete;
 	int64 stretched;
 
-	delivery.messages = messages_of_batch(batch, &unsent, &complete);
+	delivery.messages = messages_fold(batch->messages, 0);
+	delivery.first_wakeup = list_length(delivery.messages);
+	delivery.messages = announce_batch(delivery.messages, batch, &unsent, &complete);
 	if (batch->all_prefixes && streams_shared_channel[0] != '\0')
 		delivery.messages = lappend(delivery.messages, message_make(streams_shared_channel, ""));
 	deliver(&delivery);
@@ -266,7 +291,8 @@ tick(DatabaseSlot *slot, const NotifyBatch *batch)
 	finished = GetCurrentTimestamp();
 	if (!complete)
 		return TimestampTzPlusMilliseconds(finished, MAX_STRETCHED_TICK_MS);
-	stretched = Min((finished - started) * TICK_PER_COST, MAX_STRETCHED_TICK_MS * INT64CONST(1000));
+	stretched = (cpu_microseconds() - cpu_before) * TICK_PER_COST;
+	stretched = Min(stretched, MAX_STRETCHED_TICK_MS * INT64CONST(1000));
 	return Min(started, finished) + Max(stretched, streams_tick * INT64CONST(1000));
 }
 

@@ -30,7 +30,7 @@
 #include "base/common.h"
 #include "rel/index_leaf.h"
 
-/* In 768 kB, for all indexes.  Consecutive stream ids do not displace each other. */
+/* In 1 MB, for all indexes.  Consecutive stream ids do not displace each other. */
 #define NUM_GUESSES 65536
 
 /*
@@ -39,12 +39,16 @@
  */
 #define INSERTS_PER_TOUCH 4
 
+/* A key is usually next to the last one, unless streams that share the page have moved that. */
+#define NEARBY_STEPS 4
+
 /* No lock covers a guess, since a torn one is merely wrong. */
 typedef struct LeafGuess
 {
 	uint32 owner; /* the number that it was stored under */
 	BlockNumber block;
 	Buffer buffer;
+	OffsetNumber offset; /* where the last key belonged */
 } LeafGuess;
 
 /* The search for one key, none of whose columns is null. */
@@ -89,6 +93,7 @@ begin_search(LeafSearch *search, Relation index, Datum *values)
 	search->values = values;
 	search->columns = IndexRelationGetNumberOfAttributes(index);
 	search->buffer = InvalidBuffer;
+	search->offset = InvalidOffsetNumber;
 	for (int i = 0; i < search->columns; i++)
 	{
 		RegProcedure order = index_getprocid(index, i + 1, BTORDER_PROC);
@@ -157,15 +162,16 @@ compare_key(const LeafSearch *search, IndexTuple item, int item_columns)
  * descent has led here, the page must have a lower item.
  *
  * An equal key would be the next item or the high key, so this also shows that
- * the key is unique.
+ * the key is unique.  The search looks first around search->offset.
  */
 static Place
 find_place(LeafSearch *search, bool descended)
 {
 	Page page = BufferGetPage(search->buffer);
 	BTPageOpaque opaque = PageIsNew(page) ? NULL : BTPageGetOpaque(page);
-	OffsetNumber low;
-	OffsetNumber high;
+	int nearby = search->offset;
+	int low;
+	int high;
 
 	if (opaque == NULL || !P_ISLEAF(opaque) || P_IGNORE(opaque) || P_INCOMPLETE_SPLIT(opaque))
 		return PLACE_UNPROVEN;
@@ -173,15 +179,15 @@ find_place(LeafSearch *search, bool descended)
 
 	low = P_FIRSTDATAKEY(opaque);
 	high = OffsetNumberNext(PageGetMaxOffsetNumber(page));
-	while (low < high)
+	for (int step = 0; low < high; step++)
 	{
-		OffsetNumber middle = low + (high - low) / 2;
+		int middle = step < NEARBY_STEPS ? Min(Max(nearby, low), high - 1) : low + (high - low) / 2;
 		int order = compare_key(search, item_at(page, middle), search->columns);
 
 		if (order == 0)
 			return PLACE_TAKEN;
 		if (order > 0)
-			low = OffsetNumberNext(middle);
+			low = middle + 1;
 		else
 			high = middle;
 	}
@@ -221,6 +227,7 @@ try_guess(LeafSearch *search, uint32 owner, int access)
 		!ReadRecentBuffer(compat_file_locator(search->index), MAIN_FORKNUM, guess.block, guess.buffer))
 		return PLACE_UNPROVEN;
 	search->buffer = guess.buffer;
+	search->offset = guess.offset;
 	_bt_lockbuf(search->index, search->buffer, access);
 	place = find_place(search, false);
 	if (place == PLACE_UNPROVEN)
@@ -231,7 +238,8 @@ try_guess(LeafSearch *search, uint32 owner, int access)
 static void
 remember_leaf(const LeafSearch *search, uint32 owner)
 {
-	guesses[owner % NUM_GUESSES] = (LeafGuess){owner, BufferGetBlockNumber(search->buffer), search->buffer};
+	if (BufferIsValid(search->buffer))
+		guesses[owner % NUM_GUESSES] = (LeafGuess){owner, BufferGetBlockNumber(search->buffer), search->buffer, search->offset};
 }
 
 static IndexTuple
@@ -270,18 +278,14 @@ lock_leaf(LeafSearch *search, Relation table, int access)
 	if (search->columns > 1)
 	{
 		of_run += search->is_text[0] ? datum_image_hash(search->values[0], false, -1) : (uint32) DatumGetInt64(search->values[0]);
-		if ((place = try_guess(search, of_run, access)) != PLACE_UNPROVEN)
-			return place;
+		place = try_guess(search, of_run, access);
 	}
-	if ((place = try_guess(search, of_index, access)) == PLACE_UNPROVEN)
+	if (place == PLACE_UNPROVEN && (place = try_guess(search, of_index, access)) == PLACE_UNPROVEN)
 	{
 		place = descend(search, table, access);
-		if (!BufferIsValid(search->buffer))
-			return place;
 		remember_leaf(search, of_index);
 	}
-	if (search->columns > 1)
-		remember_leaf(search, of_run);
+	remember_leaf(search, of_run);
 	return place;
 }
 
@@ -305,6 +309,7 @@ add_item(const LeafSearch *search, IndexTuple item)
 {
 	Page page = BufferGetPage(search->buffer);
 	xl_btree_insert record = {.offnum = search->offset};
+	XLogRecPtr lsn;
 
 	CheckForSerializableConflictIn(search->index, NULL, BufferGetBlockNumber(search->buffer));
 
@@ -317,7 +322,8 @@ add_item(const LeafSearch *search, IndexTuple item)
 	XLogRegisterData((char *) &record, SizeOfBtreeInsert);
 	XLogRegisterBuffer(0, search->buffer, REGBUF_STANDARD);
 	XLogRegisterBufData(0, (char *) item, IndexTupleSize(item));
-	PageSetLSN(page, XLogInsert(RM_BTREE_ID, XLOG_BTREE_INSERT_LEAF));
+	lsn = XLogInsert(RM_BTREE_ID, XLOG_BTREE_INSERT_LEAF);
+	PageSetLSN(page, lsn);
 	END_CRIT_SECTION();
 }
 
