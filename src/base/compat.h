@@ -25,6 +25,13 @@
 /* libpq/libpq.h would need the headers of GSSAPI and OpenSSL. */
 extern bool pq_check_connection(void);
 
+/* Postgres has no wrapper for this. */
+#ifdef __GNUC__
+#define compat_prefetch(address) __builtin_prefetch(address, 1)
+#else
+#define compat_prefetch(address) ((void) (address))
+#endif
+
 #if PG_VERSION_NUM >= 160000
 
 #include "catalog/pg_database.h"

@@ -23,6 +23,7 @@
 #include "access/nbtxlog.h"
 #include "access/xloginsert.h"
 #include "common/hashfn.h"
+#include "storage/buf_internals.h"
 #include "storage/predicate.h"
 #include "utils/datum.h"
 #include "utils/fmgroids.h"
@@ -49,6 +50,7 @@ typedef struct LeafGuess
 	BlockNumber block;
 	Buffer buffer;
 	OffsetNumber offset; /* where the last key belonged */
+	LocationIndex free_end; /* of the page's free space, where the last item was put */
 } LeafGuess;
 
 /* The search for one key, none of whose columns is null. */
@@ -213,6 +215,21 @@ release_leaf(LeafSearch *search)
 	search->buffer = InvalidBuffer;
 }
 
+static inline uint32
+owner_for_index(Relation index)
+{
+	return murmurhash32(RelationGetRelid(index) + murmurhash32(MyDatabaseId));
+}
+
+/* The number for the keys that have this first column. */
+static inline uint32
+owner_for_run(Relation index, Datum first)
+{
+	if (RelationGetNumberOfAttributes(index) == 1)
+		return owner_for_index(index);
+	return owner_for_index(index) + (TupleDescAttr(RelationGetDescr(index), 0)->attbyval ? (uint32) first : datum_image_hash(first, false, -1));
+}
+
 /*
  * Looks on the page that is stored under this number.  ReadRecentBuffer() pins a
  * buffer only if it holds that block of our index, so a wrong guess reads nothing.
@@ -238,8 +255,15 @@ try_guess(LeafSearch *search, uint32 owner, int access)
 static void
 remember_leaf(const LeafSearch *search, uint32 owner)
 {
-	if (BufferIsValid(search->buffer))
-		guesses[owner % NUM_GUESSES] = (LeafGuess){owner, BufferGetBlockNumber(search->buffer), search->buffer, search->offset};
+	if (!BufferIsValid(search->buffer))
+		return;
+	guesses[owner % NUM_GUESSES] = (LeafGuess){
+		.owner = owner,
+		.block = BufferGetBlockNumber(search->buffer),
+		.buffer = search->buffer,
+		.offset = search->offset,
+		.free_end = ((PageHeader) BufferGetPage(search->buffer))->pd_upper,
+	};
 }
 
 static IndexTuple
@@ -271,15 +295,10 @@ descend(LeafSearch *search, Relation table, int access)
 static Place
 lock_leaf(LeafSearch *search, Relation table, int access)
 {
-	uint32 of_index = murmurhash32(RelationGetRelid(search->index) + murmurhash32(MyDatabaseId));
-	uint32 of_run = of_index;
-	Place place = PLACE_UNPROVEN;
+	uint32 of_index = owner_for_index(search->index);
+	uint32 of_run = owner_for_run(search->index, search->values[0]);
+	Place place = of_run != of_index ? try_guess(search, of_run, access) : PLACE_UNPROVEN;
 
-	if (search->columns > 1)
-	{
-		of_run += search->is_text[0] ? datum_image_hash(search->values[0], false, -1) : (uint32) DatumGetInt64(search->values[0]);
-		place = try_guess(search, of_run, access);
-	}
 	if (place == PLACE_UNPROVEN && (place = try_guess(search, of_index, access)) == PLACE_UNPROVEN)
 	{
 		place = descend(search, table, access);
@@ -359,4 +378,27 @@ index_leaf_try_insert(Relation index, Relation table, Datum *values, ItemPointer
 	if (BlockNumberIsValid(to_touch))
 		ReleaseBuffer(ReadBuffer(index, to_touch));
 	return fits;
+}
+
+/*
+ * Has the CPU begin to fetch what an insertion with this first column will touch.
+ * Each stream's leaf was last written by some other core, and waiting for those
+ * lines one after the other costs a seventh of stream_append_many's time.
+ */
+void
+index_leaf_prefetch(Relation index, Datum first)
+{
+	uint32 owner = owner_for_run(index, first);
+	LeafGuess guess = guesses[owner % NUM_GUESSES];
+	PageHeader page;
+
+	if (guess.owner != owner || guess.buffer == InvalidBuffer)
+		return;
+	page = (PageHeader) BufferGetPage(guess.buffer);
+	compat_prefetch(GetBufferDescriptor(guess.buffer - 1));
+	compat_prefetch(page);
+	compat_prefetch(&page->pd_linp[guess.offset]);
+	compat_prefetch((char *) page + guess.free_end - 1);
+	compat_prefetch((char *) page + guess.free_end - 65);
+	compat_prefetch((char *) page + BLCKSZ - 1);
 }

@@ -111,6 +111,14 @@ index_row(RowBatch *batch, BatchedRow *row)
 	}
 }
 
+static void
+prefetch_leaves(RowBatch *batch, const BatchedRow *row)
+{
+	for (int i = 0; i < BATCH_INDEXES; i++)
+		if (row->is_indexed[i])
+			index_leaf_prefetch(row_batch_index(batch, batch->first_index + i), row->keys[i][0]);
+}
+
 /* Inserts the rows into the heap and, if the table has other indexes than ours, into all of them. */
 static void
 insert_through_slots(RowBatch *batch)
@@ -121,7 +129,12 @@ insert_through_slots(RowBatch *batch)
 	int count = list_length(batch->rows);
 
 	for (int i = 0; i < count; i++)
-		slots[i] = ExecStoreHeapTuple(((BatchedRow *) list_nth(batch->rows, i))->tuple, MakeSingleTupleTableSlot(desc, &TTSOpsHeapTuple), true);
+	{
+		BatchedRow *row = list_nth(batch->rows, i);
+
+		prefetch_leaves(batch, row);
+		slots[i] = ExecStoreHeapTuple(row->tuple, MakeSingleTupleTableSlot(desc, &TTSOpsHeapTuple), true);
+	}
 	heap_multi_insert(batch->table, slots, count, GetCurrentCommandId(true), 0, NULL);
 	for (int i = 0; i < count; i++)
 		((BatchedRow *) list_nth(batch->rows, i))->tuple->t_self = slots[i]->tts_tid;
