@@ -7,8 +7,8 @@
  * A run connects, warms up, measures, drains, checks and prints.  Any error,
  * and any failed check, ends the program with a message.
  *
- * The output is a line "start" and a line "stop" around the measured work, and
- * after the checks a line "name value" per result.
+ * The output is a line "start" and a line "stop" around each turn of measured
+ * work, and after the checks a line "name value" per result.
  */
 #include "announcer.h"
 #include "http.h"
@@ -155,13 +155,20 @@ measure_appends(void)
 	serve_for(options.warmup_ms);
 	drain();
 
-	pause_at("start");
-	measure_start();
-	writers_start();
-	serve_window();
-	measure_stop();
-	drain();
-	pause_at("stop");
+	for (int turn = 0; turn < options.turns; turn++)
+	{
+		pause_at("start");
+		measure_start();
+		writers_start();
+		serve_window();
+
+		/* Much of a short turn's work is still under way at its end, so that is measured too. */
+		if (options.turns > 1)
+			drain();
+		measure_stop();
+		drain();
+		pause_at("stop");
+	}
 
 	if (options_readers_follow())
 		ledger_verify();

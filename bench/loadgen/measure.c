@@ -41,8 +41,8 @@ void
 measure_start(void)
 {
 	window = INSIDE;
-	elapsed = -clock_now();
-	own_cpu = -clock();
+	elapsed -= clock_now();
+	own_cpu -= clock();
 }
 
 /* The rest of the window gets a rate of its own, which shows a slowdown. */

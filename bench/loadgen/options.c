@@ -18,6 +18,7 @@ Options options = {
 	.payload = 64,
 	.warmup_ms = 250,
 	.duration_ms = 1000,
+	.turns = 1,
 	.seed = 1,
 };
 
@@ -77,6 +78,7 @@ static const Option known[] = {
 	{"ahead", "writers pause while this many entries are unread", .number = &options.ahead},
 	{"warmup-ms", "time before the measurement", .number = &options.warmup_ms},
 	{"duration-ms", "time measured", .number = &options.duration_ms, .least = 1},
+	{"turns", "how often that time is measured", .number = &options.turns, .least = 1},
 	{"seed", "for arrival times; tells this run's entries from older ones",
 	 .number = &options.seed},
 	{"spread", "each entry of an append goes to another stream", .flag = &options.spread},

@@ -65,6 +65,7 @@ typedef struct Options
 	int ahead;
 	int warmup_ms;
 	int duration_ms;
+	int turns;
 	int seed;
 	bool spread;
 	bool backlog;

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from . import turns
 from .contenders import Contender, Store
 from .processes import BenchError, cpu_seconds, running
 from .servers import Database, Redis, work_folder
@@ -40,6 +41,7 @@ class Window:
     warmup: float
     seconds: float
     seed: int
+    turns: int = 1  # the window is measured in so many pieces
 
     def prelude(self, seconds: float) -> "Window":
         """For an earlier run in the same database, whose entries must be told apart."""
@@ -64,7 +66,8 @@ def arguments(server: Database | Redis, contender: Contender, load: Load, window
         "claim-sql": contender.claim_sql, "ack-sql": contender.ack_sql,
         "prefix": prefix or contender.prefix, "suffix": contender.suffix, "seed": window.seed,
         "poll-ms": contender.poll_ms, "announce-ms": contender.announce_ms,
-        "warmup-ms": round(window.warmup * 1000), "duration-ms": round(window.seconds * 1000),
+        "warmup-ms": round(window.warmup * 1000), "turns": window.turns,
+        "duration-ms": round(window.seconds * 1000 / window.turns),
     }
     if isinstance(server, Redis):
         options["redis"] = server.port or server.socket
@@ -85,7 +88,7 @@ def run(options: list[str], server_pid: int | None, watch: Callable[[], Metrics]
     The window does not open until hold() has returned.
     """
     metrics: Metrics = {}
-    cpu = {}
+    cpu = {"start": 0.0, "stop": 0.0}
     with running([str(work_folder() / "loadgen"), "--pause", *options], {}) as process:
         assert process.stdin and process.stdout and process.stderr
         for line in process.stdout:
@@ -95,7 +98,10 @@ def run(options: list[str], server_pid: int | None, watch: Callable[[], Metrics]
                 continue
             if name == "start":
                 hold()
-            cpu[name] = cpu_seconds(server_pid) if server_pid else 0
+                turns.give_way()
+            cpu[name] += cpu_seconds(server_pid) if server_pid else 0
+            if name == "stop":
+                turns.give_way()
             print(file=process.stdin, flush=True)
             if name == "start":
                 metrics |= watch()

@@ -9,7 +9,8 @@ from .trials import Case, Scenario
 # Rounds differ by about this much, so a smaller loss says nothing.
 NOISE = 1.1
 LEGEND = ("Figures are medians over the rounds; ± is half the range, as a share of the median.\n"
-          "A ratio is the first contender's figure divided by that line's.")
+          "A ratio is the first contender's figure divided by that line's: the median of the "
+          "rounds' ratios, and their range.")
 
 
 def _measured(results: Results, scenario: Scenario, disk: Disk) -> list[tuple[Case, Cell]]:
@@ -44,6 +45,7 @@ def _row(results: Results, scenario: Scenario, case: Case, cell: Cell) -> list[s
     ratio = targets.ratio_of(results, ours, cell, main) if cell != ours else None
     return [cell.disk.label, f"{cell.x:,}" if scenario.x_label else "", cell.contender,
             _figure(results, cell, main, True), f"{number(ratio.value)}x" if ratio else "",
+            ratio.spread() if ratio else "",
             *(_figure(results, cell, metric, False) for metric in others),
             _note(results, scenario, case, cell)]
 
@@ -64,7 +66,8 @@ def _section(results: Results, scenario: Scenario) -> list[str]:
         return []
     main, *others = (HEADINGS[column] for column in scenario.columns)
     parts = [f"## {scenario.title} (`{scenario.name}`)",
-             table(["disk", scenario.x_label, "contender", main, "ratio", *others, "note"],
+             table(["disk", scenario.x_label, "contender", main, "ratio", "by round", *others,
+                    "note"],
                    [_row(results, scenario, case, cell) for case, cell in lines])]
     if "wait_samples" in scenario.columns:
         parts.append(_wait_events(results, [cell for _, cell in lines]))

@@ -5,9 +5,11 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 
 import psycopg
 
+from . import turns
 from .contenders import Store
 from .loadgen import Window
 from .processes import BenchError
@@ -42,7 +44,8 @@ class Runner:
         self._max_connections = int(server.setting("max_connections"))
         self._started = time.monotonic()
         self._done = 0
-        self._total = sum(len(self._schedule(scenario)) for scenario in plan.scenarios)
+        self._total = sum(len(cases) for scenario in plan.scenarios
+                          for _, _, cases in self._schedule(scenario))
 
     def run(self) -> None:
         for scenario in self.plan.scenarios:
@@ -58,14 +61,22 @@ class Runner:
 
     def _run_scenario(self, scenario: Scenario) -> None:
         schedule = self._schedule(scenario)
-        databases: dict[tuple[bool, str], Database] = {}
+        connections = sum(case.load.connections for case in self._runnable(scenario))
+        together = scenario.interleaved and connections + SPARE_CONNECTIONS <= self._max_connections
+
+        def place(case: Case) -> object:
+            """Cases of the same place share a database."""
+            return case if together else (case.is_earlier, case.fixture)
+
+        databases: dict[object, Database] = {}
         with ExitStack() as stack:
-            for _, _, case in schedule:
-                if (case.is_earlier, case.fixture) not in databases:
-                    databases[case.is_earlier, case.fixture] = self._fill(stack, case)
-            for round_number, disk, case in schedule:
-                self._run_trial(scenario, round_number, disk, case,
-                                databases[case.is_earlier, case.fixture])
+            for case in self._runnable(scenario):
+                if place(case) not in databases:
+                    databases[place(case)] = self._fill(stack, case)
+            for round_number, disk, cases in schedule:
+                for group in [cases] if together else [[case] for case in cases]:
+                    self._run_together(scenario, round_number, disk,
+                                       {case: databases[place(case)] for case in group})
 
     def _server_of(self, case: Case) -> Postgres:
         return self.earlier if case.is_earlier and self.earlier else self.server
@@ -86,13 +97,16 @@ class Runner:
             return f"max_connections is too low for {case.load.connections} clients"
         return None
 
-    def _schedule(self, scenario: Scenario) -> list[tuple[int, Disk, Case]]:
-        """Every case once per round, starting one place further on each time."""
-        cases = [case for case in self._chosen(scenario) if not self._obstacle(scenario, case)]
+    def _runnable(self, scenario: Scenario) -> list[Case]:
+        return [case for case in self._chosen(scenario) if not self._obstacle(scenario, case)]
+
+    def _schedule(self, scenario: Scenario) -> list[tuple[int, Disk, list[Case]]]:
+        """The rounds.  Each has every case, starting one place further on than the last."""
+        cases = self._runnable(scenario)
         disks = (self.plan.disks or scenario.disks) if self.server.is_own else [FAST]
         rounds = self.plan.rounds or scenario.rounds
-        return [(turn + 1, disk, cases[(turn + i) % len(cases)])
-                for disk in disks for turn in range(rounds) for i in range(len(cases))]
+        return [(n + 1, disk, cases[n % len(cases):] + cases[:n % len(cases)])
+                for disk in disks for n in range(rounds) if cases]
 
     def _fill(self, stack: ExitStack, case: Case) -> Database:
         database = stack.enter_context(self._server_of(case).scratch_database())
@@ -118,16 +132,34 @@ class Runner:
         database.run_file("settle.sql")
         database.run_file("vacuum.sql" if case.fixture else "reset.sql")
 
+    def _run_together(self, scenario: Scenario, round_number: int, disk: Disk,
+                      databases: dict[Case, Database]) -> None:
+        """One trial, or those that take turns."""
+        trials = []
+        for case, database in databases.items():
+            self._prepare(database, case)
+            trials.append(partial(self._run_trial, scenario, round_number, disk, case, database))
+        if len(trials) > 1:
+            turns.take_turns(trials)
+        else:
+            trials[0]()
+        for case, database in databases.items():
+            self._clean_up(database, case)
+
+    def _window(self, scenario: Scenario, round_number: int, disk: Disk, case: Case) -> Window:
+        # A filled database is slow at first, while each page it touches goes to the WAL whole.
+        # So is each connection, while it maps the shared memory that it touches.
+        warmup = max(1 if case.fixture else 0.25, min(case.load.writers, 256) / 256)
+        seconds = self.plan.seconds * scenario.stretch
+        pieces = max(round(seconds / turns.TURN_SECONDS), 1) if scenario.interleaved else 1
+        return Window(warmup * self.plan.seconds, seconds, round_number * 2 + (disk is FAST), pieces)
+
     def _run_trial(self, scenario: Scenario, round_number: int, disk: Disk, case: Case,
                    database: Database) -> None:
-        # A filled database is slow at first, while each page it touches goes to the WAL whole.
-        warmup = self.plan.seconds * (1 if case.fixture else 0.25)
-        window = Window(warmup, self.plan.seconds * scenario.stretch,
-                        seed=round_number * 2 + (disk is FAST))
+        window = self._window(scenario, round_number, disk, case)
         step = f"{case.x:,} {scenario.x_label}, " if scenario.x_label else ""
         what = f"{disk.label}, {step}{case.contender.name}"
         try:
-            self._prepare(database, case)
             metrics = scenario.measure(Trial(self._server_of(case), database, case.contender,
                                              case.load, disk, window, case.x))
         except (BenchError, psycopg.Error) as error:
@@ -141,4 +173,3 @@ class Runner:
         self._done += 1
         minutes, seconds = divmod(int(time.monotonic() - self._started), 60)
         say(f"  [{self._done}/{self._total} {minutes}:{seconds:02}] {what}: {outcome}")
-        self._clean_up(database, case)

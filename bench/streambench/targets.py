@@ -1,5 +1,6 @@
 """What a performance target is made of, and whether a run met it."""
 
+import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -22,12 +23,10 @@ Formula = Callable[[Results, str, Disk], Figure | None]
 
 
 def ratio_of(results: Results, ours: Cell, theirs: Cell, metric: str) -> Figure | None:
-    """The ratio of the medians, and of each round."""
-    top, bottom = results.median(ours, metric), results.median(theirs, metric)
-    if top is None or not bottom:
-        return None
+    """The ratio in each round, and their median."""
     tops, bottoms = results.by_round(ours, metric), results.by_round(theirs, metric)
-    return Figure(top / bottom, tuple(tops[n] / bottoms[n] for n in tops if bottoms.get(n)))
+    ratios = tuple(tops[n] / bottoms[n] for n in tops if bottoms.get(n))
+    return Figure(statistics.median(ratios), ratios) if ratios else None
 
 
 def ratio(metric: str, *rivals: c.Contender, ours: str = c.STREAMS.name, x: int = 0,

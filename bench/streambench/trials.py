@@ -59,6 +59,8 @@ class Scenario:
     # Multiplies --seconds, where one second holds too few events.
     stretch: int = 1
     rounds: int = 3
+    # Its cases only write, flat out, and take turns within a round; see turns.py.
+    interleaved: bool = False
     # It looks at the server's processes or changes its settings, so --server leaves it out.
     needs_own_server: bool = False
 

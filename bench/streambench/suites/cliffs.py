@@ -38,11 +38,11 @@ _SHORT_AND_LONG = f"""
 SCENARIOS = (
     Scenario(
         "crowd", "256 writers on one stream",
-        cases(Load(streams=1, writers=256), c.STREAMS, c.INSERT), WRITING),
+        cases(Load(streams=1, writers=256), c.STREAMS, c.INSERT), WRITING, interleaved=True),
     Scenario(
         "crowd-new", "256 writers, a new stream per append",
         cases(Load(writers=256, create_first=False), c.STREAMS, c.INSERT), WRITING,
-        measure=writing.on_new_streams),
+        measure=writing.on_new_streams, rounds=7, interleaved=True),
     Scenario(
         "stall", "250 writers on one stream at half its capacity, for 7 s after a large batch",
         (Case(c.STREAMS, Load(streams=1, writers=250), BULK),),
@@ -102,7 +102,7 @@ SCENARIOS = (
 
 TARGETS = (
     Target("crowd", "256 writers on one stream, to plain INSERT", ratio(RATE, c.INSERT), 0.7),
-    Target("crowd-new", "256 writers on new streams, to plain INSERT", ratio(RATE, c.INSERT), 0.4),
+    Target("crowd-new", "256 writers on new streams, to plain INSERT", ratio(RATE, c.INSERT), 0.8),
     Target("stall", "behind, 7 s after a batch of 200,000", highest("behind_ms", c.STREAMS.name),
            at_most=200, unit=" ms"),
     *(Target("idle-readers", f"{readers.name.removeprefix('streams, ')}, to alone",

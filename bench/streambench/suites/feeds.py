@@ -63,13 +63,14 @@ SCENARIOS = (
         "feed", "Single appends on 512 streams",
         tuple(Case(contender, Load(writers=writers), writers)
               for writers in (64, 256) for contender in (_FED, _NONE)),
-        WRITING, x_label="writers"),
+        WRITING, x_label="writers", rounds=7, interleaved=True),
     Scenario(
         "feed-lock", "64 writers on 512 streams, in one order",
         cases(Load(), _FED, _LOCKED), WRITING, (SLOW,)),
     Scenario(
         "feed-many", "4 writers, one entry for each of 250 streams in a call",
-        cases(Load(streams=1000, writers=4, batch=c.SPREAD, spread=True), *_MANY), WRITING),
+        cases(Load(streams=1000, writers=4, batch=c.SPREAD, spread=True), *_MANY), WRITING,
+        rounds=7, interleaved=True),
     Scenario(
         "feed-part", "Reading one part's 100 entries",
         tuple(Case(_FED, NO_LOAD, others, _part_among(others)) for others in (0, MILLION)),

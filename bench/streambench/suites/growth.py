@@ -23,12 +23,12 @@ SCENARIOS = (
         "streams", "64 writers on ever more streams",
         tuple(Case(contender, Load(streams=streams), streams, filled(contender, streams, 1))
               for streams in (1, 512, MILLION) for contender in (c.STREAMS, c.INSERT)),
-        WRITING, x_label="streams"),
+        WRITING, x_label="streams", rounds=7, interleaved=True),
     Scenario(
         "entries", "64 writers on 512 streams that hold ten times the entries",
         tuple(Case(contender, Load(), 512 * each, filled(contender, 512, each))
               for each in (250, 2500) for contender in (c.STREAMS, c.INSERT)),
-        WRITING, x_label="entries", rounds=2),
+        WRITING, x_label="entries", rounds=2, interleaved=True),
     Scenario(
         "listeners", "64 writers and a reader, beside idle listeners",
         tuple(Case(contender, Load(readers=1, listeners=listeners), listeners)
@@ -61,7 +61,7 @@ SCENARIOS = (
 
 TARGETS = (
     Target("streams", "time per append, 1,000,000 streams to 512",
-           inverse(ratio(RATE, c.STREAMS, x=MILLION, rival_x=512)), at_most=1.3),
+           inverse(ratio(RATE, c.STREAMS, x=MILLION, rival_x=512)), at_most=1.15),
     Target("streams", "CPU per append, 1,000,000 streams to 512",
            ratio("cpu_us", c.STREAMS, x=MILLION, rival_x=512), at_most=1.3),
     Target("snapshot", "time per append, old snapshot to none",

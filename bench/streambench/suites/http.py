@@ -18,11 +18,11 @@ SCENARIOS = (
     Scenario(
         "http-512", "POSTs to 512 streams from 512 connections",
         cases(Load(writers=512), POSTS, PRODUCER_POSTS, REDIS_OVER_TCP), _POSTING, BOTH_DISKS,
-        measure=http.posts, needs_own_server=True),
+        measure=http.posts, needs_own_server=True, rounds=7, interleaved=True),
     Scenario(
         "http-64", "POSTs to 512 streams from 64 connections",
         cases(Load(), POSTS, PRODUCER_POSTS, c.INSERT), _POSTING,
-        measure=http.posts, needs_own_server=True),
+        measure=http.posts, needs_own_server=True, interleaved=True),
     Scenario(
         "http-reference", "The same beside the protocol's reference server, on its file store",
         cases(Load(), POSTS, REFERENCE), _POSTING, BOTH_DISKS,

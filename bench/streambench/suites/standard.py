@@ -15,14 +15,17 @@ _FOLLOWERS = (c.STREAMS, c.STREAMS_WAITING, c.APP_BATCHING, c.TRIGGER, c.POLLING
 SCENARIOS = (
     Scenario(
         "many", "64 writers on 512 streams, one entry per commit",
-        cases(Load(), c.STREAMS, c.INSERT, c.MAX_SEQ, c.TRIGGER, c.REDIS), WRITING, BOTH_DISKS),
+        cases(Load(), c.STREAMS, c.INSERT, c.MAX_SEQ, c.TRIGGER, c.REDIS), WRITING, BOTH_DISKS,
+        rounds=7, interleaved=True),
     Scenario(
         "one", "64 writers on one stream, one entry per commit",
-        cases(Load(streams=1), c.STREAMS, c.INSERT, c.TRIGGER), WRITING, BOTH_DISKS),
+        cases(Load(streams=1), c.STREAMS, c.INSERT, c.TRIGGER), WRITING, BOTH_DISKS,
+        rounds=7, interleaved=True),
     Scenario(
         "batch", "4 writers on 512 streams, batches of 100",
         cases(Load(writers=4, batch=c.BATCH),
-              c.STREAMS_BATCH, c.INSERT_VALUES, c.INSERT_UNNEST, c.REDIS), WRITING),
+              c.STREAMS_BATCH, c.INSERT_VALUES, c.INSERT_UNNEST, c.REDIS), WRITING,
+        interleaved=True),
     Scenario(
         "wakeup", "From append to notification",
         tuple(Case(contender, Load(writers=writers, readers=1, wakeups_only=True, rate=rate), rate)
@@ -42,7 +45,7 @@ SCENARIOS = (
     Scenario(
         "notify", "A notification beside each INSERT, 64 writers",
         cases(Load(), c.STREAM_NOTIFY, c.INSERT, c.IDLE_CALL, c.PG_NOTIFY),
-        WRITING, BOTH_DISKS),
+        WRITING, BOTH_DISKS, interleaved=True),
     Scenario(
         "catch-up", "Reading a stream of 100,000 entries, 1,000 a call",
         cases(Load(streams=1, writers=1, batch=c.BATCH, catch_up=100_000),
@@ -70,10 +73,10 @@ def _excess_spin_delay(results: Results, scenario: str, disk: Disk) -> Figure | 
 
 
 TARGETS = (
-    Target("many", "512 streams, to plain INSERT", ratio(RATE, c.INSERT), 0.9, disk=SLOW),
+    Target("many", "512 streams, to plain INSERT", ratio(RATE, c.INSERT), 1),
     Target("many", "512 streams, to trigger + pg_notify", ratio(RATE, c.TRIGGER), 15, disk=SLOW),
     Target("many", "512 streams, to the max(seq)+1 INSERT", ratio(RATE, c.MAX_SEQ), 1.2, disk=SLOW),
-    Target("one", "one stream, to plain INSERT", ratio(RATE, c.INSERT), 0.8, disk=SLOW),
+    Target("one", "one stream, to plain INSERT", ratio(RATE, c.INSERT), 0.95),
     Target("one", "one stream, to trigger + pg_notify", ratio(RATE, c.TRIGGER), 15, disk=SLOW),
     Target("batch", "batches, to the faster multi-row INSERT",
            ratio(RATE, c.INSERT_VALUES, c.INSERT_UNNEST), 1.8),

@@ -8,7 +8,7 @@ from ..measures import writing
 from ..results import FAST, SLOW
 from ..targets import Target, highest, ratio
 from ..trials import Case, Scenario
-from .common import BOTH_DISKS, FOLLOWING, RATE, WRITING, cases
+from .common import BOTH_DISKS, FOLLOWING, LATENCY, RATE, WRITING, cases
 
 # Each call has one entry for each of its writer's streams, like 1,000 producers that
 # await their appends through 4 connections.
@@ -33,17 +33,21 @@ SCENARIOS = (
         "thousand", "1,000 streams, with 2 readers that check every entry",
         cases(replace(_SPREAD, readers=2), c.STREAMS_MANY, c.STREAMS_MANY_KEYED, _SHARED_TRIGGER)
         + cases(Load(streams=1000, readers=2), c.AUTONOMOUS, _APPEND, c.TRIGGER),
-        FOLLOWING, (SLOW,)),
+        FOLLOWING, (SLOW,), rounds=7),
+    Scenario(
+        "thousand-paced", "The same at 50,000 entries a second",
+        cases(replace(_SPREAD, readers=2, rate=50_000 // c.SPREAD), c.STREAMS_MANY, _SHARED_TRIGGER),
+        LATENCY, (SLOW,), stretch=2, rounds=7),
     Scenario(
         "append-many", "4 writers, one entry for each of 250 streams in a call",
         cases(_SPREAD, c.STREAMS_MANY, c.STREAMS_MANY_KEYED, _MANY_RANDOM_KEYS, c.SPREAD_VALUES,
-              c.SPREAD_UNNEST), WRITING),
+              c.SPREAD_UNNEST), WRITING, rounds=7, interleaved=True),
     Scenario(
         "keys", "64 writers on 512 streams, with a new key for each append",
-        cases(Load(), _KEYED, c.STREAMS), WRITING),
+        cases(Load(), _KEYED, c.STREAMS), WRITING, interleaved=True),
     Scenario(
         "autonomous", "64 writers on 512 streams, one entry per call",
-        cases(Load(), c.AUTONOMOUS, c.STREAMS, c.INSERT), WRITING, BOTH_DISKS),
+        cases(Load(), c.AUTONOMOUS, c.STREAMS, c.INSERT), WRITING, BOTH_DISKS, interleaved=True),
     Scenario(
         "autonomous-one", "One writer alone",
         cases(Load(streams=1, writers=1), c.AUTONOMOUS, c.STREAMS),
@@ -54,11 +58,11 @@ SCENARIOS = (
         measure=writing.autonomous_worker_memory, rounds=1, needs_own_server=True),
     Scenario(
         "prefixes", "64 writers on 512 streams, with settings by prefix",
-        cases(Load(create_first=False), _MATCHED, c.STREAMS), WRITING),
+        cases(Load(create_first=False), _MATCHED, c.STREAMS), WRITING, interleaved=True),
     Scenario(
         "prefixes-new", "64 writers, a new stream per append, with settings by prefix",
         cases(Load(create_first=False), _MATCHED, _UNMATCHED, c.STREAMS), WRITING,
-        measure=writing.on_new_streams),
+        measure=writing.on_new_streams, interleaved=True),
 )
 
 _AUTONOMOUS_TO_INSERT = ratio(RATE, c.INSERT, ours=c.AUTONOMOUS.name)
@@ -66,10 +70,14 @@ _AUTONOMOUS_TO_INSERT = ratio(RATE, c.INSERT, ours=c.AUTONOMOUS.name)
 TARGETS = (
     Target("thousand", "stream_append_many to readers, to trigger + pg_notify",
            ratio("read_per_s", c.TRIGGER, ours=c.STREAMS_MANY.name), 60, disk=SLOW),
+    Target("thousand", "the same, to a multi-row INSERT with that trigger",
+           ratio("read_per_s", _SHARED_TRIGGER, ours=c.STREAMS_MANY.name), 1, disk=SLOW),
+    Target("thousand-paced", "p99, to a multi-row INSERT with a trigger",
+           ratio("p99_ms", _SHARED_TRIGGER, ours=c.STREAMS_MANY.name), at_most=1, disk=SLOW),
     Target("append-many", "stream_append_many, to the faster multi-row INSERT",
-           ratio(RATE, c.SPREAD_VALUES, c.SPREAD_UNNEST, ours=c.STREAMS_MANY.name), 1.2),
+           ratio(RATE, c.SPREAD_VALUES, c.SPREAD_UNNEST, ours=c.STREAMS_MANY.name), 1),
     Target("append-many", "a key on every element, to no keys",
-           ratio(RATE, c.STREAMS_MANY, ours=c.STREAMS_MANY_KEYED.name), 0.6),
+           ratio(RATE, c.STREAMS_MANY, ours=c.STREAMS_MANY_KEYED.name), 0.8),
     Target("keys", "a keyed append, to an unkeyed one",
            ratio(RATE, c.STREAMS, ours=_KEYED.name), 0.85),
     Target("autonomous", "autonomous appends, to plain INSERT", _AUTONOMOUS_TO_INSERT, 1.8,
