@@ -167,8 +167,8 @@ add_by_id(DatabaseSlot *slot, int64 stream_id)
 
 /*
  * Before commit, set room aside for wake-ups by name, and return for how many.
- * Whether the transaction commits or aborts, it must then call
- * queue_add_wakeup() with "reserved" exactly that often.
+ * Whether the transaction commits or aborts, it must then give
+ * queue_add_wakeups() exactly so many that are "reserved".
  */
 int
 queue_reserve(const DatabaseSlot *slot, int wanted)
@@ -183,39 +183,43 @@ queue_reserve(const DatabaseSlot *slot, int wanted)
 }
 
 /*
- * Have a stream announced.  This takes the registry lock, and cannot fail.
- * "aborted_seq" is COMMITTED after a commit, and else the first seq that was
- * rolled back.  Returns false if there was no room for the name.
+ * Queue one wake-up.  The caller holds the registry lock exclusively.
  *
  * If the name is queued already, a commit outweighs a rollback, and of two
  * rollbacks the lower seq counts.  If the name now belongs to another stream,
  * the seqs cannot be compared, so the name is announced unconditionally.
  */
-bool
-queue_add_wakeup(DatabaseSlot *slot, const char *name, int64 stream_id, int64 aborted_seq, bool reserved)
+static void
+add_wakeup(DatabaseSlot *slot, const NewWakeup *wakeup)
 {
-	int bucket = (int) ((hash_name(name) + MyDatabaseId) % NUM_BUCKETS);
-	bool by_name = true;
-	Wakeup *queued;
+	int bucket = (int) (wakeup->hash % NUM_BUCKETS);
+	Wakeup *queued = find_wakeup(bucket, wakeup->name);
 
 	StaticAssertStmt(COMMITTED == 0, "a commit must be lower than any aborted seq");
 
-	registry_lock(LW_EXCLUSIVE);
-	if (reserved)
+	if (wakeup->reserved)
 		pool->promised--;
 	Assert(pool->promised >= 0 && pool->promised <= pool->free.length);
-	queued = find_wakeup(bucket, name);
 	if (queued != NULL)
-		queued->aborted_seq = queued->stream_id == stream_id ? Min(queued->aborted_seq, aborted_seq) : COMMITTED;
-	else if (reserved || take_room_by_name(slot))
-		insert_wakeup(slot, bucket, name, stream_id, aborted_seq);
+		queued->aborted_seq = queued->stream_id == wakeup->stream_id ? Min(queued->aborted_seq, wakeup->aborted_seq) : COMMITTED;
+	else if (wakeup->reserved || take_room_by_name(slot))
+		insert_wakeup(slot, bucket, wakeup->name, wakeup->stream_id, wakeup->aborted_seq);
 	else
 	{
-		add_by_id(slot, stream_id);
-		by_name = false;
+		/* An id may lead to no name, which the listeners of a feed would need. */
+		add_by_id(slot, wakeup->stream_id);
+		slot->active.all_prefixes |= wakeup->linked;
 	}
+}
+
+/* Have streams announced.  This takes the registry lock, and cannot fail. */
+void
+queue_add_wakeups(DatabaseSlot *slot, const NewWakeup *wakeups, int count)
+{
+	registry_lock(LW_EXCLUSIVE);
+	for (int i = 0; i < count; i++)
+		add_wakeup(slot, &wakeups[i]);
 	unlock_and_wake(slot);
-	return by_name;
 }
 
 /*

@@ -44,11 +44,22 @@ typedef struct NotifyBatch
 	bool all_prefixes; /* see queue_add_all_prefixes() */
 } NotifyBatch;
 
+/* A stream that a transaction's end is to announce. */
+typedef struct NewWakeup
+{
+	const char *name;
+	uint64 hash; /* of the name and the database, the same in every backend */
+	int64 stream_id;
+	int64 aborted_seq; /* COMMITTED, or the first seq that was rolled back */
+	bool reserved;	   /* by queue_reserve() */
+	bool linked;	   /* the stream's entries are in a feed */
+} NewWakeup;
+
 extern Size queue_shmem_size(void);
 extern void queue_shmem_attach(void *area, bool initialize);
 
 extern int queue_reserve(const DatabaseSlot *slot, int wanted);
-extern bool queue_add_wakeup(DatabaseSlot *slot, const char *name, int64 stream_id, int64 aborted_seq, bool reserved);
+extern void queue_add_wakeups(DatabaseSlot *slot, const NewWakeup *wakeups, int count);
 extern void queue_add_all_prefixes(DatabaseSlot *slot);
 extern void queue_add_messages(DatabaseSlot *slot, Chain *chunks, int count);
 extern void queue_count_overflow(DatabaseSlot *slot);

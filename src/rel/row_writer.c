@@ -38,6 +38,15 @@ row_writer_close(RowWriter *writer)
 	table_close(writer->table, NoLock);
 }
 
+/* Returns one of the table's indexes, which is opened when it is first needed. */
+Relation
+row_writer_index(RowWriter *writer, IndexId id)
+{
+	if (writer->indexes[id] == NULL)
+		writer->indexes[id] = tables_open_index(id, RowExclusiveLock);
+	return writer->indexes[id];
+}
+
 /*
  * A table that has yet to be updated lacks the last columns, and those values
  * are dropped.
@@ -115,18 +124,18 @@ index_row(RowWriter *writer, IndexUpdates updates, IndexUniqueCheck check, Index
 	{
 		Datum values[INDEX_MAX_KEYS];
 		bool nulls[INDEX_MAX_KEYS];
+		Relation index;
 		bool is_checked;
 		bool is_unique;
 
 		if (!tables_have_index(id) || !tables_index_key(id, slot->tts_values, slot->tts_isnull, values, nulls))
 			continue;
-		if (writer->indexes[id] == NULL)
-			writer->indexes[id] = tables_open_index(id, RowExclusiveLock);
-		if (is_new && memchr(nulls, true, IndexRelationGetNumberOfAttributes(writer->indexes[id])) == NULL &&
-			index_leaf_try_insert(writer->indexes[id], writer->table, values, &slot->tts_tid))
+		index = row_writer_index(writer, id);
+		if (is_new && memchr(nulls, true, IndexRelationGetNumberOfAttributes(index)) == NULL &&
+			index_leaf_try_insert(index, writer->table, values, &slot->tts_tid))
 			continue;
-		is_checked = writer->indexes[id]->rd_index->indisunique && id != unchecked;
-		is_unique = index_insert(writer->indexes[id], values, nulls, &slot->tts_tid, writer->table,
+		is_checked = index->rd_index->indisunique && id != unchecked;
+		is_unique = index_insert(index, values, nulls, &slot->tts_tid, writer->table,
 								 is_checked ? check : UNIQUE_CHECK_NO, false, NULL);
 		conflict |= is_checked && check == UNIQUE_CHECK_PARTIAL && !is_unique;
 	}
@@ -226,21 +235,15 @@ row_writer_delete(RowWriter *writer, ItemPointer tid, bool wait)
 void
 rows_insert(TableId id, const Datum *values, const bool *nulls, ItemPointer tid)
 {
-	rows_insert_unchecked(id, NUM_INDEXES, values, nulls, tid);
-}
-
-void
-rows_insert_unchecked(TableId id, IndexId unchecked, const Datum *values, const bool *nulls, ItemPointer tid)
-{
 	RowWriter writer;
 
 	row_writer_open(&writer, id);
-	row_writer_insert(&writer, unchecked, values, nulls, tid);
+	row_writer_insert(&writer, NUM_INDEXES, values, nulls, tid);
 	row_writer_close(&writer);
 }
 
 /*
- * Makes the check that rows_insert_unchecked() left out, and raises 23505 as an
+ * Makes the check that row_writer_insert() left out, and raises 23505 as an
  * insertion would.
  */
 void

@@ -28,6 +28,7 @@ typedef enum RowLockResult
 } RowLockResult;
 
 extern void row_writer_open(RowWriter *writer, TableId id);
+extern Relation row_writer_index(RowWriter *writer, IndexId id);
 extern void row_writer_insert(RowWriter *writer, IndexId unchecked, const Datum *values, const bool *nulls, ItemPointer tid);
 extern bool row_writer_try_insert(RowWriter *writer, const Datum *values, const bool *nulls, ItemPointer tid);
 extern bool row_writer_update(RowWriter *writer, const Datum *values, const bool *nulls, ItemPointer tid, bool wait);
@@ -36,7 +37,6 @@ extern void row_writer_close(RowWriter *writer);
 
 /* Each of these opens the table for one change. */
 extern void rows_insert(TableId id, const Datum *values, const bool *nulls, ItemPointer tid);
-extern void rows_insert_unchecked(TableId id, IndexId unchecked, const Datum *values, const bool *nulls, ItemPointer tid);
 extern void rows_check_unique(IndexId id, const Datum *row, const bool *row_nulls, ItemPointer tid);
 extern void rows_update(TableId id, const Datum *values, const bool *nulls, ItemPointer tid);
 extern void rows_delete(TableId id, ItemPointer tid);

@@ -7,6 +7,7 @@
  */
 #include "postgres.h"
 
+#include "access/relation.h"
 #include "access/xact.h"
 #include "access/xlog.h"
 #include "utils/builtins.h"
@@ -16,6 +17,7 @@
 #include "utils/snapmgr.h"
 
 #include "base/intervals.h"
+#include "rel/index_leaf.h"
 #include "rel/tid_cache.h"
 #include "shmem/databases.h"
 #include "shmem/segment.h"
@@ -242,6 +244,35 @@ catalog_find(const char *name, Snapshot snapshot, Stream *stream, TransactionId 
 	return find_stream(INDEX_CATALOG_NAME, &key, snapshot, stream, creator);
 }
 
+/* Does the index have this name at all, if only for a row that is dead? */
+static bool
+may_have_name(const char *name)
+{
+	Relation table = tables_open(TABLE_CATALOG, AccessShareLock);
+	Relation index = tables_open_index(INDEX_CATALOG_NAME, AccessShareLock);
+	Datum key = CStringGetTextDatum(name);
+	bool may = index_leaf_may_have(index, table, &key);
+
+	index_close(index, AccessShareLock);
+	table_close(table, AccessShareLock);
+	return may;
+}
+
+/*
+ * Do what catalog_find() does with LATEST, for the holder of the name's append
+ * lock.  A backend whose last name was new tries first the far cheaper proof that
+ * this one is too.
+ */
+bool
+catalog_find_for_writer(const char *name, Stream *stream, TransactionId *creator)
+{
+	static bool found = true;
+
+	*creator = InvalidTransactionId;
+	found = (found || may_have_name(name)) && catalog_find(name, LATEST, stream, creator);
+	return found;
+}
+
 /*
  * Do what catalog_find() does with an MVCC snapshot, on a scan that is kept for
  * the next name.  *scan starts as NULL; unless it still is, the caller calls
@@ -365,13 +396,20 @@ catalog_create(const char *name, const StreamSettings *settings, const TailHint 
 {
 	bool reused = hint->stream_id != ANY_STREAM_ID;
 	TimestampTz now = GetCurrentTimestamp();
-	Relation table = tables_open(TABLE_CATALOG, RowExclusiveLock);
-	int64 id_in_use = sequences_id_in_use();
 	Datum values[CATALOG_COLUMNS];
 	bool nulls[CATALOG_COLUMNS];
+	RowWriter writer;
+	int64 id_in_use;
 	LOCKTAG id_lock;
+	Relation ids;
 
+	/* All new streams pass through the id lock, so what can be opened before it is. */
 	Assert(append_lock_is_held(name));
+	row_writer_open(&writer, TABLE_CATALOG);
+	(void) row_writer_index(&writer, INDEX_CATALOG_ID);
+	(void) row_writer_index(&writer, INDEX_CATALOG_NAME);
+	id_in_use = sequences_id_in_use();
+	ids = sequences_open_ids();
 	*stream = (Stream){
 		.name = name,
 		.created_at = now,
@@ -384,10 +422,11 @@ catalog_create(const char *name, const StreamSettings *settings, const TailHint 
 	/* Metadata can be large, so it is not stored under the id lock. */
 	stream->settings.metadata = (Datum) 0;
 	id_lock_acquire(&id_lock);
-	stream->id = sequences_next_id(id_in_use);
+	stream->id = sequences_next_id(ids, id_in_use);
 	form_row(stream, values, nulls);
-	rows_insert_unchecked(TABLE_CATALOG, reused ? INDEX_CATALOG_NAME : NUM_INDEXES, values, nulls, &stream->tid);
+	row_writer_insert(&writer, reused ? INDEX_CATALOG_NAME : NUM_INDEXES, values, nulls, &stream->tid);
 	brief_lock_release(&id_lock);
+	relation_close(ids, NoLock);
 	if (reused && !hint_origin_is_current(&hint->origin))
 		rows_check_unique(INDEX_CATALOG_NAME, values, nulls, &stream->tid);
 
@@ -395,7 +434,7 @@ catalog_create(const char *name, const StreamSettings *settings, const TailHint 
 	if (settings->metadata != (Datum) 0)
 		catalog_update(stream);
 
-	table_close(table, NoLock);
+	row_writer_close(&writer);
 	transaction_schedule_retention(stream->due_at);
 }
 

@@ -38,6 +38,7 @@ typedef struct Stream
 extern void catalog_read_row(const RowScan *rows, Stream *stream);
 extern bool catalog_may_show_stale_rows(void);
 extern bool catalog_find(const char *name, Snapshot snapshot, Stream *stream, TransactionId *creator);
+extern bool catalog_find_for_writer(const char *name, Stream *stream, TransactionId *creator);
 extern bool catalog_find_with(RowScan **scan, const char *name, Snapshot snapshot, Stream *stream);
 extern bool catalog_find_id(int64 id, Snapshot snapshot, Stream *stream);
 extern bool catalog_is_gone(const char *name, int64 id);

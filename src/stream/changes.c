@@ -25,6 +25,12 @@
 #include "wait/waiters.h"
 #include "xact/open_writers.h"
 
+/*
+ * The queue has one lock for the whole server.  A commit to many streams would
+ * otherwise pass it back and forth with every other commit, once for each stream.
+ */
+#define WAKEUPS_PER_LOCK 64
+
 /* How a commit gets a stream announced. */
 typedef enum WakeupRoute
 {
@@ -320,6 +326,9 @@ merge_change(const SubxactChange *change, bool committed)
 static void
 announce_from(int first, bool committed)
 {
+	NewWakeup wakeups[WAKEUPS_PER_LOCK];
+	int count = 0;
+
 	for (int i = list_length(changes) - 1; i >= first; i--)
 		merge_change(list_nth(changes, i), committed);
 
@@ -334,12 +343,22 @@ announce_from(int first, bool committed)
 		if (target->stream_id == 0 || (committed && target->route == ROUTE_MESSAGES))
 			continue;
 
-		/* An id may lead to no name, which the listeners of a feed would need. */
-		if (!queue_add_wakeup(databases_my_slot(), target->name, target->stream_id,
-							  committed || target->linked ? COMMITTED : target->run_end, target->route == ROUTE_RESERVED) &&
-			target->linked)
-			queue_add_all_prefixes(databases_my_slot());
+		wakeups[count++] = (NewWakeup){
+			.name = target->name,
+			.hash = target->wake.key,
+			.stream_id = target->stream_id,
+			.aborted_seq = committed || target->linked ? COMMITTED : target->run_end,
+			.reserved = target->route == ROUTE_RESERVED,
+			.linked = target->linked,
+		};
+		if (count == WAKEUPS_PER_LOCK)
+		{
+			queue_add_wakeups(databases_my_slot(), wakeups, count);
+			count = 0;
+		}
 	}
+	if (count > 0)
+		queue_add_wakeups(databases_my_slot(), wakeups, count);
 }
 
 /* Announce all changes, and forget them. */

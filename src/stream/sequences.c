@@ -62,9 +62,8 @@ sequence_oid(CachedSequence *sequence)
  * may do it in a read-only transaction, since it applies rows there too.
  */
 static int64
-set_value(CachedSequence *sequence, int64 value)
+set_value(Oid relid, int64 value)
 {
-	Oid relid = sequence_oid(sequence);
 	bool read_only = XactReadOnly;
 	Oid user;
 	int context;
@@ -84,9 +83,8 @@ set_value(CachedSequence *sequence, int64 value)
  * and so through a wait.
  */
 static int64
-get_value(CachedSequence *sequence)
+read_value(Relation relation)
 {
-	Relation relation = relation_open(sequence_oid(sequence), AccessShareLock);
 	Buffer buffer = ReadBuffer(relation, 0);
 	Page page = BufferGetPage(buffer);
 	const FormData_pg_sequence_data *row;
@@ -98,6 +96,15 @@ get_value(CachedSequence *sequence)
 	row = (Form_pg_sequence_data) ((char *) header + header->t_hoff);
 	value = row->is_called ? row->last_value : 0;
 	UnlockReleaseBuffer(buffer);
+	return value;
+}
+
+static int64
+get_value(CachedSequence *sequence)
+{
+	Relation relation = relation_open(sequence_oid(sequence), AccessShareLock);
+	int64 value = read_value(relation);
+
 	relation_close(relation, AccessShareLock);
 	return value;
 }
@@ -123,12 +130,11 @@ highest_id_above(int64 last)
 }
 
 /*
- * Return the highest id that a row has, if it is above the sequence, and
- * otherwise 0.
+ * Return an id such that no row has one above both it and the sequence.
  *
- * That can be so only after rows were loaded, or the sequence was set back.  So
- * once we have found no such row, we search again only when SQL may have
- * changed a table, or the sequence is below the last id that shared memory saw.
+ * A row can be above the sequence only after rows were loaded, or the sequence was
+ * set back.  So once we have found no such row, we search again only when SQL may
+ * have changed a table.  Until then the last id that shared memory saw will do.
  * No lock is needed.
  */
 int64
@@ -136,30 +142,34 @@ sequences_id_in_use(void)
 {
 	static uint64 clear_at_version = PG_UINT64_MAX;
 	static uint64 clear_at_generation = NO_GENERATION;
-	int64 handed_out = databases_my_slot()->last_stream_id;
 	uint64 version = tables_version(TABLE_CATALOG) + tables_version(TABLE_ENTRIES);
 	uint64 generation = cache_generation();
-	int64 last = sequences_last_id();
 	int64 highest;
 
-	if (last >= handed_out && version == clear_at_version && generation == clear_at_generation && generation != NO_GENERATION &&
-		tables_stamp(TABLE_CATALOG) != 0)
-		return 0;
+	if (version == clear_at_version && generation == clear_at_generation && generation != NO_GENERATION && tables_stamp(TABLE_CATALOG) != 0)
+		return databases_my_slot()->last_stream_id;
 
-	highest = highest_id_above(last);
+	highest = highest_id_above(sequences_last_id());
 	clear_at_version = highest <= sequences_last_id() ? version : PG_UINT64_MAX;
 	clear_at_generation = generation;
 	return highest;
 }
 
+/* Open the sequence of stream ids for sequences_next_id(), with the lock that setval() keeps. */
+Relation
+sequences_open_ids(void)
+{
+	return relation_open(sequence_oid(&last_id), RowExclusiveLock);
+}
+
 /* Hand out a stream id, above "in_use" too.  The caller holds the id lock. */
 int64
-sequences_next_id(int64 in_use)
+sequences_next_id(Relation ids, int64 in_use)
 {
-	int64 last = sequences_last_id();
+	int64 last = read_value(ids);
 
 	Assert(id_lock_is_held());
-	return databases_my_slot()->last_stream_id = set_value(&last_id, Max(last, in_use) + 1);
+	return databases_my_slot()->last_stream_id = set_value(RelationGetRelid(ids), Max(last, in_use) + 1);
 }
 
 /* Make sure that no new stream gets this id or a lower one.  Takes the id lock. */
@@ -170,7 +180,7 @@ sequences_skip_id(int64 id)
 
 	id_lock_acquire(&id_lock);
 	if (sequences_last_id() < id)
-		(void) set_value(&last_id, id);
+		(void) set_value(sequence_oid(&last_id), id);
 	brief_lock_release(&id_lock);
 }
 
@@ -184,7 +194,7 @@ sequences_activation(void)
 void
 sequences_set_activation(int64 value)
 {
-	(void) set_value(&gate, value);
+	(void) set_value(sequence_oid(&gate), value);
 }
 
 /* Read the bound on the numbers of feeds; see feed/feed_counter.c. */
@@ -197,5 +207,5 @@ sequences_feed_bound(void)
 void
 sequences_set_feed_bound(int64 value)
 {
-	(void) set_value(&feed_bound, value);
+	(void) set_value(sequence_oid(&feed_bound), value);
 }

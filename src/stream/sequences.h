@@ -5,9 +5,12 @@
 #ifndef STREAMS_SEQUENCES_H
 #define STREAMS_SEQUENCES_H
 
+#include "utils/relcache.h"
+
 extern int64 sequences_last_id(void);
 extern int64 sequences_id_in_use(void);
-extern int64 sequences_next_id(int64 in_use);
+extern Relation sequences_open_ids(void);
+extern int64 sequences_next_id(Relation ids, int64 in_use);
 extern void sequences_skip_id(int64 id);
 
 extern int64 sequences_activation(void);

@@ -126,6 +126,21 @@ overwrite_or_shorten(StreamSettings *settings, char *start)
 	return finished;
 }
 
+/* Most databases have never had a row, and the table's size shows that for a quarter of a look-up's cost. */
+static bool
+may_have_prefixes(void)
+{
+	Relation table;
+	bool may;
+
+	if (!tables_have(TABLE_PREFIXES))
+		return false;
+	table = tables_open(TABLE_PREFIXES, AccessShareLock);
+	may = RelationGetNumberOfBlocks(table) > 0;
+	table_close(table, AccessShareLock);
+	return may;
+}
+
 /*
  * Work out a new stream's settings.  Given ones override those of its prefix,
  * which override default_ttl.
@@ -134,7 +149,7 @@ StreamSettings
 defaults_for_stream(const char *name, const GivenSettings *given, const Interval *default_ttl)
 {
 	StreamSettings settings = {.ttl = *default_ttl};
-	bool finished = !tables_have(TABLE_PREFIXES);
+	bool finished = !may_have_prefixes();
 	char *start = pstrdup(name);
 
 	while (!finished)

@@ -224,7 +224,7 @@ find_tail(Tail *tail, int options, TransactionId *wait_for)
 		return TAIL_FOUND;
 	}
 
-	if (catalog_find(tail->name, LATEST, &stream, &creator))
+	if (catalog_find_for_writer(tail->name, &stream, &creator))
 	{
 		if (!stream_id_matches(tail->required_id, stream.id))
 			return TAIL_MISSING;
