@@ -6,6 +6,7 @@ from contextlib import aclosing
 import psycopg
 import pytest
 from helpers import error_of, outcomes, no_server_errors, start, stored, until
+from support import DEADLINE
 
 from pg_streams import StreamError
 
@@ -170,3 +171,19 @@ async def test_a_refused_token_takes_those_behind_it(server, connect, name):
             await asyncio.sleep(FOREVER)
     assert await outcomes(*writes) == [None, "54000", "54000"]
     assert stored(server, name) == ["a", "failed"]
+
+
+async def test_a_write_ends_the_watch_and_a_silence_resumes_it(server, streams, name):
+    reader = streams._state("", "").reader
+    async with asyncio.timeout(DEADLINE), streams.produce(name) as out:
+        await until(lambda: reader._waiting)
+        with psycopg.connect(server.conninfo) as holder:
+            holder.execute("SELECT stream_append(%s, 'never committed')", [name])
+            writing = start(out.write("a"))
+            await until(lambda: not reader._waiting)
+            holder.rollback()
+        await writing
+        await until(lambda: reader._waiting)
+        server.close(name, "cancelled")
+        await asyncio.Event().wait()
+    assert out.status == "cancelled"

@@ -96,7 +96,7 @@ class Producer:
         self.signal: asyncio.Event = signal
         self._state = state
         self._follow = follow
-        self._clock = asyncio.get_running_loop().time
+        self._loop = asyncio.get_running_loop()
         self._conditions = Conditions()
         self._chain = Chain()
         self._block: asyncio.Timeout | None = None  # expiring it cancels the block
@@ -104,8 +104,9 @@ class Producer:
         self._error: Exception | None = None  # why it cannot end as "done"
         self._half = ""  # the first half of a surrogate pair
         self._seq = 0
+        self._watching: Follower[Entry] | None = None  # while it waits for a Stop
         self._writing = 0
-        self._written_at = self._clock()
+        self._written_at = self._loop.time()
 
     async def write(self, data: object) -> None:
         """Append, and return once that is durable.  None and "" write nothing."""
@@ -120,12 +121,14 @@ class Producer:
                 entry = writer.enqueue(
                     self.stream, token, self._conditions, self._chain
                 )
+                if self._watching:  # it need not read this entry
+                    self._watching.time_out()
                 try:
                     self._seq = await entry.result
                 except asyncio.CancelledError:
                     writer.remove(entry)
                     raise
-                self._written_at = self._clock()
+                self._written_at = self._loop.time()
                 return
             except (StreamError, TypeError) as error:
                 self._end(error)
@@ -217,14 +220,19 @@ class Producer:
             await self._state.silence_timer.wait(self)
             try:
                 follower.skip_to(self._seq)
+                self._watching = follower
                 if (await follower.take())[-1].end_status is not None:
                     return self._end()
+            except TimeoutError:
+                pass
             except StreamError as error:
                 if error.code == "ST004":
                     return self._end(error)
                 if error.code != "ST003":
                     return log.warning("a Stop will show at the next write: %s", error)
                 follower = self._follow(self.stream, None, self.stream_id)
+            finally:
+                self._watching = None
 
     async def _keep_alive(self, lifetime: float) -> None:
         """Touch the stream in a pause, so that ttl and idle_timeout spare it."""
@@ -232,7 +240,7 @@ class Producer:
         touch = commands.touch(self.stream, self.stream_id)
         while True:
             await asyncio.sleep(period)
-            if self._clock() - self._written_at > period / 2:
+            if self._loop.time() - self._written_at > period / 2:
                 try:
                     await self._state.run(touch, None)
                 except StreamError as error:
