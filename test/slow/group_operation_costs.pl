@@ -37,15 +37,23 @@ subtest 'a page of stream_group_status, and a retry' => sub {
 subtest 'a page that few streams match' => sub {
 	my $blocked = q{SELECT stream FROM stream_group_status('g', 'blocked')};
 	my $own     = q{SELECT stream FROM stream_group_status('g', max_streams => 3)};
-	my $pages   = sub { buffers($db, $_[0]); return buffers($db, $_[0]); };
+	my $FETCHED = q{SELECT sum(pg_stat_get_xact_tuples_fetched(oid)) FROM pg_class WHERE relname ~ '^stream_'};
+	my $rows    = sub {
+		$db->run('BEGIN');
+		my $before = $db->value($FETCHED);
+		$db->run($_[0]);
+		my $count = $db->value($FETCHED) - $before;
+		$db->run('COMMIT');
+		return $count;
+	};
 
-	cmp_ok($pages->($blocked), '<', 500, 'none is blocked');
+	cmp_ok($rows->($blocked), '<', 500, 'none is blocked');
 	fill($db, q{'o/late' || n}, 5);
 	$db->run(q{SELECT stream_create('o/held'), stream_create('elsewhere')});
 	$other->run(q{BEGIN; SELECT stream_append(name, 'open') FROM unnest('{o/held, o/late2, elsewhere}'::text[]) name});
 	$db->run(q{SELECT stream_append('o/held', 'x'), stream_append('elsewhere', 'x')});
 	is($db->text($blocked), 'o/held', 'one is blocked');
-	cmp_ok($pages->($blocked), '<', 500, 'and is found by its writer');
+	cmp_ok($rows->($blocked), '<', 500, 'and is found by its writer');
 	fill($other, q{'o/broad' || n}, 1100);
 	is($db->text($blocked), 'o/held', 'also if that is too wide to list its streams');
 
@@ -58,18 +66,18 @@ subtest 'a page that few streams match' => sub {
 	$db->run(q{SELECT stream_grant('tenant', 'read', 'elsewhere')});
 	$db->run('SET ROLE tenant');
 	is($db->text($own), '', 'a grant outside the group shows nothing');
-	cmp_ok($pages->($own), '<', 500, 'at once');
+	cmp_ok($rows->($own), '<', 500, 'at once');
 	$db->run('RESET ROLE');
 	$db->run(q{SELECT stream_grant('tenant', 'consume', 'o/late'), stream_grant('tenant', 'read', 'o/few30')});
 	$db->run('SET ROLE tenant');
 	is($db->text($own), "o/few30\no/late1\no/late2", 'narrow grants show the longest waiting');
-	cmp_ok($pages->($own), '<', 500, 'without a walk of the backlog');
+	cmp_ok($rows->($own), '<', 500, 'without a walk of the backlog');
 	$db->run('RESET ROLE');
 	$db->run(q{SELECT stream_create_group('new', 'o/'), stream_grant('tenant', 'read', 'o/many999')});
 	$db->run('SET ROLE tenant');
 	my $unqueued = q{SELECT stream FROM stream_group_status('new')};
 	is($db->text("SELECT count(*) FROM ($unqueued) s"), 7, 'also before the backfill has reached them');
-	cmp_ok($pages->($unqueued), '<', 800, 'and without a walk of what it has left');
+	cmp_ok($rows->($unqueued), '<', 500, 'and without a walk of what it has left');
 	$db->run('RESET ROLE');
 	$db->run(q{SELECT stream_drop_group('new')});
 };

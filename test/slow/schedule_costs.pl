@@ -88,7 +88,7 @@ my $fill   = qq{INSERT INTO stream_scheduled_entries (stream_id, due_at, schedul
 	SELECT stream_id, '2001-01-01', now() + n * interval '1 us', n FROM stream_info('crowd'), generate_series(1, $ROUNDS * 5000) n};
 $db->run(q{SELECT stream_create('crowd')});
 my $dead = sub { $db->run("BEGIN; $fill; DELETE FROM stream_scheduled_entries WHERE due_at = '2001-01-01'; COMMIT"); writer_pass($db); };
-cmp_ok(entries_read($dead, 'idx_scan'), '>=', $ROUNDS, 'a long stretch of dead rows takes many rounds');
+cmp_ok(entries_read($dead, q{idx_scan * (indexrelname ~ 'due')::int}), '>=', $ROUNDS, 'a long stretch of dead rows takes many rounds');
 
 $old = session($node);
 $old->run('BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1');
