@@ -6,7 +6,7 @@
  * created one after another are neighbours in all of them, so the next one is
  * usually in the same leaf.  If it is not, the descent compares the numbers
  * directly, which still costs less than starting an index scan.  Without this, a
- * group that drains streams of one entry takes 65% more instructions.
+ * group that drains streams of one entry takes 78% more instructions.
  *
  * A look-up finds what an index scan would: it copies the matching TIDs under
  * the leaf's lock, and keeps the pin, so vacuum cannot give their places to other
