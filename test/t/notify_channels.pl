@@ -55,6 +55,35 @@ subtest 'both channels' => sub {
 		'a stream may be named like the shared channel');
 };
 
+subtest 'a channel is served for as long as anyone listens' => sub {
+	my ($first, $second) = map { listener($node, ['lasting']) } 1 .. 2;
+
+	$first->run('LISTEN lasting');
+	$first->disconnect;
+	$writer->wait_for('SELECT count(*) = 0 FROM pg_stat_activity WHERE pid = $1', $first->pid);
+	append_all($writer, 'lasting');
+	is($second->announced, 'lasting', 'after another listener has gone');
+
+	$second->run(q{DO $$ BEGIN EXECUTE 'LISTEN nested'; END $$});
+	append_all($writer, 'nested');
+	is($second->announced, 'nested', 'and for a LISTEN inside a function');
+};
+
+subtest 'channels that nobody listens to' => sub {
+	my $stuck = session($node);
+	my $usage = 'SELECT pg_notification_queue_usage()';
+	my @names = map { "unheard:$_" } 1 .. 2000;
+
+	$stuck->run('LISTEN elsewhere');
+	$stuck->run('BEGIN');
+	$writer->run(q{SELECT count(pg_notify(name, name)) FROM unnest($1::text[]) name}, \@names);
+	my $on_own_channels = $writer->value($usage);
+	my $listener        = listener($node, ['streams']);
+	append_all($writer, @names);
+	is(scalar(map { @{ $_->{names} } } @{ $listener->heard }), 2000, 'the shared channel has every name');
+	cmp_ok($writer->value($usage), '<', 1.7 * $on_own_channels, "but theirs take no room in NOTIFY's queue");
+};
+
 subtest 'calls that add no entry' => sub {
 	my $listener = listener($node, ['streams']);
 
