@@ -70,7 +70,7 @@ typedef enum Place
 {
 	PLACE_UNPROVEN, /* the key may belong on another page */
 	PLACE_FREE,		/* it belongs at "offset", and the index has no equal key */
-	PLACE_TAKEN		/* the index may have an equal key, if only a dead one */
+	PLACE_TAKEN		/* the item at "offset" has an equal key, if only for a dead row */
 } Place;
 
 static volatile LeafGuess *guesses = NULL;
@@ -186,6 +186,7 @@ find_place(LeafSearch *search, bool descended)
 		int middle = step < NEARBY_STEPS ? Min(Max(nearby, low), high - 1) : low + (high - low) / 2;
 		int order = compare_key(search, item_at(page, middle), search->columns);
 
+		search->offset = middle;
 		if (order == 0)
 			return PLACE_TAKEN;
 		if (order > 0)
@@ -320,6 +321,29 @@ index_leaf_may_have(Relation index, Relation table, Datum *values)
 
 	release_leaf(&search);
 	return place != PLACE_FREE;
+}
+
+/*
+ * Returns a copy of an item with the highest key that is not above this one.  Returns
+ * NULL if there is none on the key's leaf.  It takes no predicate lock.
+ */
+IndexTuple
+index_leaf_at_or_below(Relation index, Relation table, Datum *values)
+{
+	LeafSearch search;
+	Place place = begin_search(&search, index, values) ? lock_leaf(&search, table, BT_READ) : PLACE_UNPROVEN;
+	IndexTuple item = NULL;
+
+	if (place != PLACE_UNPROVEN && BufferIsValid(search.buffer))
+	{
+		Page page = BufferGetPage(search.buffer);
+		int offset = place == PLACE_TAKEN ? search.offset : search.offset - 1;
+
+		if (offset >= P_FIRSTDATAKEY(BTPageGetOpaque(page)))
+			item = CopyIndexTuple(item_at(page, offset));
+	}
+	release_leaf(&search);
+	return item;
 }
 
 /* Puts the item on the locked leaf, and logs that. */

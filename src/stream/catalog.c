@@ -18,6 +18,7 @@
 
 #include "base/intervals.h"
 #include "rel/index_leaf.h"
+#include "rel/quick_row.h"
 #include "rel/tid_cache.h"
 #include "shmem/databases.h"
 #include "shmem/segment.h"
@@ -41,17 +42,14 @@ settings_limit_entries(const StreamSettings *settings)
 }
 
 static Interval
-interval_column(const RowScan *rows, int column)
+interval_column(const Datum *values, const bool *nulls, int column)
 {
-	return rows->nulls[column] ? (Interval){0} : *DatumGetIntervalP(rows->values[column]);
+	return nulls[column] ? (Interval){0} : *DatumGetIntervalP(values[column]);
 }
 
-/* Copy the current row of a scan of stream_catalog into *stream. */
-void
-catalog_read_row(const RowScan *rows, Stream *stream)
+static void
+read_columns(const Datum *values, const bool *nulls, Stream *stream)
 {
-	const Datum *values = rows->values;
-	const bool *nulls = rows->nulls;
 	StreamSettings *settings = &stream->settings;
 
 	stream->id = DatumGetInt64(values[CATALOG_ID]);
@@ -62,11 +60,18 @@ catalog_read_row(const RowScan *rows, Stream *stream)
 	stream->counted_seq = DatumGetInt64(values[CATALOG_COUNTED_SEQ]);
 	stream->counted_entries = DatumGetInt64(values[CATALOG_COUNTED_ENTRIES]);
 	stream->due_at = nulls[CATALOG_DUE_AT] ? NEVER : DatumGetTimestampTz(values[CATALOG_DUE_AT]);
-	settings->ttl = interval_column(rows, CATALOG_TTL);
+	settings->ttl = interval_column(values, nulls, CATALOG_TTL);
 	settings->max_entries = nulls[CATALOG_MAX_ENTRIES] ? 0 : DatumGetInt64(values[CATALOG_MAX_ENTRIES]);
-	settings->max_age = interval_column(rows, CATALOG_MAX_AGE);
-	settings->idle_timeout = interval_column(rows, CATALOG_IDLE_TIMEOUT);
+	settings->max_age = interval_column(values, nulls, CATALOG_MAX_AGE);
+	settings->idle_timeout = interval_column(values, nulls, CATALOG_IDLE_TIMEOUT);
 	settings->metadata = nulls[CATALOG_METADATA] ? (Datum) 0 : datumCopy(values[CATALOG_METADATA], false, -1);
+}
+
+/* Copy the current row of a scan of stream_catalog into *stream. */
+void
+catalog_read_row(const RowScan *rows, Stream *stream)
+{
+	read_columns(rows->values, rows->nulls, stream);
 	stream->tid = rows->tid;
 	stream->own = rows_is_own(rows);
 }
@@ -244,32 +249,34 @@ catalog_find(const char *name, Snapshot snapshot, Stream *stream, TransactionId 
 	return find_stream(INDEX_CATALOG_NAME, &key, snapshot, stream, creator);
 }
 
-/* Does the index have this name at all, if only for a row that is dead? */
-static bool
-may_have_name(const char *name)
-{
-	Relation table = tables_open(TABLE_CATALOG, AccessShareLock);
-	Relation index = tables_open_index(INDEX_CATALOG_NAME, AccessShareLock);
-	Datum key = CStringGetTextDatum(name);
-	bool may = index_leaf_may_have(index, table, &key);
-
-	index_close(index, AccessShareLock);
-	table_close(table, AccessShareLock);
-	return may;
-}
-
 /*
  * Do what catalog_find() does with LATEST, for the holder of the name's append
- * lock.  A backend whose last name was new tries first the far cheaper proof that
- * this one is too.
+ * lock.  That takes no scan if the name is not in the index at all, or leads
+ * straight to a row that no other transaction is changing.
  */
 bool
 catalog_find_for_writer(const char *name, Stream *stream, TransactionId *creator)
 {
-	static bool found = true;
+	Relation table = tables_open(TABLE_CATALOG, AccessShareLock);
+	Relation index = tables_open_index(INDEX_CATALOG_NAME, AccessShareLock);
+	Datum key = CStringGetTextDatum(name);
+	bool is_indexed = index_leaf_may_have(index, table, &key);
+	QuickRow row;
+	bool found = is_indexed && quick_row_at_or_below(index, table, &key, &row) &&
+				 !TransactionIdIsValid(row.inserter) && !TransactionIdIsValid(row.deleter) &&
+				 datum_image_eq(key, row.values[CATALOG_NAME], false, -1);
 
 	*creator = InvalidTransactionId;
-	found = (found || may_have_name(name)) && catalog_find(name, LATEST, stream, creator);
+	if (found)
+	{
+		read_columns(row.values, row.nulls, stream);
+		stream->tid = row.tid;
+		stream->own = row.own;
+	}
+	else if (is_indexed)
+		found = catalog_find(name, LATEST, stream, creator);
+	index_close(index, AccessShareLock);
+	table_close(table, AccessShareLock);
 	return found;
 }
 

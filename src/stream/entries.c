@@ -17,6 +17,7 @@
 #include "utils/builtins.h"
 #include "utils/snapmgr.h"
 
+#include "rel/quick_row.h"
 #include "stream/entries.h"
 #include "stream/hints.h"
 
@@ -34,9 +35,21 @@
  * latter.
  */
 static EntryKind
-kind_of(const RowScan *rows)
+kind_of(const bool *nulls)
 {
-	return rows->nulls[ENTRIES_END_STATUS] ? ENTRY_PAYLOAD : ENTRY_END;
+	return nulls[ENTRIES_END_STATUS] ? ENTRY_PAYLOAD : ENTRY_END;
+}
+
+static void
+read_last(const Datum *values, const bool *nulls, LastEntry *last)
+{
+	*last = (LastEntry){
+		.kind = kind_of(nulls),
+		.seq = DatumGetInt64(values[ENTRIES_SEQ]),
+		.created_at = DatumGetTimestampTz(values[ENTRIES_CREATED_AT]),
+		.end_status = nulls[ENTRIES_END_STATUS] ? NULL : TextDatumGetCString(values[ENTRIES_END_STATUS]),
+		.blank = nulls[ENTRIES_END_STATUS] && nulls[ENTRIES_DATA] && nulls[ENTRIES_BYTES],
+	};
 }
 
 /* Fills up to three keys, and returns how many. */
@@ -115,14 +128,7 @@ find_last(Snapshot snapshot, int64 stream_id, int64 above, int64 at_most, LastEn
 
 	entries_begin_range(&rows, snapshot, stream_id, above + 1, at_most);
 	if (rows_next(&rows, BackwardScanDirection))
-	{
-		last->kind = kind_of(&rows);
-		last->seq = DatumGetInt64(rows.values[ENTRIES_SEQ]);
-		last->created_at = DatumGetTimestampTz(rows.values[ENTRIES_CREATED_AT]);
-		last->blank = last->kind == ENTRY_PAYLOAD && rows.nulls[ENTRIES_DATA] && rows.nulls[ENTRIES_BYTES];
-		if (last->kind == ENTRY_END)
-			last->end_status = TextDatumGetCString(rows.values[ENTRIES_END_STATUS]);
-	}
+		read_last(rows.values, rows.nulls, last);
 	rows_end(&rows);
 }
 
@@ -167,6 +173,23 @@ entries_last_dirty(const Stream *stream, int64 at_most, LastEntry *last)
 	find_last(&dirty, stream->id, stream->trimmed_seq, at_most, last);
 	if (last->kind != ENTRY_NONE)
 		last->writer = dirty.xmin;
+}
+
+/* Does the same in a table that is open already, and usually without a scan. */
+void
+entries_last_for_writer(RowBatch *batch, const Stream *stream, int64 at_most, LastEntry *last)
+{
+	Datum key[2] = {Int64GetDatum(stream->id), Int64GetDatum(at_most)};
+	QuickRow row;
+
+	if (quick_row_at_or_below(row_batch_index(batch, INDEX_ENTRIES_SEQ), batch->table, key, &row) &&
+		DatumGetInt64(row.values[ENTRIES_STREAM_ID]) == stream->id && DatumGetInt64(row.values[ENTRIES_SEQ]) > stream->trimmed_seq)
+	{
+		read_last(row.values, row.nulls, last);
+		last->writer = row.inserter;
+	}
+	else
+		entries_last_dirty(stream, at_most, last);
 }
 
 /*
@@ -303,7 +326,7 @@ entries_next(EntryScan *scan)
 
 	scan->seq = seq;
 	scan->next_seq = seq + 1;
-	scan->kind = kind_of(&scan->rows);
+	scan->kind = kind_of(scan->rows.nulls);
 	return true;
 }
 
@@ -332,7 +355,7 @@ entries_look_up(EntryScan *scan, int64 stream_id, int64 seq, ItemPointerData hin
 			return false;
 	}
 	scan->seq = seq;
-	scan->kind = kind_of(rows);
+	scan->kind = kind_of(rows->nulls);
 	return true;
 }
 

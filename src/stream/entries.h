@@ -6,6 +6,7 @@
 #define STREAMS_ENTRIES_H
 
 #include "base/client_encoding.h"
+#include "rel/row_batch.h"
 #include "stream/catalog.h"
 
 typedef enum EntryKind
@@ -48,6 +49,7 @@ extern int64 entries_first_visible(const Stream *stream, int64 after, Snapshot s
 extern void entries_last_visible(const Stream *stream, Snapshot snapshot, LastEntry *last);
 extern void entries_last_visible_up_to(const Stream *stream, Snapshot snapshot, int64 at_most, LastEntry *last);
 extern void entries_last_dirty(const Stream *stream, int64 at_most, LastEntry *last);
+extern void entries_last_for_writer(RowBatch *batch, const Stream *stream, int64 at_most, LastEntry *last);
 extern void entries_find_updated(int64 stream_id, int64 at_most, LastEntry *last);
 extern void entries_last_written(const Stream *stream, int64 at_most, LastEntry *last);
 

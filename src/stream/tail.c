@@ -130,28 +130,6 @@ set_stream(Tail *tail, const Stream *stream)
 }
 
 /*
- * Set tail->last by a dirty scan, which the hint bounds.
- *
- * A scan of a range copies all of the range that is on the index page, hundreds
- * of entries.  The hint is nearly always exact, so its own seq is tried first.
- */
-static void
-search_last_entry(Tail *tail, const Stream *stream)
-{
-	int64 at_most = tail->hint.stream_id == stream->id ? tail->hint.seq : PG_INT64_MAX;
-
-	if (at_most != PG_INT64_MAX && at_most - 1 > stream->trimmed_seq)
-	{
-		Stream just_that = {.id = stream->id, .trimmed_seq = at_most - 1};
-
-		entries_last_dirty(&just_that, at_most, &tail->last);
-		if (tail->last.kind != ENTRY_NONE)
-			return;
-	}
-	entries_last_dirty(stream, at_most, &tail->last);
-}
-
-/*
  * Find the last entry of a stream whose catalog row we saw a moment ago.  With
  * TAIL_IN_FLUX, *wait_for may be set to a transaction to wait for.
  */
@@ -161,7 +139,7 @@ find_last_entry(Tail *tail, const Stream *found, TransactionId *wait_for)
 	TailOrigin origin;
 	Stream stream;
 
-	search_last_entry(tail, found);
+	entries_last_for_writer(&tail->batch, found, tail->hint.stream_id == found->id ? tail->hint.seq : PG_INT64_MAX, &tail->last);
 
 	/* If SQL may have updated an entry meanwhile, the dirty scan may have missed it. */
 	origin = current_origin(tail);

@@ -62,11 +62,11 @@ subtest 'a channel is served for as long as anyone listens' => sub {
 	$first->disconnect;
 	$writer->wait_for('SELECT count(*) = 0 FROM pg_stat_activity WHERE pid = $1', $first->pid);
 	append_all($writer, 'lasting');
-	is($second->announced, 'lasting', 'after another listener has gone');
+	is_deeply(summary($second), ['lasting <- lasting'], 'after another listener has gone');
 
 	$second->run(q{DO $$ BEGIN EXECUTE 'LISTEN nested'; END $$});
 	append_all($writer, 'nested');
-	is($second->announced, 'nested', 'and for a LISTEN inside a function');
+	is_deeply(summary($second), ['nested <- nested'], 'and for a LISTEN inside a function');
 };
 
 subtest 'channels that nobody listens to' => sub {

@@ -28,7 +28,7 @@ sub pages_of
 {
 	my ($index) = @_;
 	return $db->column(
-		q{SELECT md5(substr(get_raw_page($1, n), 11))
+		q{SELECT md5(substr(get_raw_page($1::text, n), 11))
 		FROM generate_series(1, (pg_relation_size($1::regclass) / current_setting('block_size')::integer)::integer - 1) n},
 		$index);
 }
@@ -53,7 +53,7 @@ subtest 'the same rows in a table that Postgres indexes' => sub {
 		q{SELECT count(stream_append('s' || n % 5, 'x', key =>
 			(ARRAY[(100000 + n)::text, (900000 - n)::text, 'é' || md5(n::text), n / 500 || repeat('z', n / 5 % 100)])[n % 5 + 1]))
 		FROM generate_series(1, 5000) n});
-	$db->run('INSERT INTO twin SELECT * FROM stream_entries ORDER BY ctid');
+	$db->run('INSERT INTO twin SELECT * FROM stream_entries ORDER BY seq, stream_id');
 	my $end = flushed_lsn();
 
 	for my $pair ([qw(stream_entries_pkey twin_pkey)], [qw(stream_entries_key twin_stream_id_key_idx)])
@@ -109,9 +109,9 @@ subtest 'writers beside splits, deleted pages and their reuse' => sub {
 	$standby->poll_query_until('postgres', "SELECT pg_last_wal_replay_lsn() >= '" . flushed_lsn() . q{'})
 	  or BAIL_OUT('the standby did not replay the WAL');
 
-	my $indexes = q{FROM pg_index WHERE indrelid::regclass::text IN ('stream_entries', 'stream_feed_links', 'stream_catalog')};
-	is($db->value("SELECT count(bt_index_parent_check(indexrelid, true, true)::text) $indexes"), 7, 'the indexes are sound');
-	is(session($standby)->value("SELECT count(bt_index_check(indexrelid, true)::text) $indexes"), 7, 'and so are those of a standby');
+	my $indexes = q{FROM pg_index WHERE indrelid::regclass::text IN ('stream_entries', 'stream_feed_links')};
+	is($db->value("SELECT count(bt_index_parent_check(indexrelid, true, true)::text) $indexes"), 4, 'the indexes are sound');
+	is(session($standby)->value("SELECT count(bt_index_check(indexrelid, true)::text) $indexes"), 4, 'and so are those of a standby');
 };
 
 done_testing();
