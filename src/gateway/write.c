@@ -295,8 +295,8 @@ run_writes(WriteCall *call)
 		MemoryContextReset(scratch);
 	}
 	MemoryContextSwitchTo(old_context);
-	producers_end(&producers);
 	tail_end(&tail);
+	producers_end(&producers);
 }
 
 static void

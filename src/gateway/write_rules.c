@@ -17,6 +17,10 @@
 #include "gateway/properties.h"
 #include "gateway/write_rules.h"
 
+/* A stream's writes are quick up to so many bytes, of which an entry takes some more than its payload. */
+#define QUICK_BYTES 4096
+#define ENTRY_OVERHEAD_BYTES 128
+
 /* One stream, while its append lock is held. */
 typedef struct WritePlan
 {
@@ -166,6 +170,33 @@ accept_write(WritePlan *plan, Write *write)
 	producers_store(plan->producers, producer);
 }
 
+/*
+ * May the writes' entries be inserted together with other streams', whose locks
+ * are kept meanwhile?  They must be small, open no table, and take one append,
+ * which a close does not.
+ */
+static bool
+are_quick(const Producers *producers, Write **writes, int count)
+{
+	Size bytes = 0;
+
+	for (int i = 0; i < count; i++)
+	{
+		const Write *write = writes[i];
+
+		if (write->closes || write->content_type != NULL ||
+			((write->producer != NULL || write->order_key != NULL) && !producers->open))
+			return false;
+		for (int n = 0; n < write->entries.count; n++)
+		{
+			bytes += ENTRY_OVERHEAD_BYTES + VARSIZE_ANY_EXHDR(DatumGetPointer(write->entries.values[n]));
+			if (bytes > QUICK_BYTES)
+				return false;
+		}
+	}
+	return true;
+}
+
 /* Do all that can be slow, which must not happen under the append lock.  Returns the options for that lock. */
 static int
 prepare_writes(WritePlan *plan, Write **writes, int count)
@@ -214,14 +245,20 @@ lock_stream(WritePlan *plan, int options)
 
 /*
  * Answer writes to one stream, in order.  The caller has called tail_begin() and
- * producers_begin(), and holds no append lock.
+ * producers_begin(), and gives each stream once.  The entries may be inserted,
+ * and the append lock released, as late as tail_end().
  */
 void
 writes_run(Tail *tail, Producers *producers, Write **writes, int count)
 {
 	WritePlan plan = {.tail = tail, .producers = producers, .to_insert = palloc(count * sizeof(NewEntries))};
-	int options = prepare_writes(&plan, writes, count);
+	int options;
 	int error;
+
+	tail->may_defer = are_quick(producers, writes, count);
+	if (!tail->may_defer)
+		tail_flush(tail);
+	options = prepare_writes(&plan, writes, count);
 
 	tail->name = writes[0]->stream;
 	tail->required_id = ANY_STREAM_ID;

@@ -108,6 +108,23 @@ SELECT raises($$stream_write('{b}', '{NULL}')$$, '22004');
 SELECT is(errors($$stream_describe('{NULL,"",b,b,b}', '{1,1,0,NULL,NULL}', '{read,read,read,listen,bogus}')$$),
 	'22004 22023 22023 22023 22023', 'bad elements');
 
+-- Many streams in one call: runs of small appends, between writes that close, create, are large or are refused.
+
+SELECT stream_create_feed('m/') \gset
+CREATE TABLE mixed AS
+SELECT n, 'm/' || n AS stream, repeat(n::text, CASE n WHEN 260 THEN 5000 ELSE 1 END) AS data, n BETWEEN 180 AND 220 AS closes,
+	CASE n WHEN 250 THEN 'a/b' END AS type, CASE WHEN n % 7 = 0 THEN 0::bigint END AS zero
+FROM generate_series(100, 299) n;
+SELECT count(stream_create(stream)) FROM mixed WHERE n NOT IN (110, 250) \gset
+SELECT results_eq($$SELECT w.seq, w.error FROM (
+		SELECT array_agg(stream) streams, array_agg(data::bytea) payloads, array_agg(true) as_text, array_agg(closes) closes,
+			array_agg(zero::text) producers, array_agg(zero) zeros, array_agg(type) types FROM mixed) a,
+	stream_write(streams, payloads, NULL, NULL, as_text, closes, producers, zeros, zeros, NULL, types) w$$,
+	$$SELECT CASE WHEN n <> 110 THEN 1::bigint END, CASE n WHEN 110 THEN 'ST004' END FROM mixed$$, 'each of 200 streams gets its answer');
+SELECT bag_eq($$SELECT stream, seq, coalesce(data, end_status) FROM stream_read_feed('m/')$$,
+	$$SELECT stream, 1::bigint, data FROM mixed WHERE n <> 110 UNION ALL SELECT stream, 2, 'done' FROM mixed WHERE closes$$,
+	'and its entries, which the feed has linked');
+
 -- Expiry
 
 SELECT stream_set_defaults('e/', ttl => '1 day') \gset
