@@ -95,9 +95,13 @@ async def append_load(options: argparse.Namespace, prefix: str) -> dict[str, flo
 
 
 async def answers_load(options: argparse.Namespace, prefix: str) -> dict[str, float]:
-    """Answers at 30 tokens/s, each read through sse().  Times run from the schedule."""
-    tokens = round(options.seconds * 30)
+    """Answers at 30 tokens/s, each read through sse().  Times run from the schedule.
+
+    The first second warms up, as in node_load.mjs.
+    """
+    tokens = round((1 + options.seconds) * 30)
     times: list[float] = []
+    warming_up: list[float] = []
     ready = asyncio.Barrier(options.producers * 2 + 1)
 
     async def produce(name: str) -> None:
@@ -118,7 +122,8 @@ async def answers_load(options: argparse.Namespace, prefix: str) -> dict[str, fl
         async for chunk in events:
             for line in chunk.splitlines():
                 if line.startswith(b'data: "') and left:
-                    times.append(clock() - float(json.loads(line[6:])))
+                    delay = clock() - float(json.loads(line[6:]))
+                    (times if left <= tokens - 30 else warming_up).append(delay)
                     if not (left := left - 1):
                         await ready.wait()
 
@@ -135,9 +140,9 @@ async def answers_load(options: argparse.Namespace, prefix: str) -> dict[str, fl
         elapsed = clock() - began
         query = "SELECT count(*) FROM pg_stat_activity WHERE application_name = %s"
         connections = await value(options.target, query, prefix)
-    check("tokens", len(times), tokens * len(names))
+    check("tokens", len(warming_up) + len(times), tokens * len(names))
     return {
-        "rate": len(times) / elapsed,
+        "rate": tokens * len(names) / elapsed,
         "p50_ms": percentile_ms(times, 0.5),
         "p99_ms": percentile_ms(times, 0.99),
         "connections": connections,

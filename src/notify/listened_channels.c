@@ -88,7 +88,7 @@ listened_channels_utility(Node *command, UtilityCall *call)
 
 /*
  * Returns false only if no session of this database listened on the channel when
- * the caller last took a lock.
+ * the notifier took its batch.  The queue's lock is the memory barrier.
  */
 bool
 listened_channels_may_have(const char *channel)

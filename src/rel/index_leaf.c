@@ -43,7 +43,7 @@
 /* A key is usually next to the last one, unless streams that share the page have moved that. */
 #define NEARBY_STEPS 4
 
-/* No lock covers a guess, since a torn one is merely wrong. */
+/* No lock covers a guess.  Each field is written whole, and a mix of two guesses is merely wrong. */
 typedef struct LeafGuess
 {
 	uint32 owner; /* the number that it was stored under */
@@ -177,6 +177,10 @@ find_place(LeafSearch *search, bool descended)
 
 	if (opaque == NULL || !P_ISLEAF(opaque) || P_IGNORE(opaque) || P_INCOMPLETE_SPLIT(opaque))
 		return PLACE_UNPROVEN;
+
+	/* A split that has failed leaves what looks like a leaf, outside the tree and never logged. */
+	if (!descended && PageGetLSN(page) == InvalidXLogRecPtr)
+		return PLACE_UNPROVEN;
 	_bt_checkpage(search->index, search->buffer);
 
 	low = P_FIRSTDATAKEY(opaque);
@@ -228,7 +232,7 @@ owner_for_run(Relation index, Datum first)
 {
 	if (RelationGetNumberOfAttributes(index) == 1)
 		return owner_for_index(index);
-	return owner_for_index(index) + (TupleDescAttr(RelationGetDescr(index), 0)->attbyval ? (uint32) first : datum_image_hash(first, false, -1));
+	return owner_for_index(index) + (TupleDescAttr(RelationGetDescr(index), 0)->attlen == -1 ? datum_image_hash(first, false, -1) : (uint32) DatumGetInt64(first));
 }
 
 /*

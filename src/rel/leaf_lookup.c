@@ -146,7 +146,8 @@ holds_start(Page page, const KeyRange *range)
 {
 	BTPageOpaque opaque;
 
-	if (PageIsNew(page))
+	/* A split that has failed leaves what looks like a leaf, outside the tree and never logged. */
+	if (PageIsNew(page) || PageGetLSN(page) == InvalidXLogRecPtr)
 		return false;
 	opaque = BTPageGetOpaque(page);
 	return P_ISLEAF(opaque) && !is_passed(page, range) &&

@@ -70,7 +70,7 @@ row_batch_end(RowBatch *batch)
 
 /*
  * Adds a row, which is inserted by row_batch_flush() at the latest.  Only then is
- * *tid set, and until then the texts in indexed columns must last.
+ * *tid set, and until then the values of indexed columns must last.
  */
 void
 row_batch_add(RowBatch *batch, Datum *values, bool *nulls, ItemPointer tid)

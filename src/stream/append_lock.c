@@ -23,6 +23,8 @@
  */
 #include "postgres.h"
 
+#include <sched.h>
+
 #include "storage/condition_variable.h"
 #include "storage/proclist.h"
 
@@ -35,8 +37,13 @@
 #define APPEND_LOCK_CLASS 0x5354
 #define ID_LOCK_CLASS 0x5355
 
-/* A holder that is running is usually done after so many tries. */
-#define TRIES_BEFORE_SLEEPING 8
+/*
+ * A holder that is not done after a few tries has usually lost its CPU.  Giving it
+ * ours is cheaper than a sleep and a signal: 256 writers create a sixth more
+ * streams.  With CPUs to spare, a yield returns at once.
+ */
+#define TRIES_BEFORE_YIELDING 2
+#define TRIES_BEFORE_SLEEPING 6
 
 /*
  * A shorter interval would take a holder that merely lacks a CPU for stuck.  A
@@ -152,9 +159,13 @@ acquire_unless_stuck(const LOCKTAG *tag, bool hurry)
 static bool
 acquire(const LOCKTAG *tag, bool queue)
 {
-	for (int tries = 0; tries < TRIES_BEFORE_SLEEPING; tries++)
+	for (int tries = 1; tries <= TRIES_BEFORE_SLEEPING; tries++)
+	{
 		if (try_acquire(tag))
 			return true;
+		if (tries >= TRIES_BEFORE_YIELDING)
+			(void) sched_yield();
+	}
 
 	return acquire_unless_stuck(tag, false) ||
 		   (queue && LockAcquire(tag, ExclusiveLock, false, false) != LOCKACQUIRE_NOT_AVAIL);

@@ -410,7 +410,7 @@ catalog_create(const char *name, const StreamSettings *settings, const TailHint 
 	LOCKTAG id_lock;
 	Relation ids;
 
-	/* All new streams pass through the id lock, so what can be opened before it is. */
+	/* All new streams pass through the id lock, so we open the relations before taking it. */
 	Assert(append_lock_is_held(name));
 	row_writer_open(&writer, TABLE_CATALOG);
 	(void) row_writer_index(&writer, INDEX_CATALOG_ID);

@@ -73,6 +73,7 @@ insert_compress(Relation table, const NewEntries *entries)
 static inline void
 add_entry(RowBatch *batch, const InsertedEntries *place, int64 offset, const NewEntries *call, int n)
 {
+	MemoryContext caller = MemoryContextSwitchTo(batch->context);
 	Datum values[ENTRIES_COLUMNS] = {
 		[ENTRIES_STREAM_ID] = Int64GetDatum(place->stream_id),
 		[ENTRIES_SEQ] = Int64GetDatum(place->first_seq + offset),
@@ -89,13 +90,11 @@ add_entry(RowBatch *batch, const InsertedEntries *place, int64 offset, const New
 	}
 	if (call->key != NULL && n == call->count - 1)
 	{
-		MemoryContext caller = MemoryContextSwitchTo(batch->context);
-
 		values[ENTRIES_KEY] = CStringGetTextDatum(call->key);
 		values[ENTRIES_BATCH_SIZE] = Int32GetDatum(call->count);
 		nulls[ENTRIES_KEY] = nulls[ENTRIES_BATCH_SIZE] = false;
-		MemoryContextSwitchTo(caller);
 	}
+	MemoryContextSwitchTo(caller);
 	row_batch_add(batch, values, nulls, &place->tids[offset]);
 }
 

@@ -126,7 +126,7 @@ overwrite_or_shorten(StreamSettings *settings, char *start)
 	return finished;
 }
 
-/* Most databases have never had a row, and the table's size shows that for a quarter of a look-up's cost. */
+/* Has stream_prefixes ever had a row?  Its size tells for a quarter of a look-up's cost. */
 static bool
 may_have_prefixes(void)
 {

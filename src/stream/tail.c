@@ -305,8 +305,8 @@ tail_keep_hint(Tail *tail)
  *
  * With "may_defer", the lock is kept while entries are pending, until a later call
  * on this Tail.  The caller appends once to each stream, and its names last as long
- * as the Tail.  It must not wait or do anything slow without tail_flush().  The hint
- * is then ahead of the index, as it is after a rollback.
+ * as the Tail.  The caller calls tail_flush() before it waits or does anything slow.
+ * Until then the hint is ahead of the index, and readers take it only for a bound.
  */
 void
 tail_unlock(Tail *tail)

@@ -7,8 +7,9 @@
  * otherwise walk every index entry that a large rollback left behind.
  *
  * Whoever takes a stream's append lock takes its hint out, and puts a current
- * one back before releasing the lock.  So a hint cannot be stale, and an error
- * in between leaves none.  Any hint may be evicted at any time.
+ * one back before releasing the lock.  So a hint cannot be stale.  An error in
+ * between leaves none, or one that tail_cache_roll_back() corrects before the
+ * abort releases the lock.  Any hint may be evicted at any time.
  *
  * Readers may look at a hint even while it is out.  It then lacks only entries
  * whose transaction is still open, and that no committed one follows yet.

@@ -70,7 +70,7 @@ SCENARIOS = (
         tuple(_backlog(contender, entries_each)
               for entries_each in (1, 100) for contender in (c.GROUP, *_QUEUES)),
         ("read_per_s", "cpu_us", "client_cores"), x_label="entries a stream",
-        measure=groups.worked_off, rounds=2),
+        measure=groups.worked_off, rounds=7),
     Scenario(
         "claim", "Claiming one entry, and reading stream_groups", (_ALONE, *_OBSTACLES),
         ("claim_us", "view_us"), measure=groups.single_claims),
