@@ -64,7 +64,7 @@ names_its_stream(const LetterRecord *record)
 
 	if (catalog_find_id(record->stream_id, LATEST, &stream))
 		return stream.name == NULL || strcmp(stream.name, record->stream) == 0;
-	return record->stream_id <= sequences_last_id();
+	return record->stream_id <= sequences_highest_id();
 }
 
 /* Returns the lineage of the one of these groups that can redrive the letter, or NO_LINEAGE. */

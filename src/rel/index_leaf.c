@@ -49,7 +49,7 @@ typedef struct LeafGuess
 	uint32 owner; /* the number that it was stored under */
 	BlockNumber block;
 	Buffer buffer;
-	OffsetNumber offset; /* where the last key belonged */
+	OffsetNumber offset;	/* where the last key belonged */
 	LocationIndex free_end; /* of the page's free space, where the last item was put */
 } LeafGuess;
 
@@ -150,7 +150,8 @@ compare_key(const LeafSearch *search, IndexTuple item, int item_columns)
 		if (search->is_text[i])
 			order = compare_text(ours, theirs);
 		else
-			order = DatumGetInt64(ours) == DatumGetInt64(theirs) ? 0 : DatumGetInt64(ours) < DatumGetInt64(theirs) ? -1 : 1;
+			order = DatumGetInt64(ours) == DatumGetInt64(theirs) ? 0 : DatumGetInt64(ours) < DatumGetInt64(theirs) ? -1 :
+																													 1;
 		if (order != 0)
 			return order;
 	}

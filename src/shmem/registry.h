@@ -149,16 +149,17 @@ typedef struct FeedState
 
 /*
  * The shared state of one database.  The registry lock protects every field
- * but last_stream_id and those that FeedState names.  A backend may read "generation", "direct_changes" and
- * "requests_served" of its own slot without the lock.
+ * but those that FeedState names.  A backend may read "generation", "last_stream_id",
+ * "direct_changes" and "requests_served" of its own slot without the lock.
  */
 typedef struct DatabaseSlot
 {
-	Oid dbid;			  /* InvalidOid if the slot is free */
-	uint64 generation;	  /* see xact/cache_generation.c; never used twice */
-	int64 last_stream_id; /* the last handed out; written under the id lock */
-	int direct_changes;	  /* open transactions that change the tables by SQL */
-	bool written;		  /* the extension is in use, so stream_status lists it */
+	Oid dbid;					/* InvalidOid if the slot is free */
+	uint64 generation;			/* see xact/cache_generation.c; never used twice */
+	int64 last_stream_id;		/* the last handed out */
+	int64 unrecorded_stream_id; /* the same until the sequence has it, and then 0 */
+	int direct_changes;			/* open transactions that change the tables by SQL */
+	bool written;				/* the extension is in use, so stream_status lists it */
 
 	QueueSide active;  /* committers add to this side only */
 	QueueSide sending; /* the notifier frees this side once it has committed */

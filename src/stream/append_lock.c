@@ -3,8 +3,9 @@
  *	  The append lock and the id lock, which are never held until commit.
  *
  * A stream's append lock is held while its next entries are numbered and
- * inserted.  A database's id lock is held while a new stream gets its id and
- * its catalog row.  Both are normally held for microseconds.
+ * inserted.  A database's id lock is shared while a new stream gets its id and
+ * its catalog row, and is exclusive while one of our sequences is set.  Both are
+ * normally held for microseconds.
  *
  * They are heavyweight locks all the same, because their holder can have to
  * wait for a relation lock, such as that of a TOAST index being rebuilt.
@@ -101,9 +102,9 @@ set_append_tag(LOCKTAG *tag, const char *name)
 }
 
 static bool
-try_acquire(const LOCKTAG *tag)
+try_acquire(const LOCKTAG *tag, LOCKMODE mode)
 {
-	return LockAcquire(tag, ExclusiveLock, false, true) != LOCKACQUIRE_NOT_AVAIL;
+	return LockAcquire(tag, mode, false, true) != LOCKACQUIRE_NOT_AVAIL;
 }
 
 /* Set *holder to the lock's holder, and return whether it is the same as before. */
@@ -127,7 +128,7 @@ holder_is_unchanged(const LOCKTAG *tag, VirtualTransactionId *holder)
  * a "hurry", as soon as one sleep has brought no release.
  */
 static bool
-acquire_unless_stuck(const LOCKTAG *tag, bool hurry)
+acquire_unless_stuck(const LOCKTAG *tag, LOCKMODE mode, bool hurry)
 {
 	ConditionVariable *released = signal_for(tag);
 	TimestampTz checked_at = GetCurrentTimestamp();
@@ -137,7 +138,7 @@ acquire_unless_stuck(const LOCKTAG *tag, bool hurry)
 
 	SetInvalidVirtualTransactionId(holder);
 	ConditionVariablePrepareToSleep(released);
-	while (!(acquired = try_acquire(tag)))
+	while (!(acquired = try_acquire(tag, mode)))
 	{
 		TimestampTz now = GetCurrentTimestamp();
 
@@ -157,18 +158,18 @@ acquire_unless_stuck(const LOCKTAG *tag, bool hurry)
 }
 
 static bool
-acquire(const LOCKTAG *tag, bool queue)
+acquire(const LOCKTAG *tag, LOCKMODE mode, bool queue)
 {
 	for (int tries = 1; tries <= TRIES_BEFORE_SLEEPING; tries++)
 	{
-		if (try_acquire(tag))
+		if (try_acquire(tag, mode))
 			return true;
 		if (tries >= TRIES_BEFORE_YIELDING)
 			(void) sched_yield();
 	}
 
-	return acquire_unless_stuck(tag, false) ||
-		   (queue && LockAcquire(tag, ExclusiveLock, false, false) != LOCKACQUIRE_NOT_AVAIL);
+	return acquire_unless_stuck(tag, mode, false) ||
+		   (queue && LockAcquire(tag, mode, false, false) != LOCKACQUIRE_NOT_AVAIL);
 }
 
 /*
@@ -180,7 +181,7 @@ bool
 append_lock_acquire(LOCKTAG *tag, const char *name, bool queue)
 {
 	set_append_tag(tag, name);
-	return acquire(tag, queue);
+	return acquire(tag, ExclusiveLock, queue);
 }
 
 /* Take a stream's append lock if it is free. */
@@ -188,7 +189,7 @@ bool
 append_lock_try(LOCKTAG *tag, const char *name)
 {
 	set_append_tag(tag, name);
-	return try_acquire(tag);
+	return try_acquire(tag, ExclusiveLock);
 }
 
 /* As append_lock_acquire() without "queue", but gives up on a holder after FIRST_SLEEP_MS. */
@@ -196,33 +197,71 @@ bool
 append_lock_acquire_in_hurry(LOCKTAG *tag, const char *name)
 {
 	set_append_tag(tag, name);
-	return try_acquire(tag) || acquire_unless_stuck(tag, true);
+	return try_acquire(tag, ExclusiveLock) || acquire_unless_stuck(tag, ExclusiveLock, true);
 }
 
-/* Take the id lock.  It may be taken under an append lock, never the reverse. */
-void
-id_lock_acquire(LOCKTAG *tag)
+static void
+set_id_tag(LOCKTAG *tag)
 {
 	SET_LOCKTAG_ADVISORY(*tag, MyDatabaseId, 0, 0, ID_LOCK_CLASS);
-	(void) acquire(tag, true);
 }
 
 /*
- * Release either lock, and wake one waiter, whose own release wakes the next.
+ * Take the id lock exclusively.  It may be taken under an append lock, never the
+ * reverse.  Only the lock manager's queue holds back further sharers.
+ */
+void
+id_lock_acquire(LOCKTAG *tag)
+{
+	set_id_tag(tag);
+	(void) LockAcquire(tag, ExclusiveLock, false, false);
+}
+
+/* Take the id lock exclusively if it is free. */
+bool
+id_lock_try(LOCKTAG *tag)
+{
+	set_id_tag(tag);
+	return try_acquire(tag, ExclusiveLock);
+}
+
+/* Share the id lock with others who create streams, until id_lock_release_shared(). */
+void
+id_lock_acquire_shared(LOCKTAG *tag)
+{
+	set_id_tag(tag);
+	(void) acquire(tag, ShareLock, true);
+}
+
+/*
+ * Release a lock, and wake one waiter, whose own release wakes the next.
  *
  * The list of waiters can be read without its spinlock.  A waiter joins the
  * list before it tries the lock, and both that try and our release pass through
  * the lock manager's LWLock.  So a waiter whose try failed is on the list by
  * now.
  */
-void
-brief_lock_release(const LOCKTAG *tag)
+static void
+release(const LOCKTAG *tag, LOCKMODE mode)
 {
 	ConditionVariable *signal = signal_for(tag);
 
-	LockRelease(tag, ExclusiveLock, false);
+	LockRelease(tag, mode, false);
 	if (!proclist_is_empty(&signal->wakeup))
 		ConditionVariableSignal(signal);
+}
+
+/* Release an append lock, or the exclusive id lock. */
+void
+brief_lock_release(const LOCKTAG *tag)
+{
+	release(tag, ExclusiveLock);
+}
+
+void
+id_lock_release_shared(const LOCKTAG *tag)
+{
+	release(tag, ShareLock);
 }
 
 bool
@@ -239,6 +278,6 @@ id_lock_is_held(void)
 {
 	LOCKTAG tag;
 
-	SET_LOCKTAG_ADVISORY(tag, MyDatabaseId, 0, 0, ID_LOCK_CLASS);
+	set_id_tag(&tag);
 	return compat_lock_is_held(&tag, ExclusiveLock);
 }

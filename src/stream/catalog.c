@@ -321,8 +321,8 @@ catalog_find_id(int64 id, Snapshot snapshot, Stream *stream)
  * Is it certain that no later snapshot shows a stream with this name and id?
  *
  * On a standby the row may still be to come.  But a row is inserted under the
- * id lock, so once a higher id is handed out, it has been replayed.  A delete
- * uses up an id to make that so for the newest stream too.
+ * id lock, so once the sequence has a higher id, it has been replayed.  A delete
+ * moves the sequence beyond its stream.
  */
 bool
 catalog_is_gone(const char *name, int64 id)
@@ -391,7 +391,8 @@ first_due(const StreamSettings *settings, TimestampTz now)
 
 /*
  * Insert the row of a new stream.  The caller holds the name's append lock, and
- * has found the name free after taking its hint.
+ * has found the name free after taking its hint.  It calls sequences_record_ids()
+ * afterwards.
  *
  * For a name that was in use before, the index's own uniqueness check would
  * visit the rows of all its former streams.  Only SQL can have taken the name
@@ -410,7 +411,7 @@ catalog_create(const char *name, const StreamSettings *settings, const TailHint 
 	LOCKTAG id_lock;
 	Relation ids;
 
-	/* All new streams pass through the id lock, so we open the relations before taking it. */
+	/* Opening a relation can wait, so that comes before the id lock. */
 	Assert(append_lock_is_held(name));
 	row_writer_open(&writer, TABLE_CATALOG);
 	(void) row_writer_index(&writer, INDEX_CATALOG_ID);
@@ -428,11 +429,11 @@ catalog_create(const char *name, const StreamSettings *settings, const TailHint 
 
 	/* Metadata can be large, so it is not stored under the id lock. */
 	stream->settings.metadata = (Datum) 0;
-	id_lock_acquire(&id_lock);
+	id_lock_acquire_shared(&id_lock);
 	stream->id = sequences_next_id(ids, id_in_use);
 	form_row(stream, values, nulls);
 	row_writer_insert(&writer, reused ? INDEX_CATALOG_NAME : NUM_INDEXES, values, nulls, &stream->tid);
-	brief_lock_release(&id_lock);
+	id_lock_release_shared(&id_lock);
 	relation_close(ids, NoLock);
 	if (reused && !hint_origin_is_current(&hint->origin))
 		rows_check_unique(INDEX_CATALOG_NAME, values, nulls, &stream->tid);

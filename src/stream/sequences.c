@@ -19,6 +19,7 @@
 
 #include "rel/rows.h"
 #include "shmem/databases.h"
+#include "shmem/segment.h"
 #include "stream/append_lock.h"
 #include "stream/features.h"
 #include "stream/sequences.h"
@@ -109,11 +110,37 @@ get_value(CachedSequence *sequence)
 	return value;
 }
 
-/* Return the last stream id that was handed out. */
+/* Read the sequence of stream ids.  It can lag behind while streams are being created. */
 int64
 sequences_last_id(void)
 {
 	return get_value(&last_id);
+}
+
+/* Return the highest id that has been handed out beyond the sequence, or 0. */
+static int64
+unrecorded_id(void)
+{
+	const DatabaseSlot *slot;
+	int64 id;
+
+	if (!shmem_is_preloaded())
+		return 0;
+	slot = databases_my_slot();
+	registry_lock(LW_SHARED);
+	id = slot->unrecorded_stream_id;
+	registry_unlock();
+	return id;
+}
+
+/* Return the last stream id that was handed out.  An id is in the sequence before shared memory forgets it. */
+int64
+sequences_highest_id(void)
+{
+	int64 unrecorded = unrecorded_id();
+	int64 recorded = sequences_last_id();
+
+	return Max(unrecorded, recorded);
 }
 
 /*
@@ -132,10 +159,10 @@ highest_id_above(int64 last)
 /*
  * Return an id such that no row has one above both it and the sequence.
  *
- * A row can be above the sequence only after rows were loaded, or the sequence was
- * set back.  So once we have found no such row, we search again only when SQL may
- * have changed a table.  Until then the last id that shared memory saw will do.
- * No lock is needed.
+ * Shared memory can have missed a row only before a restart, or if it was loaded.
+ * So once we have found no such row, we search again only when SQL may have
+ * changed a table.  Until then the last id that shared memory saw will do, even if
+ * the sequence is set back.  No lock is needed.
  */
 int64
 sequences_id_in_use(void)
@@ -150,7 +177,7 @@ sequences_id_in_use(void)
 		return databases_my_slot()->last_stream_id;
 
 	highest = highest_id_above(sequences_last_id());
-	clear_at_version = highest <= sequences_last_id() ? version : PG_UINT64_MAX;
+	clear_at_version = highest <= sequences_highest_id() ? version : PG_UINT64_MAX;
 	clear_at_generation = generation;
 	return highest;
 }
@@ -162,26 +189,76 @@ sequences_open_ids(void)
 	return relation_open(sequence_oid(&last_id), RowExclusiveLock);
 }
 
-/* Hand out a stream id, above "in_use" too.  The caller holds the id lock. */
+/*
+ * Hand out a stream id, above "in_use" too.  The caller shares the id lock, so the
+ * sequence stays as it is.
+ */
 int64
 sequences_next_id(Relation ids, int64 in_use)
 {
-	int64 last = read_value(ids);
+	DatabaseSlot *slot = databases_my_slot();
+	int64 id = read_value(ids);
 
-	Assert(id_lock_is_held());
-	return databases_my_slot()->last_stream_id = set_value(RelationGetRelid(ids), Max(last, in_use) + 1);
+	registry_lock(LW_EXCLUSIVE);
+	id = slot->unrecorded_stream_id = Max(Max(id, in_use), slot->unrecorded_stream_id) + 1;
+	slot->last_stream_id = id;
+	registry_unlock();
+	return id;
 }
 
-/* Make sure that no new stream gets this id or a lower one.  Takes the id lock. */
+/*
+ * Move the sequence up to "id", and to all ids that have been handed out.  The
+ * caller holds the id lock exclusively, so their rows have been inserted.
+ */
+static void
+record_ids(Relation ids, int64 id)
+{
+	int64 unrecorded = unrecorded_id();
+
+	Assert(id_lock_is_held());
+	id = Max(id, unrecorded);
+	if (read_value(ids) < id)
+		(void) set_value(RelationGetRelid(ids), id);
+	if (unrecorded == 0)
+		return;
+	registry_lock(LW_EXCLUSIVE);
+	databases_my_slot()->unrecorded_stream_id = 0;
+	registry_unlock();
+}
+
+/*
+ * Record the ids that this call has taken, unless the id lock is in use.  Those who
+ * share it will try in their turn, so creators never queue for the sequence.  If
+ * the server stops first, sequences_id_in_use() finds the ids in the tables.
+ */
+void
+sequences_record_ids(void)
+{
+	Relation ids = relation_open(last_id.relid, NoLock); /* sequences_open_ids() has kept its lock */
+	LOCKTAG id_lock;
+
+	if (id_lock_try(&id_lock))
+	{
+		record_ids(ids, 0);
+		brief_lock_release(&id_lock);
+	}
+	relation_close(ids, NoLock);
+}
+
+/* Make sure that no new stream gets this id or a lower one, even once its rows are gone.  May take the id lock. */
 void
 sequences_skip_id(int64 id)
 {
 	LOCKTAG id_lock;
+	Relation ids;
 
+	if (sequences_last_id() >= id)
+		return;
+	ids = sequences_open_ids();
 	id_lock_acquire(&id_lock);
-	if (sequences_last_id() < id)
-		(void) set_value(sequence_oid(&last_id), id);
+	record_ids(ids, id);
 	brief_lock_release(&id_lock);
+	relation_close(ids, NoLock);
 }
 
 /* Read the retention gate.  retention_gate.c gives the value its meaning. */

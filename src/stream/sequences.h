@@ -8,9 +8,11 @@
 #include "utils/relcache.h"
 
 extern int64 sequences_last_id(void);
+extern int64 sequences_highest_id(void);
 extern int64 sequences_id_in_use(void);
 extern Relation sequences_open_ids(void);
 extern int64 sequences_next_id(Relation ids, int64 in_use);
+extern void sequences_record_ids(void);
 extern void sequences_skip_id(int64 id);
 
 extern int64 sequences_activation(void);

@@ -22,6 +22,7 @@
 #include "stream/late_commits.h"
 #include "stream/rechecks.h"
 #include "stream/retention_gate.h"
+#include "stream/sequences.h"
 #include "stream/tail.h"
 #include "xact/cache_generation.h"
 #include "xact/open_writers.h"
@@ -47,6 +48,7 @@ tail_begin(Tail *tail, const char *name, int64 required_id)
 	row_batch_begin(&tail->batch, TABLE_ENTRIES, tables_open(TABLE_ENTRIES, RowExclusiveLock));
 	tail->may_defer = false;
 	tail->context = CurrentMemoryContext;
+	tail->took_id = false;
 	tail->num_pending = 0;
 	tail->num_kept = 0;
 	retention_gate_note_write();
@@ -80,6 +82,8 @@ void
 tail_end(Tail *tail)
 {
 	tail_flush(tail);
+	if (tail->took_id)
+		sequences_record_ids();
 	row_batch_end(&tail->batch);
 }
 
@@ -176,7 +180,7 @@ tail_create(Tail *tail)
 	set_stream(tail, &stream);
 	point_hint_at_stream(tail);
 	late_commits_note_write(tail->name, stream.id, stream.created_at, tail->grace_ms);
-	tail->created = true;
+	tail->created = tail->took_id = true;
 }
 
 /*

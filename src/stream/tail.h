@@ -53,6 +53,7 @@ typedef struct Tail
 	uint64 catalog_stamp;
 	uint64 entries_stamp;
 	TailHint hint;	 /* taken out of the tail cache while we hold the lock */
+	bool took_id;	 /* we have created a stream since tail_begin() */
 	bool has_closed; /* we have appended the end entry under this lock */
 	bool from_hint;	 /* the tail was taken from the hint, and not searched for */
 	bool committed;	 /* the stream's creation has committed */

@@ -70,4 +70,46 @@ is( $admin->value(
 	$seq,
 	'a crowd leaves the queue once the holder has gone on, and numbers without gaps');
 
+subtest 'streams that are created at once' => sub {
+	my ($slow, $quick, $deleter) = map { session($node) } 1 .. 3;
+	my $create   = 'SELECT stream_create($1)';
+	my $id_of    = 'SELECT id FROM stream_catalog WHERE name = $1';
+	my $recorded = 'SELECT last_value FROM stream_last_id';
+
+	# The index's expression stops one creator in the middle of inserting its row.
+	$quick->run(
+		q{CREATE FUNCTION stop_slow(name text) RETURNS boolean IMMUTABLE LANGUAGE plpgsql AS $$
+		BEGIN
+			IF name = 'ids/slow' THEN PERFORM pg_advisory_xact_lock_shared(7); END IF;
+			RETURN false;
+		END $$;
+		CREATE INDEX stopping ON stream_catalog (stop_slow(name));
+		SELECT pg_advisory_lock(7)});
+	my $before = $quick->value($recorded);
+	$slow->start($create, 'ids/slow');
+	$slow->wait_blocked;
+
+	$quick->run($create, 'ids/quick');
+	is($quick->value($id_of, 'ids/quick'), $before + 2, 'a second creator passes the first');
+	is($quick->value($recorded),           $before,     'and leaves the sequence below the unfinished row');
+
+	$deleter->start(q{SELECT stream_delete('ids/quick')});
+	$deleter->wait_blocked;
+	$quick->run('SELECT pg_advisory_unlock(7)');
+	$_->finish for $slow, $deleter;
+	is($quick->value($recorded), $before + 3, 'a delete waits, and moves the sequence beyond its stream');
+
+	$quick->run('SELECT pg_advisory_lock(7)');
+	$quick->run(q{SELECT stream_delete('ids/slow')});
+	$slow->start($create, 'ids/slow');
+	$slow->wait_blocked;
+	$quick->run($create, 'ids/unrecorded');
+	my $unrecorded = $quick->value($id_of, 'ids/unrecorded');
+	$node->stop('immediate');
+	$node->start;
+	my $after = session($node);
+	$after->run($create, 'ids/later');
+	cmp_ok($after->value($id_of, 'ids/later'), '>', $unrecorded, 'an id that a crash kept from the sequence is not used again');
+};
+
 done_testing();
