@@ -23,6 +23,7 @@
 #include "base/common.h"
 #include "base/intervals.h"
 #include "guard/stream_repair.h"
+#include "shmem/databases.h"
 #include "stream/entries.h"
 #include "stream/features.h"
 #include "stream/rechecks.h"
@@ -290,6 +291,12 @@ after_row(TableId id, const TriggerData *trigger, FmgrInfo *flinfo)
 		check_update(id, row, trigger->tg_newslot);
 		if (id == TABLE_CATALOG)
 			after_stream_updated(int64_column(row, CATALOG_ID));
+		else if (id == TABLE_FEEDS && shmem_is_preloaded())
+		{
+			/* A shorter "keep" can make links old at once. */
+			transaction_begin_write("UPDATE of stream_feed_catalog");
+			transaction_schedule_retention(GetCurrentTimestamp());
+		}
 	}
 	else if (id == TABLE_ENTRIES)
 		stream_repair_entry_deleted(int64_column(row, ENTRIES_STREAM_ID), int64_column(row, ENTRIES_SEQ));

@@ -120,8 +120,7 @@ $db->wait_for(q{SELECT horizon > history_end FROM stream_feed_catalog WHERE pref
 cmp_ok(maintenance_reads() - $before, '<', 200, 'the sweep of one feed visits no other');
 is($db->value('SELECT count(sweep_at) FROM stream_feed_catalog'), 201, 'more feeds than have counts of their own all got their turn');
 $db->run(q{UPDATE stream_feed_catalog SET keep = '0' WHERE prefix = 'soon/'});
-retention_pass($db);
-ok(wait_forgotten('soon/'), 'a shorter keep counts from the next pass on');
+ok(wait_forgotten('soon/'), 'a shorter keep brings a pass');
 $db->run(q{SELECT stream_create_feed('timed/', '500 ms')});
 retention_pass($db);
 $db->run(q{SELECT stream_append('timed/a', 'x'), stream_trim('timed/a', 2)});
