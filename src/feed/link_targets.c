@@ -9,6 +9,7 @@
  */
 #include "postgres.h"
 
+#include "access/tableam.h"
 #include "utils/builtins.h"
 #include "utils/memutils.h"
 
@@ -55,6 +56,18 @@ hash_text(Datum value)
 }
 
 /*
+ * Fetches the row version at a TID.  rows_fetch_unread() keeps its page pinned from
+ * one row to the next, but finds no version that a HOT update has made.  It also
+ * sets the table's length, beyond which a TID from before a rewrite can lie.
+ */
+static bool
+fetch_version(RowScan *rows, ItemPointerData tid, Snapshot snapshot)
+{
+	return rows_fetch_unread(rows, tid) ||
+		   (ItemPointerGetBlockNumber(&tid) < rows->blocks && table_tuple_fetch_row_version(rows->table, &tid, snapshot, rows->slot));
+}
+
+/*
  * Does the snapshot show the very row version that *known was copied from?  Then
  * neither its columns nor its name's hash need be worked out again.
  */
@@ -64,7 +77,7 @@ is_still_known(LinkTargets *targets, const LinkedStream *known, int64 id)
 	RowScan *rows = &targets->catalog;
 	bool isnull;
 
-	return targets->catalog_open && known->id == id && TransactionIdIsValid(known->xmin) && rows_fetch_unread(rows, known->tid) &&
+	return targets->catalog_open && known->id == id && TransactionIdIsValid(known->xmin) && fetch_version(rows, known->tid, targets->snapshot) &&
 		   rows_raw_xmin(rows) == known->xmin && memcmp(&rows->slot->tts_tid, &known->tid, sizeof(known->tid)) == 0 &&
 		   DatumGetInt64(slot_getattr(rows->slot, CATALOG_ID + 1, &isnull)) == id;
 }

@@ -205,4 +205,16 @@ BEGIN
 END $$;
 SELECT results_eq('SELECT heads_between_appends()', ARRAY[true, true], 'a call that is repeated in a loop finds each new head');
 
+-- A HOT update leaves a stream's row where no index entry points.
+SELECT stream_create_feed('hot/'), count(stream_append('hot/' || n, 'x')) FROM generate_series(1, 20) n \gset
+UPDATE stream_catalog SET touched_at = now() WHERE name LIKE 'hot/%';
+SELECT count(*) FROM stream_read_feed('hot/') \gset
+BEGIN;
+SELECT pg_stat_get_xact_numscans('stream_catalog_pkey'::regclass) AS scans \gset
+SELECT count(*) FROM stream_read_feed('hot/') \gset
+SELECT cmp_ok(pg_stat_get_xact_numscans('stream_catalog_pkey'::regclass) - :scans, '<=', 1::bigint, 'updated streams are not looked up at each read');
+COMMIT;
+SELECT stream_trim('hot/20', 2) \gset
+SELECT is(feed('hot/20'), 'hot/20=1:(removed)', 'and their next change shows');
+
 SELECT * FROM finish();
