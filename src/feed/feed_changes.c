@@ -32,6 +32,10 @@ static struct
 	Removals taken;				   /* go back there at an abort */
 } pending;
 
+/* The entries that this transaction has trimmed, under a feed or not, and the list's version before the first. */
+static int64 trimmed = 0;
+static uint32 trimmed_at_version;
+
 /* Has every waiter and listener of any feed read again when this transaction ends. */
 void
 feed_changes_note_built(void)
@@ -108,11 +112,11 @@ add_for_feed(Removals *removals, int64 feed_id, int64 count)
 }
 
 static void
-add_for_every_feed(Removals *removals)
+add_for_every_feed(Removals *removals, int64 count)
 {
 	removals->any_shared = true;
 	for (int i = 0; i < NUM_SHARED_COUNTS; i++)
-		removals->shared[i] = ALL_LINKS;
+		add_to_count(&removals->shared[i], count);
 }
 
 /* Adds one set of counts to another.  Cannot fail. */
@@ -143,12 +147,39 @@ feed_changes_count_removals(int64 feed_id, int64 count)
 	transaction_schedule_retention(GetCurrentTimestamp());
 }
 
+/* Must be called for each trim, before it looks for the feeds that cover its stream. */
+void
+feed_changes_note_trim(int64 count)
+{
+	if (!shmem_is_preloaded())
+		return;
+	if (trimmed == 0)
+		trimmed_at_version = databases_my_slot()->feeds.list_version;
+	pg_read_barrier();
+	add_to_count(&trimmed, count);
+}
+
+/*
+ * A feed that was created while our trims were open has links for their entries, and
+ * no count of them.  We no longer know the streams' names, so every feed gets the count.
+ * One that is published after this look sees the trims, which have committed.
+ */
+static void
+count_trims_for_new_feeds(void)
+{
+	if (databases_my_slot()->feeds.list_version == trimmed_at_version)
+		return;
+	pending.any = true;
+	add_for_every_feed(&pending.counted, trimmed);
+	transaction_schedule_retention(GetCurrentTimestamp());
+}
+
 /* Has every feed swept from its beginning. */
 void
 feed_changes_count_everywhere(void)
 {
 	pending.any = true;
-	add_for_every_feed(&pending.counted);
+	add_for_every_feed(&pending.counted, ALL_LINKS);
 	transaction_schedule_retention(GetCurrentTimestamp());
 }
 
@@ -166,7 +197,7 @@ feed_changes_take_removals(void)
 	registry_lock(LW_EXCLUSIVE);
 	add_all(&pending.taken, &state->removals);
 	if (!state->removals_known)
-		add_for_every_feed(&pending.taken);
+		add_for_every_feed(&pending.taken, ALL_LINKS);
 	memset(&state->removals, 0, sizeof(Removals));
 	state->removals_known = true;
 	registry_unlock();
@@ -210,6 +241,9 @@ void
 feed_changes_at_end(XactEvent event)
 {
 	feed_writers_clear();
+	if (trimmed > 0 && event != XACT_EVENT_ABORT)
+		count_trims_for_new_feeds();
+	trimmed = 0;
 	if (!pending.any)
 		return;
 

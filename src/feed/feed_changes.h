@@ -18,6 +18,7 @@ extern void feed_changes_note_checkpoint_lowered(void);
 extern bool feed_changes_checkpoint_lowered(void);
 extern void feed_changes_want_history_worker(void);
 extern void feed_changes_count_removals(int64 feed_id, int64 count);
+extern void feed_changes_note_trim(int64 count);
 extern void feed_changes_count_everywhere(void);
 extern const Removals *feed_changes_take_removals(void);
 extern int64 feed_changes_removals_of(const Removals *removals, int64 feed_id);

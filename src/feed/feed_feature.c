@@ -20,6 +20,7 @@ count_trimmed(const Stream *stream, int64 after)
 {
 	ListCell *cell;
 
+	feed_changes_note_trim(stream->trimmed_seq - after);
 	foreach(cell, feed_list_covering(stream->name))
 		feed_changes_count_removals(((const KnownFeed *) lfirst(cell))->id, stream->trimmed_seq - after);
 }

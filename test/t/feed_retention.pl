@@ -157,6 +157,14 @@ my $last = head('l/');
 $db->run(q{SELECT stream_append('l/a', 'new')});
 is(feed('l/', $last), 'new', 'and the numbers go on');
 
+# A trim that knows of no feed, since it was open before the feed's creation
+$db->run(q{SELECT stream_append_batch('o/a', '{a,b,c}')});
+$other->run(q{BEGIN; SELECT stream_trim('o/a', 3)});
+$db->run(q{SELECT stream_create_feed('o/', '0')});
+$db->wait_for(q{SELECT swept_links = 3 FROM stream_feed_catalog WHERE prefix = 'o/'});
+$other->run('COMMIT');
+ok(wait_links('o/', 1), 'a trim counts for a feed that was created while it was open');
+
 # A migration that locks the tables in the writers' order does not deadlock with a read.
 $other->run('BEGIN; LOCK stream_entries');
 $db->start(q{SELECT data FROM stream_read_feed('l/')});
