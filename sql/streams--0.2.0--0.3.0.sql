@@ -195,6 +195,9 @@ CREATE SEQUENCE stream_feed_last_seq MINVALUE 0 MAXVALUE 9007199254740991;
 COMMENT ON SEQUENCE stream_feed_last_seq IS 'no feed has drawn a higher number';
 SELECT pg_catalog.setval('stream_feed_last_seq'::regclass, 0::bigint, true);
 
+CREATE SEQUENCE stream_feed_restore MINVALUE 0;
+COMMENT ON SEQUENCE stream_feed_restore IS 'when the last restore began, and how far its feeds have come';
+
 SELECT pg_catalog.pg_extension_config_dump('stream_feed_catalog'::regclass, ''::text);
 SELECT pg_catalog.pg_extension_config_dump('stream_feed_links'::regclass, ''::text);
 SELECT pg_catalog.pg_extension_config_dump('stream_feed_checkpoints'::regclass, ''::text);
@@ -474,7 +477,7 @@ DECLARE
 	tables regclass[] := '{stream_scheduled_entries, stream_feed_catalog, stream_feed_links, stream_feed_checkpoints,
 		stream_properties, stream_producers, stream_group_letters, stream_group_redrives}';
 	not_guarded regclass[] := '{stream_scheduled, stream_scheduled_overdue, stream_feed_last_seq, stream_feeds,
-		stream_feed_consumers, stream_paused_groups}';
+		stream_feed_consumers, stream_feed_restore, stream_paused_groups}';
 	guarded regclass;
 	member record;
 BEGIN
@@ -505,7 +508,8 @@ $$;
 GRANT SELECT ON stream_scheduled, stream_scheduled_overdue TO PUBLIC;
 GRANT SELECT ON stream_scheduled_entries TO pg_database_owner;
 GRANT SELECT ON stream_feeds, stream_feed_consumers TO PUBLIC;
-GRANT SELECT ON stream_feed_catalog, stream_feed_links, stream_feed_checkpoints, stream_feed_last_seq TO pg_database_owner;
+GRANT SELECT ON stream_feed_catalog, stream_feed_links, stream_feed_checkpoints, stream_feed_last_seq, stream_feed_restore
+	TO pg_database_owner;
 GRANT SELECT ON stream_properties, stream_producers TO pg_database_owner;
 GRANT SELECT ON stream_paused_groups TO PUBLIC;
 GRANT SELECT ON stream_group_letters, stream_group_redrives TO pg_database_owner;

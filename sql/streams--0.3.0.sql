@@ -192,6 +192,9 @@ CREATE SEQUENCE stream_feed_last_seq MINVALUE 0 MAXVALUE 9007199254740991;
 COMMENT ON SEQUENCE stream_feed_last_seq IS 'no feed has drawn a higher number';
 SELECT pg_catalog.setval('stream_feed_last_seq'::regclass, 0::bigint, true);
 
+CREATE SEQUENCE stream_feed_restore MINVALUE 0;
+COMMENT ON SEQUENCE stream_feed_restore IS 'when the last restore began, and how far its feeds have come';
+
 --
 -- Tables of groups.  Those that serve as queues are vacuumed by the number of dead
 -- rows, whatever their size.
@@ -1058,7 +1061,8 @@ GRANT SELECT ON stream_scheduled, stream_scheduled_overdue TO PUBLIC;
 GRANT SELECT ON stream_feeds, stream_feed_consumers TO PUBLIC;
 
 -- For pg_dump.
-GRANT SELECT ON stream_feed_catalog, stream_feed_links, stream_feed_checkpoints, stream_feed_last_seq TO pg_database_owner;
+GRANT SELECT ON stream_feed_catalog, stream_feed_links, stream_feed_checkpoints, stream_feed_last_seq, stream_feed_restore
+	TO pg_database_owner;
 GRANT SELECT ON stream_catalog, stream_entries, stream_checkpoints, stream_rechecks,
 	stream_properties, stream_producers,
 	stream_grants, stream_prefixes, stream_last_id, stream_activations,

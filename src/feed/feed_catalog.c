@@ -7,11 +7,13 @@
  */
 #include "postgres.h"
 
+#include "access/xlog.h"
 #include "utils/builtins.h"
 #include "utils/snapmgr.h"
 
 #include "base/names.h"
 #include "feed/feed_catalog.h"
+#include "feed/restore_state.h"
 #include "shmem/databases.h"
 #include "stream/logical_copy.h"
 #include "stream/retention_gate.h"
@@ -120,12 +122,20 @@ feed_catalog_refuse_logical_copy(void)
 				errhint("Use the publisher or a physical standby, or drop the subscription first."));
 }
 
+static bool
+is_being_restored(void)
+{
+	if (RecoveryInProgress())
+		return restore_state_is_loading();
+	return shmem_is_preloaded() && databases_my_slot()->feeds.restoring && retention_gate_others_are_loading();
+}
+
 /* Is feed_catalog_covering(), but raises an error unless the prefix can be read here. */
 void
 feed_catalog_require(const char *prefix, Snapshot snapshot, Feed *feed)
 {
 	feed_catalog_refuse_logical_copy();
-	if (shmem_is_preloaded() && databases_my_slot()->feeds.restoring && retention_gate_others_are_loading())
+	if (is_being_restored())
 		ereport(ERROR,
 				errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("cannot read a feed while its tables are being restored"),

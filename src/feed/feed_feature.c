@@ -12,6 +12,7 @@
 #include "feed/feed_list.h"
 #include "feed/feed_sweep.h"
 #include "feed/linker.h"
+#include "feed/restore_state.h"
 #include "stream/catalog.h"
 
 /* The callback for trims.  The links of a deleted stream were counted with its tombstone. */
@@ -42,6 +43,7 @@ const Feature feed_feature = {
 	.lag = feed_lag_of_stream,
 	.held_by = feed_lag_held_by,
 	.finished_seq = feed_lag_finished_seq,
+	.worker_started = restore_state_check_loaders,
 	.maintain = maintain,
 	.loading = feed_guards_loading,
 	.row_loaded = feed_guards_row_loaded,

@@ -8,7 +8,8 @@
  * into a database that has no feed, and lasts while the retention gate is closed.
  * The gate alone would not do: inserting any stream by hand closes it.  And since
  * the gate stays closed after a restore, a statement is part of one only if it is
- * a dump's, or fills an empty table.
+ * a dump's, or fills an empty table.  If the gate opens between two tables of feeds,
+ * the load of the second closes it again.
  */
 #include "postgres.h"
 
@@ -19,6 +20,7 @@
 #include "feed/feed_guards.h"
 #include "feed/feed_lifecycle.h"
 #include "feed/feed_list.h"
+#include "feed/restore_state.h"
 #include "feed/restored_feeds.h"
 #include "shmem/databases.h"
 #include "stream/append_lock.h"
@@ -67,26 +69,53 @@ feed_guards_end_restore(void)
 	brief_lock_release(&id_lock);
 }
 
-/* The callback before an INSERT or COPY.  While the gate is open, only a dump can begin a restore. */
-void
-feed_guards_loading(TableId table)
+static void
+begin_restore(void)
 {
 	LOCKTAG id_lock;
-	bool is_dump;
 
-	if (!is_table_of_feeds(table) && table != TABLE_CATALOG && table != TABLE_ENTRIES)
-		return;
-	restored_feeds_note_load();
-	is_dump = retention_gate_begin_restore();
-	may_be_restore[table] = is_dump || (!retention_gate_is_open() && rows_table_is_empty(table, LATEST));
-	if (!is_table_of_feeds(table) || !may_be_restore[table] || feed_catalog_all_with_open() != NIL)
-		return;
 	id_lock_acquire(&id_lock);
 	if (retention_gate_is_open())
 		retention_gate_close();
 	if (shmem_is_preloaded())
 		set_restoring(true);
 	brief_lock_release(&id_lock);
+}
+
+/*
+ * May a restore that a write or a restart has interrupted go on with this table?  While
+ * it has no row, even an open one, no reader has passed any that is to come.
+ */
+static bool
+may_resume_with(TableId table)
+{
+	SnapshotData dirty;
+
+	InitDirtySnapshot(dirty);
+	return restore_state_awaits(table) && rows_table_is_empty(table, &dirty);
+}
+
+/* The callback before an INSERT or COPY.  While the gate is open, only a dump can begin a restore. */
+void
+feed_guards_loading(TableId table)
+{
+	if (!is_table_of_feeds(table) && table != TABLE_CATALOG && table != TABLE_ENTRIES)
+		return;
+	restored_feeds_note_load();
+	may_be_restore[table] = retention_gate_begin_restore() || (!retention_gate_is_open() && rows_table_is_empty(table, LATEST));
+	if (!may_be_restore[table])
+		return;
+
+	if (is_table_of_feeds(table))
+	{
+		bool has_feeds = feed_catalog_all_with_open() != NIL;
+
+		if (!has_feeds || may_resume_with(table))
+			begin_restore();
+		restore_state_note_table(table, !has_feeds);
+	}
+	if (is_restoring() && !feed_list_is_empty())
+		restore_state_note_loading();
 }
 
 /* Has the stream an entry, even an open one? */

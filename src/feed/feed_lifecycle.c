@@ -21,6 +21,7 @@
 #include "feed/feed_names.h"
 #include "feed/history.h"
 #include "feed/history_size.h"
+#include "feed/restore_state.h"
 #include "shmem/databases.h"
 #include "stream/append_lock.h"
 #include "stream/open_entries.h"
@@ -253,6 +254,7 @@ end_restoring(void)
 	registry_lock(LW_EXCLUSIVE);
 	slot->feeds.restoring = false;
 	registry_unlock();
+	restore_state_await_nothing();
 }
 
 /* stream_create_feed(prefix, keep) */

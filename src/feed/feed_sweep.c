@@ -22,6 +22,7 @@
 #include "feed/feed_sweep.h"
 #include "feed/link_targets.h"
 #include "feed/links.h"
+#include "feed/restore_state.h"
 #include "shmem/databases.h"
 #include "stream/append_lock.h"
 #include "stream/changes.h"
@@ -426,7 +427,10 @@ feed_sweep_all(void)
 		changes_note_numbers(waiters_key(FEED_LIST_NAME, NULL), 1, horizon - 1, false);
 	schedule_next_pass();
 
-	if (surveys)
+	/* Rows that a restore has loaded ahead of their feed's are no remains. */
+	if (surveys && restore_state_awaits(TABLE_FEEDS))
+		feed_changes_note_survey(tables_state);
+	else if (surveys)
 	{
 		bool done = sweep_remains(INDEX_FEED_CHECKPOINTS, &budget_for_remains);
 

@@ -18,6 +18,7 @@
 #include "feed/feed_changes.h"
 #include "feed/feed_counter.h"
 #include "feed/feed_list.h"
+#include "feed/restore_state.h"
 #include "feed/restored_feeds.h"
 #include "shmem/databases.h"
 #include "stream/entries.h"
@@ -42,11 +43,12 @@ first_row_time(IndexId index, int column, TimestampTz *time)
 
 /*
  * Must be called before each load of streams, entries or a table of feeds.  One that
- * finds the gate open, or no stream, may begin a restore.  The streams that are there
- * by then are not the dump's, and the one with the lowest id is their oldest.
+ * finds the gate open, or no stream, may begin a restore.  No entry was appended
+ * before the oldest stream, which has the lowest id, was created.  That may already be
+ * one of the dump's, but then the load that brought it has stored a later time.
  *
  * Otherwise a restore is going on.  It can count as beginning now so long as no entry
- * has come and no function has written, which makes up for a restart before this load.
+ * has come and no function has written.
  */
 void
 restored_feeds_note_load(void)
@@ -56,7 +58,7 @@ restored_feeds_note_load(void)
 	DatabaseSlot *slot;
 	bool in_use;
 
-	if (!shmem_is_preloaded())
+	if (!shmem_is_preloaded() || !tables_have(TABLE_FEEDS))
 		return;
 	in_use = retention_gate_is_open();
 	if (!first_row_time(INDEX_CATALOG_ID, CATALOG_CREATED_AT, &oldest) || in_use)
@@ -64,9 +66,9 @@ restored_feeds_note_load(void)
 	else if (retention_gate_met_write() || first_row_time(INDEX_ENTRIES_SEQ, ENTRIES_CREATED_AT, &oldest))
 		return;
 
+	restore_state_raise_appended_since(since);
 	slot = databases_my_slot();
 	registry_lock(LW_EXCLUSIVE);
-	slot->feeds.appended_since = since;
 	slot->feeds.began_unused = !in_use;
 	registry_unlock();
 }
@@ -148,18 +150,19 @@ restored_feeds_check(const char *prefix)
 
 	if (!shmem_is_preloaded())
 		return;
+	restore_state_note_loading();
 	feed_counter_note_load();
 	feed_changes_note_list();
 	feed_list_publish();
 
 	state = &databases_my_slot()->feeds;
 	registry_lock(LW_SHARED);
-	since = state->appended_since;
 	unused = state->began_unused;
 	registry_unlock();
 	if (unused && !retention_gate_met_write())
 		return;
 
+	since = restore_state_appended_since();
 	key_text(&key, 1, BTGreaterEqualStrategyNumber, prefix);
 	check_streams(prefix, &key, since);
 	ScanKeyEntryInitialize(&key, SK_ISNULL | SK_SEARCHNULL, 1, InvalidStrategy, InvalidOid, InvalidOid, InvalidOid, (Datum) 0);

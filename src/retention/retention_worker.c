@@ -25,6 +25,7 @@
 #include "retention/retention_worker.h"
 #include "retention/work_list.h"
 #include "stream/entries.h"
+#include "stream/features.h"
 #include "stream/retention_gate.h"
 
 /* A chunk of the third list fits in one transaction, so that it does not go stale. */
@@ -204,6 +205,7 @@ may_run_here(void)
 	bool allowed;
 
 	worker_begin_transaction();
+	features_worker_started();
 	allowed = retention_gate_allows_work();
 	worker_commit_transaction();
 	return allowed;

@@ -130,12 +130,11 @@ typedef struct FeedState
 	TimestampTz serving_since; /* the first maintenance after a start or a load, or 0 */
 
 	/* The registry lock protects the rest, but the first two may be read without it. */
-	uint32 list_version;		/* see feed/feed_list.c */
-	bool restoring;				/* see feed/feed_guards.c */
-	TimestampTz history_since;	/* when a history worker became wanted, or 0 */
-	TimestampTz appended_since; /* older entries are a dump's; see feed/restored_feeds.c */
-	bool began_unused;			/* the last restore began with no entry, behind a closed gate */
-	bool removals_known;		/* they have been counted since the last sweep of every feed */
+	uint32 list_version;	   /* see feed/feed_list.c */
+	bool restoring;			   /* see feed/feed_guards.c */
+	TimestampTz history_since; /* when a history worker became wanted, or 0 */
+	bool began_unused;		   /* the last restore began with no entry, behind a closed gate; see feed/restored_feeds.c */
+	bool removals_known;	   /* they have been counted since the last sweep of every feed */
 	Removals removals;
 	uint64 surveyed_state; /* of the tables at the last survey; see feed/feed_sweep.c */
 	TimestampTz surveyed_at;

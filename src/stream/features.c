@@ -142,6 +142,13 @@ features_finished_seq(const struct Stream *stream)
 	return lowest;
 }
 
+void
+features_worker_started(void)
+{
+	foreach_feature(feature, worker_started)
+		feature->worker_started();
+}
+
 bool
 features_maintain(void)
 {

@@ -107,6 +107,9 @@ typedef struct Feature
 	/* The last seq that all of the feature's readers have finished, or PG_INT64_MAX if it has none. */
 	int64 (*finished_seq)(const struct Stream *stream);
 
+	/* Retention's worker has started, and has not yet asked whether the retention gate is open. */
+	void (*worker_started)(void);
+
 	/* Does a share of the feature's background work.  Returns true if there is more to do at once. */
 	bool (*maintain)(void);
 
@@ -143,6 +146,7 @@ extern List *features_held_by(const struct Stream *stream, int64 last_seq);
 extern Lag features_will_append(const struct Stream *stream, TimestampTz *due_at);
 extern TimestampTz features_adjust_expiry(const struct Stream *stream, TimestampTz by_ttl);
 extern int64 features_finished_seq(const struct Stream *stream);
+extern void features_worker_started(void);
 extern bool features_maintain(void);
 extern void features_loading(TableId table);
 extern void features_row_loaded(TableId table, TupleTableSlot *row);

@@ -36,6 +36,7 @@ typedef struct CachedSequence
 static CachedSequence last_id = {.name = "stream_last_id", .name_at_0_1 = "stream_last_id"};
 static CachedSequence gate = {.name = "stream_activations", .name_at_0_1 = "stream_activated"};
 static CachedSequence feed_bound = {.name = "stream_feed_last_seq"};
+static CachedSequence feed_restore = {.name = "stream_feed_restore"};
 
 /*
  * Look up a sequence's OID.  The sequences come and go with the catalog table,
@@ -285,4 +286,17 @@ void
 sequences_set_feed_bound(int64 value)
 {
 	(void) set_value(sequence_oid(&feed_bound), value);
+}
+
+/* Read the state of a restore of feeds; see feed/restore_state.c. */
+int64
+sequences_feed_restore(void)
+{
+	return get_value(&feed_restore);
+}
+
+void
+sequences_set_feed_restore(int64 value)
+{
+	(void) set_value(sequence_oid(&feed_restore), value);
 }

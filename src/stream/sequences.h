@@ -1,6 +1,6 @@
 /*
  * sequences.h
- *	  The sequences of stream ids, of the retention gate and of feeds' numbers.
+ *	  The sequences of stream ids, of the retention gate and of feeds.
  */
 #ifndef STREAMS_SEQUENCES_H
 #define STREAMS_SEQUENCES_H
@@ -20,5 +20,7 @@ extern void sequences_set_activation(int64 value);
 
 extern int64 sequences_feed_bound(void);
 extern void sequences_set_feed_bound(int64 value);
+extern int64 sequences_feed_restore(void);
+extern void sequences_set_feed_restore(int64 value);
 
 #endif /* STREAMS_SEQUENCES_H */

@@ -47,6 +47,8 @@ cmp_ok($successor->value(q{SELECT stream_feed_head('u/')}), '>', $given, 'so a c
 $db->run("DROP DATABASE $_ (FORCE)") for qw(original before_first before_long);
 
 # Tables that are restored one by one, beside a standby
+$db->run(q{ALTER SYSTEM SET streams.maintenance_interval = '100ms'});
+$node->reload;
 my $folder = PostgreSQL::Test::Utils::tempdir;
 my @tables = qw(stream_feed_catalog stream_feed_links stream_catalog stream_entries);
 $node->safe_psql('postgres', "\\copy $_ TO '$folder/$_'") for @tables;
@@ -65,6 +67,7 @@ for my $table (@tables)
 	next unless $table eq 'stream_feed_links' || $table eq 'stream_catalog';
 	is($_->sqlstate($read), '55000', "after $table, entries that are still to come are not called removed") for $restored, $replica;
 }
+wait_until('the standby to read', sub { $replica->sqlstate($read) eq '00000' });
 is($_->value($read), 'a b', 'and then they are read') for $restored, $replica;
 is($restored->sqlstate(q{INSERT INTO stream_entries (stream_id, seq, created_at, data) SELECT stream_id, 3, now(), 'x' FROM stream_info('u/a')}),
 	'55000', 'the restore is no excuse for a later entry without a link');
@@ -115,6 +118,100 @@ for my $case (
 	$writer->run(q{SELECT stream_create_feed('u/')}) if $refusal;
 	is($writer->value($read), $entries, 'and no entry is missing');
 }
+
+# Restores in several sessions.  Each helper works on the database that new_target() has last made.
+my ($target, $app);
+my $as_dump = 'SET check_function_bodies = off; SET row_security = off';
+my $nothing = q{SELECT stream_drop_feed('none/')};    # a write that appends nothing
+
+sub new_target
+{
+	create_database($node, $target = 'target' . ++$number);
+	$app = session($node, dbname => $target);
+	return;
+}
+sub rows_of { my ($table) = @_; return grep { /INSERT INTO \S*$table / } @statements; }
+
+sub begin_job
+{
+	my $job = session($node, dbname => $target);
+
+	$job->run($as_dump);
+	return $job;
+}
+
+# Loads each table in a job of its own, and returns the errors.
+sub load
+{
+	my @errors;
+
+	for my $table (@_)
+	{
+		my $job = begin_job();
+
+		push @errors, grep { $_ ne '00000' } map { $job->sqlstate($_) } rows_of($table);
+		$job->run('RESET ALL');
+	}
+	return "@errors";
+}
+sub outcome { my $state = $app->sqlstate($read); return $state eq '00000' ? $app->value($read) : $state; }
+
+new_target();
+load(qw(stream_catalog stream_entries stream_feed_catalog));
+my $job = begin_job();
+$job->run('BEGIN');
+$job->run('INSERT INTO stream_feed_links SELECT * FROM stream_feed_links WHERE false');
+$app->run(q{SELECT stream_append('u/a', 'x')});
+$node->wait_for_catchup($standby, 'replay', $node->lsn('flush'));
+$replica = session($standby, dbname => $target);
+is($replica->sqlstate($read), '55000', 'a standby does not read past links that are still to be loaded');
+$job->run($_) for rows_of('stream_feed_links'), 'COMMIT', 'RESET ALL';
+$node->wait_for_catchup($standby, 'replay', $node->lsn('flush'));
+wait_until('the standby to read', sub { $replica->sqlstate($read) eq '00000' });
+is($replica->value($read), 'a b x', 'and needs no further write to read them all');
+$standby->stop;
+
+new_target();
+$app->run($nothing);
+load('stream_entries');
+$app->run('SELECT pg_advisory_lock(1)');
+$job = begin_job();
+$job->start((rows_of('stream_catalog'))[0] . ' RETURNING pg_advisory_xact_lock(1)');
+$job->wait_blocked;
+is(load(qw(stream_feed_catalog stream_feed_links)), '', 'a feed loads beside the streams, in a database that was written to before');
+$app->run('SELECT pg_advisory_unlock(1)');
+$job->finish;
+$job->run('RESET ALL');
+is(outcome(), 'a b', 'and is whole');
+
+my %between = (
+	'a write'                 => sub { $app->run($nothing) },
+	'a write and maintenance' => sub { retention_pass($app) },
+	'a restart'               => sub { $node->restart; $app = session($node, dbname => $target) });
+for my $case (
+	[ 'a write',                 qw(stream_feed_catalog stream_feed_links) ],
+	[ 'a write and maintenance', qw(stream_feed_links stream_feed_catalog) ],
+	[ 'a restart',               qw(stream_feed_catalog stream_feed_links) ])
+{
+	my ($event, @order) = @$case;
+
+	new_target();
+	load(qw(stream_catalog stream_entries));
+	is(join('', map { $between{$event}->(); load($_) } @order), '', "$event before each of @order refuses nothing");
+	is(outcome(), 'a b', 'and the feed is whole');
+}
+
+new_target();
+load(qw(stream_catalog stream_entries));
+$app->run(q{SELECT stream_append('u/a', 'x')});
+$between{'a restart'}->();
+is(load('stream_feed_catalog'), '55000', 'an append under the prefix is not forgotten over a restart');
+
+new_target();
+load(qw(stream_catalog stream_entries stream_feed_catalog));
+$app->run(q{SELECT stream_append('u/a', 'x')});
+like(load('stream_feed_links'), qr/^55000/, 'links are refused once readers may have passed them');
+$db = session($node);
 
 # Subscribers with a feed of their own
 $db->run(q{SELECT stream_drop_feed('u/')});
