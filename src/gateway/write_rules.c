@@ -12,6 +12,7 @@
 #include "access/table.h"
 #include "access/xact.h"
 #include "utils/builtins.h"
+#include "utils/snapmgr.h"
 
 #include "base/errors.h"
 #include "gateway/properties.h"
@@ -67,9 +68,17 @@ static bool
 comes_too_late(const WritePlan *plan, const Write *write)
 {
 	Stream stream;
+	bool late;
 
-	return write->deadline != NEVER && write->deadline <= GetCurrentTimestamp() &&
-		   catalog_find_id(plan->tail->stream_id, LATEST, &stream) && features_held_by(&stream, plan->tail->last.seq) == NIL;
+	if (write->deadline == NEVER || write->deadline > GetCurrentTimestamp())
+		return false;
+
+	/* Asking the features can be slow, so other streams must not stay locked.  Like retention, we go by the latest state. */
+	tail_flush(plan->tail);
+	PushActiveSnapshot(GetLatestSnapshot());
+	late = catalog_find_id(plan->tail->stream_id, LATEST, &stream) && features_held_by(&stream, plan->tail->last.seq) == NIL;
+	PopActiveSnapshot();
+	return late;
 }
 
 /* Behind the end entry, only a repeat of the close passes. */

@@ -284,6 +284,10 @@ after_row(TableId id, const TriggerData *trigger, FmgrInfo *flinfo)
 		flinfo->fn_extra = MemoryContextAllocZero(flinfo->fn_mcxt, sizeof(GuardStatement));
 	statement = flinfo->fn_extra;
 
+	/* The sequence may lag behind a row's id, which no other stream may get once the row is gone. */
+	if (id == TABLE_CATALOG && TRIGGER_FIRED_BY_DELETE(trigger->tg_event))
+		sequences_skip_id(int64_column(row, CATALOG_ID));
+
 	if (TRIGGER_FIRED_BY_INSERT(trigger->tg_event))
 		after_row_inserted(statement, id, row);
 	else if (TRIGGER_FIRED_BY_UPDATE(trigger->tg_event))
@@ -330,6 +334,8 @@ before_statement(TableId id, TriggerEvent event)
 		retention_gate_begin_load();
 		features_loading(id);
 	}
+	else if (TRIGGER_FIRED_BY_TRUNCATE(event) && id == TABLE_CATALOG)
+		sequences_skip_id(rows_highest_id(INDEX_CATALOG_ID, 0, 0));
 	else if (TRIGGER_FIRED_BY_TRUNCATE(event) && id == TABLE_ENTRIES && !has_catalog_locked())
 		stream_repair_before_truncating_entries();
 }

@@ -228,8 +228,8 @@ record_ids(Relation ids, int64 id)
 }
 
 /*
- * Record the ids that this call has taken, unless the id lock is in use.  Those who
- * share it will try in their turn, so creators never queue for the sequence.  If
+ * Record the ids that this call has taken, unless the id lock is in use: creators
+ * never queue for the sequence.  A later creation or delete records them then.  If
  * the server stops first, sequences_id_in_use() finds the ids in the tables.
  */
 void

@@ -110,6 +110,15 @@ subtest 'streams that are created at once' => sub {
 	my $after = session($node);
 	$after->run($create, 'ids/later');
 	cmp_ok($after->value($id_of, 'ids/later'), '>', $unrecorded, 'an id that a crash kept from the sequence is not used again');
+
+	for my $removal ('DELETE FROM stream_catalog', 'TRUNCATE stream_catalog')
+	{
+		$after->run($create, 'ids/removed');
+		my $id = $after->value($id_of, 'ids/removed');
+		$after->run(q{SELECT setval('stream_last_id', 1)});
+		$after->run($removal);
+		cmp_ok($after->value($recorded), '>=', $id, "$removal brings a lagging sequence up to date");
+	}
 };
 
 done_testing();
