@@ -42,10 +42,10 @@
 #define PAUSE_AFTER_FAILURE_MS 400
 
 /*
- * The most index entries that a round reads, in a few milliseconds.  Rows that are
- * dead, or of a stream that is set aside, fill no batch, and there can be millions.
+ * How many index entries a round may read as a rule, in a few milliseconds.  Rows that
+ * are dead, or of a stream that is set aside, fill no batch, and there can be millions.
  */
-#define MAX_ROUND_STEPS 5000
+#define ROUND_STEPS 5000
 
 /* The index of due times has due_at, stream_id and scheduled_at. */
 #define NUM_DUE_KEYS 3
@@ -67,6 +67,18 @@ typedef struct Walk
 	DueCursor cursor;
 } Walk;
 
+/*
+ * The steps that the walk's rounds may take, or the retries'.  Every round can be sent
+ * back to the same place, and with a fixed number would never get beyond the same rows.
+ * So the number doubles whenever a round starts behind where the last one ran out.
+ */
+typedef struct StepBudget
+{
+	int64 steps;
+	TimestampTz ran_out_at; /* the due_at that the last round got to, or DT_NOBEGIN if it had enough */
+	bool sent_back;			/* the next round starts at or before that time */
+} StepBudget;
+
 /* How far a retry has got with one stream. */
 typedef struct RetriedStream
 {
@@ -79,6 +91,7 @@ typedef struct DueRound
 {
 	DueBatch batch;
 	TimestampTz now;
+	StepBudget *budget;
 	int64 steps_left; /* negative if the round has run out of them */
 	bool paused;	  /* nothing may be appended in this database now */
 	Walk rest;		  /* of a walk: what it leaves to the next */
@@ -101,6 +114,25 @@ static TimestampTz impatient_until = DT_NOBEGIN;
  */
 static int walk_limit = MAX_DUE_ENTRIES;
 static int retry_limit = MAX_DUE_ENTRIES;
+
+static StepBudget walk_budget = {ROUND_STEPS, DT_NOBEGIN};
+static StepBudget retry_budget = {ROUND_STEPS, DT_NOBEGIN};
+
+static int64
+budget_steps(const StepBudget *budget)
+{
+	return budget->sent_back ? 2 * budget->steps : budget->steps;
+}
+
+/* Set the budget for what follows a round that has committed, and has got to this due_at. */
+static void
+renew_budget(const DueRound *round, TimestampTz reached)
+{
+	if (round->steps_left < 0)
+		*round->budget = (StepBudget){budget_steps(round->budget), reached};
+	else
+		*round->budget = (StepBudget){ROUND_STEPS, DT_NOBEGIN};
+}
 
 static DueCursor
 cursor_at(TimestampTz due_at)
@@ -133,6 +165,8 @@ move_back(DueCursor *cursor, TimestampTz due_at)
 static void
 extend_walk(DueRanges added)
 {
+	walk_budget.sent_back |= due_ranges_start(added) <= walk_budget.ran_out_at;
+	retry_budget.sent_back |= due_ranges_start(added) <= retry_budget.ran_out_at;
 	move_back(&ahead.cursor, added.from);
 	move_back(&ahead.old_cursor, added.old_from);
 	ahead.old_to = Max(ahead.old_to, added.old_to);
@@ -353,6 +387,7 @@ run_round(void *arg)
 		transaction_begin_attempt("appending scheduled entries");
 		table_close(tables_open(TABLE_SCHEDULED, RowExclusiveLock), NoLock);
 		take_snapshot();
+		round->steps_left = budget_steps(round->budget);
 		if (round->ready == NIL)
 			collect_walk(round);
 		else
@@ -387,7 +422,6 @@ static bool
 try_round(DueRound *round, int *limit)
 {
 	round->batch = due_batch_make(*limit);
-	round->steps_left = MAX_ROUND_STEPS;
 	if (!worker_try_with_payloads(run_round, round))
 	{
 		*limit = 1;
@@ -407,11 +441,12 @@ try_round(DueRound *round, int *limit)
 static void
 walk(TimestampTz now)
 {
-	DueRound round = {.now = now};
+	DueRound round = {.now = now, .budget = &walk_budget};
 
 	if (!try_round(&round, &walk_limit))
 		return;
 	ahead = round.rest;
+	renew_budget(&round, walk_position());
 	had_turn |= (round.batch.limit == MAX_DUE_ENTRIES && round.steps_left >= 0) || walk_position() > started_at;
 }
 
@@ -422,12 +457,14 @@ walk(TimestampTz now)
 static void
 retry(TimestampTz now)
 {
-	DueRound round = {.now = now, .ready = set_aside_ready(now, retry_limit)};
+	DueRound round = {.now = now, .budget = &retry_budget, .ready = set_aside_ready(now, retry_limit)};
 	ListCell *cell;
 
 	if (!try_round(&round, &retry_limit))
 		return;
 
+	/* A round that runs out of steps does so in the last stream that it gets to. */
+	renew_budget(&round, round.retried == NIL ? DT_NOBEGIN : ((const RetriedStream *) llast(round.retried))->next.due_at);
 	foreach(cell, round.retried)
 	{
 		const RetriedStream *retried = lfirst(cell);

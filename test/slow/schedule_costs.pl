@@ -82,7 +82,8 @@ cmp_ok(entries_read(sub { $db->run(q{SELECT stream_schedule('typing', '', now() 
 	'<', 1000, 'a debounce does not read what it has replaced');
 $old->disconnect;
 
-# Rows that are dead or set aside fill no batch.  Each round starts a scan or more.
+# Rows that are dead or set aside fill no batch.  Each round starts a scan or more.  Finding the mark
+# anew can send the walk back, which halves the number of rounds.
 my $ROUNDS = 30;
 my $fill   = qq{INSERT INTO stream_scheduled_entries (stream_id, due_at, scheduled_at, data)
 	SELECT stream_id, '2001-01-01', now() + n * interval '1 us', n FROM stream_info('crowd'), generate_series(1, $ROUNDS * 5000) n};
@@ -102,6 +103,20 @@ my $held = sub {
 };
 cmp_ok(entries_read($held), '<', 6 * $ROUNDS * 1000, 'a stream that was set aside does not read its dead rows in each round');
 is($db->value(q{SELECT count(*) FROM stream_read('crowd', 0, 99999) WHERE data = seq::text}), $ROUNDS * 1000, 'and keeps its order');
+
+# While a guard is disabled, every round starts from the table's first row.
+my $crowd = $db->value(q{SELECT stream_id FROM stream_info('crowd')});
+$db->run(
+	qq{CREATE INDEX refuses ON stream_entries ((1 / length(data))) WHERE stream_id = $crowd;
+	SELECT stream_schedule('crowd', '', '2003-01-01');
+	ALTER TABLE stream_scheduled_entries DISABLE TRIGGER stream_guard_row;
+	INSERT INTO stream_scheduled_entries SELECT $crowd, '2002-01-01', now() + n * interval '1 us', NULL, '' FROM generate_series(1, 6000) n});
+writer_pass($db);
+is($db->value(q{SELECT stream_head('crowd')}), $ROUNDS * 1000, 'a walk that keeps being sent back gets past a stream that is set aside');
+$db->run(q{DELETE FROM stream_scheduled_entries WHERE due_at = '2002-01-01'; DROP INDEX refuses});
+$db->wait_for(q{SELECT stream_head('crowd') > $1}, $ROUNDS * 1000);
+is($db->value(q{SELECT stream_head('crowd')}), $ROUNDS * 1000 + 1, 'and a retry gets past the dead rows of that stream');
+$db->run('ALTER TABLE stream_scheduled_entries ENABLE ALWAYS TRIGGER stream_guard_row');
 $old->disconnect;
 
 # A sweep is as many transactions as retention's budget makes it, whatever the number of streams.
