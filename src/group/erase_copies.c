@@ -39,6 +39,13 @@ typedef struct EntryRange
 
 #define NUM_FAILURE_KEYS 4
 
+/*
+ * One of the two passes over failures, for one group and range.  We wait for the
+ * writers in all groups before we lock a position in any, since a worker of
+ * several groups may want that position before it commits.
+ */
+typedef void (*FailurePass)(int64 group_id, EntryRange range);
+
 /* The order in which others lock them too: letters by stream and seq, and then redrives. */
 static int
 compare_holders(const void *a, const void *b)
@@ -53,18 +60,29 @@ compare_holders(const void *a, const void *b)
 	return first->stream_id > second->stream_id ? 1 : -1;
 }
 
+static ScanKey
+failure_keys(ScanKey keys, int64 group_id, EntryRange range)
+{
+	key_int64(&keys[0], 1, BTEqualStrategyNumber, range.stream_id);
+	key_int64(&keys[1], 2, BTEqualStrategyNumber, group_id);
+	key_int64(&keys[2], 3, BTGreaterEqualStrategyNumber, range.first);
+	key_int64(&keys[3], 3, BTLessEqualStrategyNumber, range.last);
+	return keys;
+}
+
 /*
- * Waits for the other open transactions that have written one of the failures
- * with these keys, even one that they have deleted again.
+ * Waits for the other open transactions that have written one of the group's
+ * failures in the range, even one that they have deleted again.
  */
 static void
-wait_for_failing(ScanKey keys)
+wait_for_failing(int64 group_id, EntryRange range)
 {
+	ScanKeyData keys[NUM_FAILURE_KEYS];
 	List *writers = NIL;
 	ListCell *cell;
 	RowScan rows;
 
-	rows_begin_unvacuumed(&rows, INDEX_FAILURES, NUM_FAILURE_KEYS, keys);
+	rows_begin_unvacuumed(&rows, INDEX_FAILURES, NUM_FAILURE_KEYS, failure_keys(keys, group_id, range));
 	while (rows_next(&rows, ForwardScanDirection))
 	{
 		TransactionId writer = HeapTupleHeaderGetXmin(rows_header(&rows));
@@ -108,12 +126,7 @@ erase_group_failures(int64 group_id, EntryRange range)
 	ScanKeyData keys[NUM_FAILURE_KEYS];
 	ListCell *cell;
 
-	key_int64(&keys[0], 1, BTEqualStrategyNumber, range.stream_id);
-	key_int64(&keys[1], 2, BTEqualStrategyNumber, group_id);
-	key_int64(&keys[2], 3, BTGreaterEqualStrategyNumber, range.first);
-	key_int64(&keys[3], 3, BTLessEqualStrategyNumber, range.last);
-	wait_for_failing(keys);
-	foreach(cell, find_errors(keys))
+	foreach(cell, find_errors(failure_keys(keys, group_id, range)))
 	{
 		Position position;
 		GroupCall call;
@@ -132,13 +145,13 @@ next_failing_group(int64 stream_id, int64 after)
 	return rows_next_id(INDEX_FAILURES, stream_id, after);
 }
 
-/* Drops the errors about these letters, which are of one stream.  Positions are locked in the order of their groups. */
+/* Passes over the failures of these letters, which are of one stream.  Positions are locked in the order of their groups. */
 static void
-erase_letter_failures(const CopyHolder *first, const CopyHolder *last)
+visit_letter_failures(const CopyHolder *first, const CopyHolder *last, FailurePass pass)
 {
 	for (int64 group_id = 0; (group_id = next_failing_group(first->stream_id, group_id)) != PG_INT64_MAX;)
 		for (const CopyHolder *letter = first; letter <= last; letter++)
-			erase_group_failures(group_id, (EntryRange){letter->stream_id, letter->seq, letter->seq});
+			pass(group_id, (EntryRange){letter->stream_id, letter->seq, letter->seq});
 }
 
 /* Is the entry that the scan's current record names among those being erased? */
@@ -197,7 +210,8 @@ erase_holders(const CopyHolder *holders, Size count)
 			(void) erase_entries(holder->stream_id, holder->seq, holder->seq, dead_letters_redact);
 			if (holder + 1 == holders + count || holder[1].stream_id != holder->stream_id)
 			{
-				erase_letter_failures(first_of_stream, holder);
+				visit_letter_failures(first_of_stream, holder, wait_for_failing);
+				visit_letter_failures(first_of_stream, holder, erase_group_failures);
 				first_of_stream = holder + 1;
 			}
 		}
@@ -207,11 +221,10 @@ erase_holders(const CopyHolder *holders, Size count)
 	MemoryContextDelete(scratch);
 }
 
-/* Deals with the failures in the erased streams themselves, present and to come. */
+/* Passes over the failures in the erased streams themselves. */
 static void
-erase_own_failures(const Erasure *erasure)
+visit_own_failures(const Erasure *erasure, FailurePass pass)
 {
-	bool is_covered = group_list_covering(erasure->name) != NIL;
 	ListCell *cell;
 
 	foreach(cell, erasure->stream_ids)
@@ -221,11 +234,22 @@ erase_own_failures(const Erasure *erasure)
 
 		if (erasure->seq != NO_SEQ)
 			range = (EntryRange){id, erasure->seq, Min(erasure->seq, range.last)};
-		if (is_covered)
-			letter_records_mark_stream(id);
 		for (int64 group_id = 0; (group_id = next_failing_group(id, group_id)) != PG_INT64_MAX;)
-			erase_group_failures(group_id, range);
+			pass(group_id, range);
 	}
+}
+
+/* Deals with the failures in the erased streams themselves, present and to come. */
+static void
+erase_own_failures(const Erasure *erasure)
+{
+	ListCell *cell;
+
+	if (group_list_covering(erasure->name) != NIL)
+		foreach(cell, erasure->stream_ids)
+			letter_records_mark_stream(*(const int64 *) lfirst(cell));
+	visit_own_failures(erasure, wait_for_failing);
+	visit_own_failures(erasure, erase_group_failures);
 }
 
 /* The callback after stream_erase has emptied the entries. */

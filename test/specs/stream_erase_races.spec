@@ -26,6 +26,15 @@ step ack1		{ SELECT stream_ack(claim) FROM held; }
 step redrive1	{ SELECT stream_redrive('g'); }
 step support1	{ SELECT stream_fail(claim, stream, seq, data, give_up => true) FROM stream_claim('support'); }
 step support_later1	{ SELECT stream_fail(claim, stream, seq, data) FROM stream_claim('support'); }
+step second_group1
+{
+	SELECT stream_create_group('second', 'o/');
+	SELECT stream_fail(claim, stream, seq, data, '0') FROM stream_claim('second');
+	CREATE TEMP TABLE by_id AS SELECT array_agg(name ORDER BY id) AS groups FROM stream_group_catalog WHERE name IN ('g', 'second');
+}
+step hold_lower1	{ UPDATE held SET claim = (SELECT claim FROM stream_claim((SELECT groups[1] FROM by_id))); }
+step fail_higher1	{ SELECT stream_fail(claim, stream, seq, data) FROM stream_claim((SELECT groups[2] FROM by_id)); }
+step drop_second1	{ SELECT stream_drop_group('second'); }
 step append1	{ SELECT stream_append('o/erased', 'later'); }
 step trim1		{ SELECT stream_trim('o/erased', 2); }
 step commit1	{ COMMIT; }
@@ -81,6 +90,10 @@ permutation give_up1 begin2 trim_dead2 support_later1 commit2 erase2 traces3
 permutation fail1 begin2 erase2 take3 commit2 take3
 permutation give_up1 redrive1 begin2 erase2 take3 commit2 take3
 permutation fail1 hold1 begin2 erase2 ack1 commit2
+
+# It waits for a failure in one group before it takes the position in another.
+# It goes through groups in the order of their ids, which are random.
+permutation fail1 second_group1 hold_lower1 begin1 fail_higher1 erase2 ack1 commit1 traces3 drop_second1
 
 # Appends and reads go on, and a trim is waited for.
 permutation begin2 erase2 append1 read3 commit2 read3
