@@ -205,7 +205,7 @@ feed_checkpoints_covering(const Feed *feed, const char *stream, Snapshot snapsho
 		if (!has_prefix(stream, prefix))
 		{
 			key_text(&keys[1], 2, BTLessEqualStrategyNumber, pnstrdup(stream, common_length(stream, prefix)));
-			index_rescan(rows.scan, keys, 2, NULL, 0);
+			rows_rescan(&rows, 2, keys);
 			continue;
 		}
 		checkpoint = palloc(sizeof(FeedCheckpoint));

@@ -91,7 +91,7 @@ bisect_by_time(const Feed *feed, TimestampTz moment)
 		int64 middle = low + (high - low) / 2;
 
 		keys[1].sk_argument = Int64GetDatum(middle);
-		index_rescan(rows.scan, keys, 2, NULL, 0);
+		rows_rescan(&rows, 2, keys);
 		if (rows_next(&rows, ForwardScanDirection) && DatumGetTimestampTz(rows.values[LINKS_CREATED_AT]) < moment)
 			low = link_int64(&rows, LINKS_FEED_SEQ);
 		else

@@ -114,7 +114,7 @@ find_entry(RowScan *rows, int64 stream_id, int64 first, int64 last, ScanDirectio
 	key_int64(&keys[0], 1, BTEqualStrategyNumber, stream_id);
 	key_int64(&keys[1], 2, BTGreaterEqualStrategyNumber, first);
 	key_int64(&keys[2], 2, BTLessEqualStrategyNumber, last);
-	index_rescan(rows->scan, keys, 3, NULL, 0);
+	rows_rescan(rows, 3, keys);
 	return rows_next(rows, direction);
 }
 

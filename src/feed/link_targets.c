@@ -95,7 +95,7 @@ find_catalog_row(LinkTargets *targets, const LinkedStream *known, int64 id)
 
 	key_int64(&key, 1, BTEqualStrategyNumber, id);
 	if (targets->catalog_open)
-		index_rescan(rows->scan, &key, 1, NULL, 0);
+		rows_rescan(rows, 1, &key);
 	else
 		rows_begin(rows, INDEX_CATALOG_ID, targets->snapshot, 1, &key);
 	targets->catalog_open = true;

@@ -157,6 +157,6 @@ tid_cache_find_next_row(RowScan *rows, int nkeys, ScanKey keys)
 {
 	/* A pin of our own on the page would keep it from being pruned. */
 	ExecClearTuple(rows->slot);
-	index_rescan(rows->scan, keys, nkeys, NULL, 0);
+	rows_rescan(rows, nkeys, keys);
 	return search(rows, LATEST, nkeys, keys, PG_INT64_MAX) == SEARCH_FOUND;
 }
