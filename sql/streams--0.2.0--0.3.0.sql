@@ -40,7 +40,8 @@ END
 $$;
 
 -- The library expects this index from now on, so it comes before anything that calls a function.
-CREATE INDEX stream_catalog_deleted ON stream_catalog (metadata) WHERE name IS NULL AND metadata IS NOT NULL;
+CREATE INDEX stream_catalog_deleted ON stream_catalog ((metadata::text) COLLATE pg_catalog."C")
+	WHERE name IS NULL AND metadata IS NOT NULL;
 
 --
 -- Reading and trimming

@@ -31,7 +31,9 @@ CREATE TABLE stream_catalog (
 	toast.vacuum_truncate = off
 );
 CREATE INDEX stream_catalog_due ON stream_catalog (due_at) WHERE due_at IS NOT NULL;
-CREATE INDEX stream_catalog_deleted ON stream_catalog (metadata) WHERE name IS NULL AND metadata IS NOT NULL;
+-- As jsonb, names would be in the order of the database's collation, which a new C library can change.
+CREATE INDEX stream_catalog_deleted ON stream_catalog ((metadata::text) COLLATE pg_catalog."C")
+	WHERE name IS NULL AND metadata IS NOT NULL;
 
 COMMENT ON TABLE stream_catalog IS 'one row per stream';
 COMMENT ON COLUMN stream_catalog.name IS 'NULL once deleted, until the remains are swept';

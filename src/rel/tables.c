@@ -16,6 +16,7 @@
 #include "catalog/pg_collation.h"
 #include "catalog/pg_extension.h"
 #include "catalog/pg_index.h"
+#include "catalog/pg_opclass.h"
 #include "commands/extension.h"
 #include "storage/lmgr.h"
 #include "utils/builtins.h"
@@ -47,7 +48,7 @@ typedef struct IndexShape
 	int keys[3];
 	bool added;	   /* it comes with the table's added columns */
 	bool replaced; /* it goes when they come */
-	bool deleted;  /* it holds just the catalog rows without a name, and comes with 0.3.0 */
+	bool deleted;  /* it holds just the catalog rows without a name, with its jsonb as text, and comes with 0.3.0 */
 } IndexShape;
 
 static const Oid catalog_types[CATALOG_COLUMNS] = {
@@ -302,6 +303,8 @@ index_has_shape(HeapTuple tuple, TupleDesc desc, const IndexShape *shape)
 	bool isnull;
 	Datum collation_vector = heap_getattr(tuple, Anum_pg_index_indcollation, desc, &isnull);
 	Datum option_vector = heap_getattr(tuple, Anum_pg_index_indoption, desc, &isnull);
+	Datum class_vector = heap_getattr(tuple, Anum_pg_index_indclass, desc, &isnull);
+	const oidvector *classes = (oidvector *) DatumGetPointer(class_vector);
 	const oidvector *collations = (oidvector *) DatumGetPointer(collation_vector);
 	const int2vector *options = (int2vector *) DatumGetPointer(option_vector);
 
@@ -309,8 +312,12 @@ index_has_shape(HeapTuple tuple, TupleDesc desc, const IndexShape *shape)
 		heap_attisnull(tuple, Anum_pg_index_indpred, desc) == shape->partial)
 		return false;
 
+	/* An expression has no column number, and must be of the type that we insert. */
+	if (shape->deleted && classes->values[0] != TEXT_BTREE_OPS_OID)
+		return false;
+
 	for (int i = 0; i < shape->nkeys; i++)
-		if (form->indkey.values[i] != shape->keys[i] + 1 || options->values[i] != 0 ||
+		if (form->indkey.values[i] != (shape->deleted ? InvalidAttrNumber : shape->keys[i] + 1) || options->values[i] != 0 ||
 			(OidIsValid(collations->values[i]) && collations->values[i] != C_COLLATION_OID))
 			return false;
 	return true;
@@ -550,6 +557,8 @@ tables_index_key(IndexId id, const Datum *row, const bool *row_nulls, Datum *val
 		nulls[i] = row_nulls[shape->keys[i]];
 		complete &= !nulls[i];
 	}
+	if (shape->deleted && complete)
+		values[0] = CStringGetTextDatum(DatumGetCString(DirectFunctionCall1(jsonb_out, values[0])));
 	return complete || !shape->partial;
 }
 

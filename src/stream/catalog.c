@@ -12,7 +12,6 @@
 #include "access/xlog.h"
 #include "utils/builtins.h"
 #include "utils/datum.h"
-#include "utils/fmgroids.h"
 #include "utils/jsonb.h"
 #include "utils/snapmgr.h"
 
@@ -297,7 +296,7 @@ catalog_find_with(RowScan **scan, const char *name, Snapshot snapshot, Stream *s
 
 	key_text(&key, 1, BTEqualStrategyNumber, name);
 	if (*scan != NULL)
-		index_rescan((*scan)->scan, &key, 1, NULL, 0);
+		rows_rescan(*scan, 1, &key);
 	else
 		rows_begin(*scan = palloc(sizeof(RowScan)), INDEX_CATALOG_NAME, snapshot, 1, &key);
 
@@ -477,7 +476,7 @@ catalog_find_deleted(const char *name)
 	ScanKeyData key;
 	RowScan rows;
 
-	ScanKeyInit(&key, 1, BTEqualStrategyNumber, F_JSONB_EQ, name_as_jsonb(name));
+	key_text(&key, 1, BTEqualStrategyNumber, DatumGetCString(DirectFunctionCall1(jsonb_out, name_as_jsonb(name))));
 	rows_begin(&rows, INDEX_CATALOG_DELETED, LATEST, 1, &key);
 	while (rows_next(&rows, ForwardScanDirection))
 	{

@@ -141,6 +141,19 @@ SELECT stream_redrive('g'), stream_drop_group('g') \gset
 SELECT is(stream_erase('o/e') || traces('secret'), '2', 'the copies of a dropped group');
 COMMIT;
 
+-- The library and Postgres put the same keys into the index of deleted streams.
+\set odd '''a "quoted\\\\ name'''
+BEGIN;
+SELECT stream_append(:odd, 'secret'), stream_delete(:odd) \gset
+REINDEX INDEX stream_catalog_deleted;
+SELECT stream_append(:odd, 'secret'), stream_delete(:odd) \gset
+SELECT is(stream_erase(:odd) || traces('secret'), '0', 'deleted streams from before and after a REINDEX');
+COMMIT;
+SELECT is_empty($$SELECT indexrelid::regclass FROM pg_index JOIN pg_attribute ON attrelid = indexrelid
+	WHERE indrelid::regclass::text LIKE 'stream\_%'
+	  AND (atttypid = 'jsonb'::regtype OR attcollation NOT IN (0, '"C"'::regcollation))$$,
+	'no index is in an order that a new C library can change');
+
 SELECT raises('stream_erase(NULL)', '22004');
 SELECT raises(call, '22023') FROM unnest(ARRAY[$$stream_erase('')$$, $$stream_erase('s', 0)$$, $$stream_erase('s', -1)$$]) call;
 
