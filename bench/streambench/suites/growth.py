@@ -63,7 +63,7 @@ TARGETS = (
     Target("streams", "time per append, 1,000,000 streams to 512",
            inverse(ratio(RATE, c.STREAMS, x=MILLION, rival_x=512)), at_most=1.15),
     Target("streams", "CPU per append, 1,000,000 streams to 512",
-           ratio("cpu_us", c.STREAMS, x=MILLION, rival_x=512), at_most=1.3),
+           ratio("cpu_us", c.STREAMS, x=MILLION, rival_x=512), at_most=1.15),
     Target("snapshot", "time per append, old snapshot to none",
            inverse(ratio(RATE, c.STREAMS, ours=_OLD_SNAPSHOT)), at_most=1.3),
     Target("snapshot", "CPU per append, old snapshot to none",

@@ -43,6 +43,10 @@ SCENARIOS = (
         cases(_SPREAD, c.STREAMS_MANY, c.STREAMS_MANY_KEYED, _MANY_RANDOM_KEYS, c.SPREAD_VALUES,
               c.SPREAD_UNNEST), WRITING, rounds=7, interleaved=True),
     Scenario(
+        "append-many-crowd", "The same with 40 writers on 10,000 streams",
+        cases(replace(_SPREAD, streams=10_000, writers=40), c.STREAMS_MANY, c.SPREAD_UNNEST),
+        WRITING, interleaved=True),
+    Scenario(
         "keys", "64 writers on 512 streams, with a new key for each append",
         cases(Load(), _KEYED, c.STREAMS), WRITING, interleaved=True),
     Scenario(
