@@ -7,6 +7,7 @@
  */
 #include "postgres.h"
 
+#include "access/heaptoast.h"
 #include "access/relation.h"
 #include "access/xact.h"
 #include "access/xlog.h"
@@ -426,8 +427,9 @@ catalog_create(const char *name, const StreamSettings *settings, const TailHint 
 		.own = true,
 	};
 
-	/* Metadata can be large, so it is not stored under the id lock. */
-	stream->settings.metadata = (Datum) 0;
+	/* Metadata that could go to TOAST is not stored under the id lock. */
+	if (settings->metadata != (Datum) 0 && VARSIZE_ANY(DatumGetPointer(settings->metadata)) > TOAST_TUPLE_THRESHOLD / 2)
+		stream->settings.metadata = (Datum) 0;
 	id_lock_acquire_shared(&id_lock);
 	stream->id = sequences_next_id(ids, id_in_use);
 	form_row(stream, values, nulls);
@@ -437,9 +439,11 @@ catalog_create(const char *name, const StreamSettings *settings, const TailHint 
 	if (reused && !hint_origin_is_current(&hint->origin))
 		rows_check_unique(INDEX_CATALOG_NAME, values, nulls, &stream->tid);
 
-	stream->settings.metadata = settings->metadata;
-	if (settings->metadata != (Datum) 0)
+	if (stream->settings.metadata != settings->metadata)
+	{
+		stream->settings.metadata = settings->metadata;
 		catalog_update(stream);
+	}
 
 	row_writer_close(&writer);
 	transaction_schedule_retention(stream->due_at);

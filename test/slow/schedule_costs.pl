@@ -21,6 +21,9 @@ superuser_reserved_connections = 0
 autovacuum_max_workers = 1
 });
 $node->append_conf('postgresql.conf', 'autovacuum_worker_slots = 1') if major_version($node) >= 18;
+
+# At a higher level, Postgres logs the running transactions up to 15 seconds after any write.
+$node->append_conf('postgresql.conf', "wal_level = minimal\nmax_wal_senders = 0");
 $node->start;
 my ($db, $old) = map { session($node) } 1 .. 2;
 $db->run('CREATE EXTENSION streams');

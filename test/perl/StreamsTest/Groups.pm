@@ -48,11 +48,11 @@ sub erase_beside_ack
 	my ($db, $worker, $holder) = map { session($node, %options) } 1 .. 3;
 	my $append = q{SELECT stream_append('erased/' || n, 'secret') FROM generate_series(1, 200) n};
 
-	$db->run($_) for q{SELECT stream_create_group('erased', 'erased/')}, $append;
-	my $claim = $worker->value(q{SELECT claim FROM stream_claim('erased', 200, '1 hour')});
+	$db->run($_) for q{SELECT stream_create_group('erased', 'erased/'), stream_append('erased/0', 'last')}, $append;
+	my $claim = $worker->value(q{SELECT claim FROM stream_claim('erased', 201, '1 hour')});
 	$db->run($_) for q{SELECT stream_claim('erased')}, $append;
 
-	# The acknowledgement has read the index of the entries when it stops at this one.
+	# The acknowledgement stops at this index, which it needs for the stream that has no more entries.
 	$holder->run('BEGIN; REINDEX INDEX stream_catalog_pkey');
 	$worker->start('SELECT stream_ack($1)', $claim);
 	$worker->wait_blocked;
