@@ -26,7 +26,7 @@ SCENARIOS = (
         "producers", "1,000 producers in one process await their appends; the baseline is Redis",
         cases(NO_LOAD, *_BOTH),
         ("written_per_s", "baseline_written_per_s", "to_baseline", "commit_p50_ms"), (SLOW,),
-        measure=clients.producers, stretch=2, needs_own_server=True),
+        measure=clients.producers, stretch=2, rounds=7, needs_own_server=True),
     Scenario(
         "producer", "One producer alone; the baseline is stream_append from the same driver",
         cases(NO_LOAD, *_BOTH), ("commit_p50_ms", "baseline_commit_p50_ms", "to_baseline"), (SLOW,),
@@ -34,7 +34,7 @@ SCENARIOS = (
     Scenario(
         "answers", "From token to SSE reader, at 30 tokens/s an answer", _ANSWERS,
         ("p50_ms", "p99_ms", "read_per_s", "to_offered", "connections"), (SLOW,), "answers",
-        clients.answers, stretch=3, rounds=2, needs_own_server=True),
+        clients.answers, stretch=3, rounds=7, needs_own_server=True),
     Scenario(
         "work", "work in batches, with an empty handler; the baseline is the bare SQL loop",
         cases(NO_LOAD, *_BOTH), ("read_per_s", "baseline_read_per_s", "to_baseline"), (SLOW,),
@@ -43,7 +43,7 @@ SCENARIOS = (
         "pg-boss", "4 workers with an empty handler drain jobs; the baseline is pg-boss",
         tuple(Case(_NODE, NO_LOAD, batch) for batch in _BATCHES),
         ("read_per_s", "baseline_read_per_s", "to_baseline"), (SLOW,), "in a batch",
-        clients.beside_pg_boss, rounds=1, needs_own_server=True),
+        clients.beside_pg_boss, needs_own_server=True),
     Scenario(
         "project", "project rebuilds a read model; the baseline is the bare SQL loop",
         cases(NO_LOAD, _PROJECT), ("read_per_s", "baseline_read_per_s", "to_baseline"), (SLOW,),
