@@ -21,9 +21,6 @@ superuser_reserved_connections = 0
 autovacuum_max_workers = 1
 });
 $node->append_conf('postgresql.conf', 'autovacuum_worker_slots = 1') if major_version($node) >= 18;
-
-# At a higher level, Postgres logs the running transactions up to 15 seconds after any write.
-$node->append_conf('postgresql.conf', "wal_level = minimal\nmax_wal_senders = 0");
 $node->start;
 my ($db, $old) = map { session($node) } 1 .. 2;
 $db->run('CREATE EXTENSION streams');
@@ -53,6 +50,9 @@ cmp_ok(entries_read(sub { writer_pass($db) }), '<', 20, 'an entry that is due do
 wait_no_worker($db, 'notifier');
 my $usage = q{SELECT pg_snapshot_xmax(pg_current_snapshot()), pg_current_wal_insert_lsn(),
 	(SELECT sum(idx_scan) FROM pg_stat_user_tables)};
+
+# The query's first run may prune a catalog page, which writes WAL.
+$db->run($usage);
 my $before = $db->text($usage);
 $db->run('SELECT pg_sleep(1.5)');
 is($db->text($usage), $before, 'with nothing due, there is no scan, transaction id or WAL');
