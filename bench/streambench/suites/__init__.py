@@ -18,17 +18,17 @@ class Suite(NamedTuple):
 
 
 SUITES = (
-    Suite("standard", 5, standard.SCENARIOS, standard.TARGETS),
-    Suite("growth", 6, growth.SCENARIOS, growth.TARGETS),
+    Suite("standard", 9, standard.SCENARIOS, standard.TARGETS),
+    Suite("growth", 7, growth.SCENARIOS, growth.TARGETS),
     Suite("cliffs", 3, cliffs.SCENARIOS, cliffs.TARGETS),
-    Suite("writes", 4, writes.SCENARIOS, writes.TARGETS),
-    Suite("groups", 8, groups.SCENARIOS, groups.TARGETS),
-    Suite("feeds", 4, feeds.SCENARIOS, feeds.TARGETS),
-    Suite("operations", 3, operations.SCENARIOS, operations.TARGETS),
-    Suite("schedule", 3, schedule.SCENARIOS, schedule.TARGETS),
-    Suite("http", 3, http.SCENARIOS, http.TARGETS),
+    Suite("writes", 7, writes.SCENARIOS, writes.TARGETS),
+    Suite("groups", 9, groups.SCENARIOS, groups.TARGETS),
+    Suite("feeds", 5, feeds.SCENARIOS, feeds.TARGETS),
+    Suite("operations", 2, operations.SCENARIOS, operations.TARGETS),
+    Suite("schedule", 2, schedule.SCENARIOS, schedule.TARGETS),
+    Suite("http", 4, http.SCENARIOS, http.TARGETS),
     Suite("http-soak", 10, http.SOAK_SCENARIOS, http.SOAK_TARGETS),
-    Suite("clients", 4, clients.SCENARIOS, clients.TARGETS),
+    Suite("clients", 8, clients.SCENARIOS, clients.TARGETS),
 )
 
 GROUPS = {suite.name: tuple(map(with_earlier_version, suite.scenarios)) for suite in SUITES}
