@@ -76,6 +76,9 @@ subtest 'channels that nobody listens to' => sub {
 
 	$stuck->run('LISTEN elsewhere');
 	$stuck->run('BEGIN');
+
+	# PostgreSQL 19 moves a listener on by itself, unless a notification waits for it.
+	$writer->run('NOTIFY elsewhere');
 	$writer->run(q{SELECT count(pg_notify(name, name)) FROM unnest($1::text[]) name}, \@names);
 	my $on_own_channels = $writer->value($usage);
 	my $listener        = listener($node, ['streams']);

@@ -1,7 +1,12 @@
 /* Producers that retry lose and double nothing, and readers miss nothing, whatever fails. */
 import { once } from "node:events";
 import { connect } from "node:net";
-import { createFetchWithBackoff, DurableStream, IdempotentProducer } from "@durable-streams/client";
+import {
+  createFetchWithBackoff,
+  DurableStream,
+  IdempotentProducer,
+  stream as readStream,
+} from "@durable-streams/client";
 import { gateway, JSON_TYPE, producer } from "../streaming.mjs";
 import {
   assert,
@@ -216,20 +221,21 @@ slowTest("the protocol's own client creates, appends and follows through restart
   let server = await gateway(database.config);
   const name = unique();
   const backoffOptions = { initialDelay: 20, maxDelay: 200, multiplier: 1.5 };
-  const stream = await DurableStream.create({
+  const options = {
     url: `${server.url}/v1/stream/${name}`,
-    contentType: "application/json",
     headers: { authorization: `Bearer ${mint()}` },
     backoffOptions,
-  });
+  };
+  const stream = await DurableStream.create({ ...options, contentType: "application/json" });
 
   // The client may give up on a response that is cut off.  It then resumes from its last offset.
   async function follow(live) {
     const seen = [];
     for (let offset = "-1", closed = false; !closed; ) {
       // After three short connections in a row the client blames a proxy, and stops following.
+      // Its stream() function takes the option against that; a DurableStream's method drops it.
       const sseResilience = { minConnectionDuration: 0 };
-      const response = await stream.stream({ live, offset, sseResilience });
+      const response = await readStream({ ...options, live, offset, sseResilience });
       await new Promise((resolve) => {
         response.subscribeJson((batch) => {
           seen.push(...batch.items);
