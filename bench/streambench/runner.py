@@ -152,7 +152,8 @@ class Runner:
         warmup = max(1 if case.fixture else 0.25, min(case.load.writers, 256) / 256)
         seconds = self.plan.seconds * scenario.stretch
         pieces = max(round(seconds / turns.TURN_SECONDS), 1) if scenario.interleaved else 1
-        return Window(warmup * self.plan.seconds, seconds, round_number * 2 + (disk is FAST), pieces)
+        return Window(warmup * self.plan.seconds, seconds, round_number * 2 + (disk is FAST),
+                      pieces)
 
     def _run_trial(self, scenario: Scenario, round_number: int, disk: Disk, case: Case,
                    database: Database) -> None:

@@ -36,7 +36,8 @@ SCENARIOS = (
         FOLLOWING, (SLOW,), rounds=7),
     Scenario(
         "thousand-paced", "The same at 50,000 entries a second",
-        cases(replace(_SPREAD, readers=2, rate=50_000 // c.SPREAD), c.STREAMS_MANY, _SHARED_TRIGGER),
+        cases(replace(_SPREAD, readers=2, rate=50_000 // c.SPREAD),
+              c.STREAMS_MANY, _SHARED_TRIGGER),
         LATENCY, (SLOW,), stretch=2, rounds=7),
     Scenario(
         "append-many", "4 writers, one entry for each of 250 streams in a call",
