@@ -24,8 +24,11 @@
 #define REMEMBER_MS 60000
 #define MAX_REMEMBERED 65536
 
-/* Whoever has an expired stream's row for longer than these retries take is not retention, and keeps it alive. */
-#define EXPIRY_ATTEMPTS 7
+/*
+ * These retries take two seconds, which outlasts retention's commit on a busy disk.
+ * Whoever has an expired stream's row for longer is taken to be keeping it alive.
+ */
+#define EXPIRY_ATTEMPTS 22
 
 enum
 {

@@ -222,6 +222,23 @@ test("expiry does not wait for retention, but does for a consumer", async () => 
   assert.equal((await server.head("held")).status, 404);
 });
 
+test("an expired stream is gone even while a slow transaction has its row", async () => {
+  const server = await gateway(database.config);
+  const stream = unique();
+  const deadline = Date.now() + 1000;
+  await server.put(stream, { ...TEXT, "stream-expires-at": new Date(deadline).toISOString() });
+
+  // This stands for a pass of retention that waits for its commit.
+  const session = await database.session();
+  await session.query("BEGIN");
+  await session.query("SELECT FROM stream_catalog WHERE name = $1 FOR UPDATE", [stream]);
+  await sleep(deadline - Date.now() + 10);
+  const reply = server.head(stream);
+  await sleep(400);
+  await session.query("ROLLBACK");
+  assert.equal((await reply).status, 404);
+});
+
 test("a write that is held up past its stream's deadline is stored only for a group", async () => {
   const config = await database.database("CREATE EXTENSION streams");
   const session = await database.session(config);
